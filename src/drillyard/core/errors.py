@@ -1,0 +1,32 @@
+"""Errors, sorted by whose failure they are. Anything else that is raised is a bug in drillyard."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class DrillyardError(Exception):
+    """The job cannot run. The message gives the cause and the next step, and is shown without a traceback."""
+
+
+class UsageError(DrillyardError):
+    """A flag or setting is wrong."""
+
+
+class TaskError(DrillyardError):
+    """One task is malformed or does not build. Trying again will not help, and other tasks are not affected."""
+
+
+class FaultError(DrillyardError):
+    """Something of ours failed during an episode: a server, a device, a grader. The episode gets no reward."""
+
+
+class ContextOverflow(DrillyardError):
+    """The prompt leaves the policy no room to reply."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """The sentence that follows "unknown name": the nearest known one, or else all of them."""
+    names = sorted(known)
+    if near := difflib.get_close_matches(name, names, n=1):
+        return f"Did you mean {near[0]!r}?"
+    return f"Choose from: {', '.join(names)}."

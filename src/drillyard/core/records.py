@@ -1,0 +1,142 @@
+"""The immutable records that describe an episode. They are what a run folder stores."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, FiniteFloat, JsonValue
+
+Role = Literal["system", "user", "assistant"]
+Stop = Literal["done", "max_turns", "context", "timeout", "wrecked", "fault"]
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", ser_json_bytes="base64", val_json_bytes="base64")
+
+
+class Task(Frozen):
+    """A problem for an agent. `spec` holds all that its world needs, so a task can be sent to another machine."""
+
+    id: str
+    env: str
+    spec: Mapping[str, JsonValue]
+    labels: Mapping[str, str] = {}
+    """What reports group by: `family`, `category`, `difficulty`, `split`."""
+
+    @cached_property
+    def digest(self) -> str:
+        """Names the content. Two tasks that differ only in id or labels have the same digest."""
+        return hashlib.sha256(json.dumps([self.env, self.spec], sort_keys=True).encode()).hexdigest()[:24]
+
+    def with_spec(self, spec: Mapping[str, JsonValue]) -> "Task":
+        """Use this, since `model_copy` would carry the old digest over."""
+        return Task(id=self.id, env=self.env, spec=spec, labels=self.labels)
+
+
+class Text(Frozen):
+    text: str
+
+
+class Image(Frozen):
+    png: bytes
+
+
+class Message(Frozen):
+    role: Role
+    content: tuple[Text | Image, ...]
+
+    @classmethod
+    def of(cls, role: Role, text: str) -> "Message":
+        return cls(role=role, content=(Text(text=text),))
+
+    @property
+    def text(self) -> str:
+        return "".join(part.text for part in self.content if isinstance(part, Text))
+
+
+class Tokens(Frozen):
+    """Exactly what a model read and sampled. Training uses these and never tokenises text again."""
+
+    prompt_ids: tuple[int, ...]
+    sampled_ids: tuple[int, ...]
+    logprobs: tuple[float, ...]
+    """Of each sampled id, under the distribution it was drawn from (so at the sampling temperature)."""
+    policy_version: int = 0
+    images: tuple[Image, ...] = ()
+    """The pictures that the placeholders in `prompt_ids` stand for, in order."""
+
+
+class Usage(Frozen):
+    prompt_tokens: int
+    completion_tokens: int
+
+
+class Reply(Frozen):
+    text: str
+    truncated: bool = False
+    tokens: Tokens | None = None
+    usage: Usage | None = None
+
+
+class Step(Frozen):
+    """An environment's answer to one reply."""
+
+    observation: tuple[Message, ...] = ()
+    brief: tuple[Message, ...] | None = None
+    """Stands in for `observation` once a newer one has arrived. None keeps the observation as it is."""
+    reward: FiniteFloat = 0.0
+    done: bool = False
+    wrecked: bool = False
+    """The agent broke its surroundings so that the episode cannot go on. It is still graded."""
+    action: str | None = None
+    """What the reply was understood to ask for, or None if it broke the format."""
+    info: Mapping[str, JsonValue] = {}
+    """Facts for reports, which the policy never sees: an exit code, a score, where a tap landed."""
+
+
+class Turn(Frozen):
+    reply: Reply
+    step: Step
+
+
+class Grade(Frozen):
+    passed: bool
+    reward: FiniteFloat
+    """For the whole episode, the rewards that its steps handed out included."""
+    evidence: str = ""
+    info: Mapping[str, JsonValue] = {}
+
+
+class Fault(Frozen):
+    """A failure that is not the agent's. It has no reward, so nobody can average it in as zero."""
+
+    error: str
+    retry: bool = True
+
+
+class Episode(Frozen):
+    task: Task
+    opening: tuple[Message, ...] = ()
+    turns: tuple[Turn, ...] = ()
+    stop: Stop
+    outcome: Grade | Fault
+    seconds: Mapping[str, float] = {}
+    """Wall time by phase: `reset`, `policy`, `step`, `grade`."""
+
+    @property
+    def grade(self) -> Grade | None:
+        return self.outcome if isinstance(self.outcome, Grade) else None
+
+    @property
+    def passed(self) -> bool:
+        return isinstance(self.outcome, Grade) and self.outcome.passed
+
+
+class Verdict(Frozen):
+    """What `check` found out about one task."""
+
+    status: Literal["ok", "unproven", "weak", "broken"]
+    reason: str
+    evidence: str = ""

@@ -1,0 +1,117 @@
+"""Settings that several jobs share, and the one way that a TOML file and flags become settings."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, PositiveFloat, PositiveInt, ValidationError
+
+from drillyard.core.errors import UsageError, suggest
+from drillyard.core.files import read_text
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Limits(Settings):
+    """What bounds an episode, and how much of its history the policy sees."""
+
+    max_turns: PositiveInt | None = None
+    """None takes the world's own limit."""
+    max_tokens: PositiveInt = 2048
+    """In one reply."""
+    episode_timeout_s: PositiveFloat = 300
+    """Time spent carrying out the agent's actions. Waiting for the model is not charged to the agent."""
+    reply_timeout_s: PositiveFloat = 3600
+    """A policy that takes longer over one reply is a fault."""
+    history_turns: int | None = Field(None, ge=1)
+    """Show the opening messages and only this many of the latest turns."""
+    trim_history: bool = False
+    """When the context is full, leave out the oldest turns rather than stop."""
+    keep_reasoning: bool = True
+    """Whether earlier replies keep their `<think>` blocks in the prompt."""
+    retries: int = Field(2, ge=0)
+    """Further attempts at an episode that ends in a fault."""
+
+
+class SandboxSettings(Settings):
+    backend: str = "bubblewrap"
+    base_image: str | None = None
+    """Replaces each task's base image. `builtin` is `drillyard/base`."""
+    network: bool = False
+    """Lets episodes use the host's network. Builds always may."""
+    command_timeout_s: PositiveFloat = 30
+    disk_mb: PositiveInt = 1024
+    processes: PositiveInt = 512
+
+
+class EnvSettings(Settings):
+    """All that an environment is opened with. The settings of each job extend it."""
+
+    limits: Limits = Limits()
+    sandbox: SandboxSettings = SandboxSettings()
+    options: Mapping[str, Mapping[str, JsonValue]] = {}
+    """Each world's own settings, by environment name."""
+
+    def options_for(self, env: str, model: type[M]) -> M:
+        return validate(model, self.options.get(env, {}), prefix=f"options.{env}.")
+
+
+class ModelSettings(Settings):
+    """Which policy answers, and how it samples."""
+
+    model: str
+    base_url: str | None = None
+    temperature: float = Field(1.0, ge=0)
+    context_tokens: PositiveInt | None = None
+    """For a local model: prompt plus reply. None takes the model's own limit."""
+    device: str = "auto"
+
+
+def validate(model: type[M], values: Mapping[str, Any], *, prefix: str = "") -> M:
+    """Build settings, or raise a UsageError that names the first wrong key."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        path = [str(part) for part in problem["loc"]]
+        key = prefix + ".".join(path)
+        if problem["type"] == "extra_forbidden":
+            keys = (prefix + known for known in _keys(model))
+            nested = [known for known in keys if known.rpartition(".")[2] == path[-1]]
+            hint = suggest(key, [prefix + known for known in _keys(model)])
+            raise UsageError(f"Unknown setting {key!r}. {f'Did you mean {nested[0]!r}?' if nested else hint}") from None
+        if problem["type"] == "missing":
+            raise UsageError(f"The setting {key!r} is required. Pass it as a flag or in --config.") from None
+        message = problem["msg"].removeprefix("Value error, ")
+        raise UsageError(f"Setting {key!r}: {message}, not {problem['input']!r}." if path else message) from None
+
+
+def _keys(model: type[BaseModel]) -> list[str]:
+    keys = []
+    for name, field in model.model_fields.items():
+        keys.append(name)
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            keys += [f"{name}.{key}" for key in _keys(field.annotation)]
+    return keys
+
+
+def resolve(model: type[M], file: Path | None, overrides: Mapping[str, Any]) -> M:
+    """Settings from a TOML file, with `overrides` (keyed like `limits.max_turns`) laid over it."""
+    try:
+        values = tomllib.loads(read_text(file, max_bytes=1 << 20)) if file else {}
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UsageError(f"{file} is not valid TOML: {error}. Correct it and run again.") from None
+    for key, value in overrides.items():
+        *sections, name = key.split(".")
+        table = values
+        for section in sections:
+            table = table.setdefault(section, {})
+            if not isinstance(table, dict):
+                raise UsageError(f"Cannot set {key!r}: {section!r} is a value, not a table. Remove one of the two.")
+        table[name] = value
+    return validate(model, values)

@@ -1,0 +1,1 @@
+"""Images, the back ends that run them, the lasting shell and the grader."""

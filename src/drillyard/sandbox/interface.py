@@ -1,0 +1,119 @@
+"""What every sandbox back end offers. `tests/sandbox/test_contract.py` holds each of them to it."""
+
+import io
+import tarfile
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol, Self
+
+from drillyard.core.errors import FaultError
+from drillyard.core.settings import SandboxSettings
+
+DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+MAX_OUTPUT_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class Image:
+    """Layers in the store, bottom first, and how processes start in them."""
+
+    layers: tuple[str, ...]
+    env: Mapping[str, str] = field(default_factory=lambda: {"PATH": DEFAULT_PATH, "LANG": "C.UTF-8"})
+    workdir: str = "/"
+
+
+@dataclass(frozen=True)
+class File:
+    data: bytes
+    mode: int = 0o644
+
+
+@dataclass(frozen=True)
+class Exec:
+    code: int
+    """128 + N after signal N; 127 if the program could not be started."""
+    stdout: bytes
+    stderr: bytes
+    timed_out: bool = False
+
+    @property
+    def output(self) -> str:
+        return (self.stdout + self.stderr).decode(errors="replace")
+
+
+@dataclass(frozen=True)
+class Guard:
+    """Asks for the grader's view: the image's own programs, and `files` under /tests, unseen by the agent."""
+
+    files: Mapping[str, File] = field(default_factory=dict)
+    agent_paths: tuple[str, ...] = ()
+    """System paths that the task asks the agent to change, and where its version is therefore shown."""
+
+
+class Process(Protocol):
+    """A running program, whose standard output and error are one stream. It ends with its sandbox at the latest."""
+
+    async def write(self, data: bytes) -> None:
+        """Raises BrokenPipeError once nothing reads its input."""
+
+    async def read(self) -> bytes:
+        """Some output, or nothing once every writer has gone."""
+
+    async def wait(self) -> int: ...
+
+    def kill(self) -> None:
+        """This process only; what it started lives on."""
+
+
+class Sandbox(ABC):
+    """A throw-away copy of an image, used with `async with`. A failure of the back end raises FaultError."""
+
+    def __init__(self, image: Image, settings: SandboxSettings) -> None:
+        self.image = image
+        self.settings = settings
+
+    @abstractmethod
+    async def __aenter__(self) -> Self: ...
+
+    @abstractmethod
+    async def __aexit__(self, *_: object) -> None: ...
+
+    @abstractmethod
+    async def exec(
+        self,
+        argv: Sequence[str],
+        *,
+        timeout_s: float,
+        user: str | None = None,
+        stdin: bytes = b"",
+        cwd: str | None = None,
+        env: Mapping[str, str] | None = None,
+        guard: Guard | None = None,
+    ) -> Exec:
+        """Run a program to its end, as root unless `user` is given. What it left in the background lives on.
+
+        Each stream keeps its head and tail, MAX_OUTPUT_BYTES in all.
+        """
+
+    @abstractmethod
+    async def spawn(
+        self, argv: Sequence[str], *, tty: bool = False, user: str | None = None, env: Mapping[str, str] | None = None
+    ) -> Process:
+        """Start a program to talk to. With `tty` it gets an 80x24 terminal."""
+
+    @abstractmethod
+    async def pytest(self, test_file: str, guard: Guard, *, timeout_s: float, env: Mapping[str, str]) -> Exec:
+        """Run /tests/<test_file> in the grader's view. `stdout` holds the lines of `inside/report.py`."""
+
+    async def write_files(self, files: Mapping[str, File]) -> None:
+        """Put files, keyed by absolute path, into the sandbox, owned by root."""
+        buffer = io.BytesIO()
+        with tarfile.open(fileobj=buffer, mode="w") as archive:
+            for path, file in files.items():
+                entry = tarfile.TarInfo(path.lstrip("/"))
+                entry.size, entry.mode = len(file.data), file.mode
+                archive.addfile(entry, io.BytesIO(file.data))
+        result = await self.exec(["tar", "-xmf", "-", "-C", "/"], stdin=buffer.getvalue(), timeout_s=120)
+        if result.code:
+            raise FaultError(f"Could not copy files into the sandbox: {result.output.strip()[-300:]}")

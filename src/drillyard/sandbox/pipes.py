@@ -1,0 +1,108 @@
+"""Non-blocking ends of pipes and terminals, and a buffer that cannot grow without bound."""
+
+import asyncio
+import errno
+import os
+from collections.abc import Callable
+
+
+class HeadAndTail:
+    """Keeps the first and last bytes of a stream, `limit` in all, and counts the rest."""
+
+    def __init__(self, limit: int) -> None:
+        self._head_limit, self._tail_limit = limit - limit // 2, limit // 2
+        self._head, self._tail = bytearray(), bytearray()
+        self.total = 0
+
+    def add(self, data: bytes) -> None:
+        self.total += len(data)
+        room = self._head_limit - len(self._head)
+        self._head += data[:room]
+        self._tail += data[room:]
+        del self._tail[: max(0, len(self._tail) - self._tail_limit)]
+
+    def value(self) -> bytes:
+        cut = self.total - len(self._head) - len(self._tail)
+        return bytes(self._head + (b"\n[... %d bytes cut ...]\n" % cut if cut else b"") + self._tail)
+
+
+class End:
+    """Our end of a pipe, socket or terminal. Closing it wakes whoever waits on it."""
+
+    def __init__(self, fd: int) -> None:
+        os.set_blocking(fd, False)
+        self.fd = fd
+        self._loop = asyncio.get_running_loop()
+        self._waiters: set[asyncio.Event] = set()
+
+    def read_now(self) -> bytes | None:
+        """Some bytes, nothing at the end of the stream, or None if reading would wait."""
+        try:
+            return os.read(self.fd, 65536) if self.fd >= 0 else b""
+        except BlockingIOError:
+            return None
+        except OSError as error:
+            if error.errno in (errno.EIO, errno.ECONNRESET):  # how a terminal and a socket end
+                return b""
+            raise
+
+    async def read(self) -> bytes:
+        # Wait first even if there is data, so that an endless stream cannot starve the other episodes.
+        while self.fd >= 0:
+            await self._ready(self._loop.add_reader, self._loop.remove_reader)
+            if (data := self.read_now()) is not None:
+                return data
+        return b""
+
+    async def write(self, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            if self.fd < 0:
+                raise BrokenPipeError
+            try:
+                rest = rest[os.write(self.fd, rest) :]
+            except BlockingIOError:
+                await self._ready(self._loop.add_writer, self._loop.remove_writer)
+            except OSError as error:
+                raise BrokenPipeError from error
+
+    async def _ready(self, add: Callable[[int, Callable[[], None]], None], remove: Callable[[int], object]) -> None:
+        event = asyncio.Event()
+        self._waiters.add(event)
+        add(self.fd, event.set)
+        try:
+            await event.wait()
+        finally:
+            self._waiters.remove(event)
+            if self.fd >= 0:
+                remove(self.fd)
+
+    def drain(self, sink: Callable[[bytes], None]) -> None:
+        """Pass everything that arrives to `sink`, and close at the end of the stream."""
+        self._loop.add_reader(self.fd, self.flush, sink, 1)
+
+    def flush(self, sink: Callable[[bytes], None], reads: int = 17) -> None:
+        """Pass on what has arrived. The default covers the largest pipe."""
+        for _ in range(reads):
+            data = self.read_now()
+            if not data:
+                return self.close() if data == b"" else None
+            sink(data)
+        return None
+
+    def close(self) -> None:
+        if self.fd >= 0:
+            if not self._loop.is_closed():
+                self._loop.remove_reader(self.fd)
+                self._loop.remove_writer(self.fd)
+            os.close(self.fd)
+            self.fd = -1
+            for event in self._waiters:
+                event.set()
+
+
+def pipe() -> tuple[int, int]:
+    """A pipe that any user in a sandbox can open again, as /dev/stdout needs."""
+    reader, writer = os.pipe()
+    os.fchmod(writer, 0o666)
+    return reader, writer
