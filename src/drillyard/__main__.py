@@ -1,0 +1,5 @@
+import sys
+
+from drillyard.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,87 @@
+"""The jobs as plain functions. Keyword arguments are settings, as in a --config file; results are what --json prints."""
+
+import asyncio
+from collections.abc import Coroutine, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from drillyard.core.errors import ContextOverflow as ContextOverflow
+from drillyard.core.errors import DrillyardError as DrillyardError
+from drillyard.core.errors import FaultError as FaultError
+from drillyard.core.errors import TaskError as TaskError
+from drillyard.core.protocols import Env as Env
+from drillyard.core.protocols import Policy as Policy
+from drillyard.core.protocols import World as World
+from drillyard.core.records import Episode as Episode
+from drillyard.core.records import Fault as Fault
+from drillyard.core.records import Grade as Grade
+from drillyard.core.records import Image as Image
+from drillyard.core.records import Message as Message
+from drillyard.core.records import Reply as Reply
+from drillyard.core.records import Step as Step
+from drillyard.core.records import Task as Task
+from drillyard.core.records import Text as Text
+from drillyard.core.settings import Limits as Limits
+from drillyard.core.settings import validate
+from drillyard.envs import registry
+from drillyard.evaluate.checking import CheckSettings, check
+from drillyard.evaluate.evaluation import EvalSettings, evaluate
+from drillyard.generate.generation import generate
+from drillyard.generate.maker import GenerateSettings
+from drillyard.policies.choose import require_torch
+from drillyard.rollout.episode import run_episode as run_episode
+from drillyard.rollout.run_folder import RunFolder
+from drillyard.train.settings import TrainSettings
+
+Tasks = str | Path | Iterable[Task]
+
+
+def load_tasks(path: str | Path, *, env: str | None = None, split: str | None = None) -> list[Task]:
+    """Raises TaskError if one cannot be read. The jobs below, given the path, report it and go on."""
+    found = registry.load_tasks(path, env=env, split=split)
+    if found.unreadable:
+        raise TaskError(found.unreadable[0].reason)
+    return list(found.tasks)
+
+
+def generate_tasks(world: str, out_dir: str | Path, **settings: Any) -> dict[str, Any]:
+    return _run(generate(world, validate(GenerateSettings, settings), Path(out_dir)))
+
+
+def check_tasks(tasks: Tasks, **settings: Any) -> dict[str, Any]:
+    return _run(check(_task_set(tasks), validate(CheckSettings, settings)))
+
+
+def evaluate_model(tasks: Tasks, *, out_dir: str | Path | None = None, **settings: Any) -> dict[str, Any]:
+    return _run(evaluate(_task_set(tasks), validate(EvalSettings, settings), Path(out_dir) if out_dir else None))
+
+
+def train_model(tasks: Tasks, *, out_dir: str | Path, **settings: Any) -> dict[str, Any]:
+    require_torch()
+    from drillyard.train.training import train
+
+    return _run(train(_task_set(tasks), validate(TrainSettings, settings), Path(out_dir)))
+
+
+def read_episodes(run: str | Path) -> Iterator[Episode]:
+    """Every episode that a run saved, in the order they ended. A fault that was later retried is among them."""
+    return (episode for _, episode in RunFolder(Path(run)).episodes())
+
+
+def _task_set(tasks: Tasks) -> registry.TaskSet:
+    return registry.load_tasks(tasks) if isinstance(tasks, str | Path) else registry.collect(tasks, "the list")
+
+
+def _run(job: Coroutine[Any, Any, BaseModel]) -> dict[str, Any]:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        in_notebook = False
+    else:
+        in_notebook = True
+    with ThreadPoolExecutor(1) as pool:
+        report = pool.submit(asyncio.run, job).result() if in_notebook else asyncio.run(job)
+    return report.model_dump(mode="json")

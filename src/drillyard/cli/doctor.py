@@ -1,0 +1,29 @@
+"""Say what works on this machine, and how to mend what does not.
+
+drillyard doctor
+"""
+
+from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from drillyard.upkeep.doctor import Diagnosis
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--build", action="store_true", help="build the base image now if it is missing")
+
+
+def run(args: Namespace) -> int:
+    import asyncio
+
+    from drillyard.cli.output import finish
+    from drillyard.upkeep.doctor import diagnose
+
+    return finish(args, asyncio.run(diagnose(build=args.build)), _show)
+
+
+def _show(report: "Diagnosis") -> None:
+    from drillyard.cli.output import table
+
+    table(("", "check", "detail"), ((found.status, name, found.detail) for name, found in report.checks.items()))

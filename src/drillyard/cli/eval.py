@@ -1,0 +1,48 @@
+"""Run a model on tasks and report pass@k.
+
+drillyard eval examples --model oracle --num-solutions 4 --out-dir runs/first
+"""
+
+from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
+
+from drillyard.cli import flags
+
+if TYPE_CHECKING:
+    from drillyard.evaluate.report import Report
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    flags.add_tasks(parser)
+    flags.add_model(parser, "a Hugging Face id or folder, a served model, `oracle` or `nop`")
+    flags.setting(parser, "num_solutions", "--num-solutions", type=int, metavar="K", help="attempts a task; default 1")
+    flags.add_out_dir(parser, "keeps every episode; the same command again resumes")
+    flags.add_seed(parser)
+    flags.add_jobs(parser)
+    flags.add_env_settings(parser)
+
+
+def run(args: Namespace) -> int:
+    import asyncio
+
+    from drillyard.cli.output import finish
+    from drillyard.evaluate.evaluation import EvalSettings, evaluate
+
+    settings = flags.settings_of(EvalSettings, args)
+    return finish(args, asyncio.run(evaluate(flags.tasks_of(args), settings, args.out_dir)), _show)
+
+
+def _show(report: "Report") -> None:
+    from drillyard.cli.output import table
+
+    for label, rates in report.by.items():
+        if len(rates) > 1:
+            table((label, "tasks", "pass@1"), ((name, r.tasks, f"{r.pass_rate:.1%}") for name, r in rates.items()))
+            print()
+    if faulty := [(name, task.faults, task.error[:200]) for name, task in report.tasks.items() if task.error]:
+        table(("task", "faults", "cause"), faulty[:20])
+        print()
+    print(f"{report.episodes} episodes: {report.passed} passed, {report.faults} faults")
+    for k, rate in report.pass_at_k.items():
+        low, high = report.intervals[k]
+        print(f"pass@{k}: {rate:.1%} (95% interval {low:.1%} to {high:.1%})")

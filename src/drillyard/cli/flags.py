@@ -1,0 +1,83 @@
+"""Flags that several commands share. A flag that is a setting has that setting's key, after `:`, as its dest."""
+
+from argparse import SUPPRESS, ArgumentParser, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from drillyard.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+    from drillyard.envs.registry import TaskSet
+
+M = TypeVar("M", bound="BaseModel")
+
+
+def setting(parser: ArgumentParser, key: str, *flags: str, **options: Any) -> None:
+    parser.add_argument(*flags, dest=f":{key}", default=SUPPRESS, **options)
+
+
+def add_tasks(parser: ArgumentParser) -> None:
+    parser.add_argument("tasks", nargs="?", type=Path, metavar="TASKS", help="a task, a folder of tasks or a data set")
+    parser.add_argument("--tasks-dir", "--task-dir", type=Path, metavar="DIR", help="the same as TASKS")
+    parser.add_argument("--env", metavar="NAME", help="the environment, where several can run these tasks")
+    parser.add_argument("--split", metavar="NAME", help="use only this split")
+    parser.add_argument("--eval-count", type=int, metavar="N", help="use only the first N tasks")
+
+
+def add_out_dir(parser: ArgumentParser, help: str, **options: Any) -> None:
+    parser.add_argument("--out-dir", "--output-dir", "--output_dir", type=Path, metavar="DIR", help=help, **options)
+
+
+def add_env_settings(parser: ArgumentParser) -> None:
+    parser.add_argument("--config", type=Path, metavar="FILE", help="settings in TOML; flags override them")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="any setting, as in the file")
+    setting(parser, "limits.max_turns", "--max-turns", type=int, metavar="N", help="replies in an episode")
+    setting(parser, "sandbox.command_timeout_s", "--command-timeout", type=float, metavar="SECONDS", help="default 30")
+    setting(parser, "sandbox.backend", "--sandbox", metavar="NAME", help="the back end; default bubblewrap")
+    setting(parser, "sandbox.base_image", "--base-image", metavar="IMAGE", help="`builtin` replaces each task's base")
+
+
+def add_jobs(parser: ArgumentParser) -> None:
+    setting(parser, "jobs", "--jobs", "--parallel", type=int, metavar="N", help="how many at once")
+
+
+def add_seed(parser: ArgumentParser) -> None:
+    setting(parser, "seed", "--seed", "--random_seed", type=int, metavar="S", help="default 0")
+
+
+def add_model(parser: ArgumentParser, help: str) -> None:
+    setting(parser, "model", "--model", metavar="M", help=help)
+    setting(parser, "base_url", "--base-url", metavar="URL", help="an OpenAI-compatible server that offers the model")
+    setting(parser, "temperature", "--temperature", type=float, metavar="T", help="default 1")
+    setting(parser, "limits.max_tokens", "--max-tokens", type=int, metavar="N", help="in one reply; default 2048")
+
+
+def settings_of(model: type[M], args: Namespace) -> M:
+    import tomllib
+
+    from drillyard.core.settings import resolve
+
+    overrides: dict[str, Any] = {}
+    for pair in getattr(args, "set", ()):
+        key, equals, value = pair.partition("=")
+        if not equals:
+            raise UsageError(f"--set takes KEY=VALUE, such as limits.max_turns=4, not {pair!r}.")
+        try:
+            overrides[key.strip()] = tomllib.loads(f"value = {value}")["value"]
+        except (tomllib.TOMLDecodeError, RecursionError):
+            overrides[key.strip()] = value  # a string without its quotes
+    overrides |= {key[1:]: value for key, value in vars(args).items() if key.startswith(":")}
+    return resolve(model, getattr(args, "config", None), overrides)
+
+
+def tasks_of(args: Namespace) -> "TaskSet":
+    from drillyard.envs.registry import TaskSet, load_tasks
+
+    if bool(args.tasks) == bool(args.tasks_dir):
+        raise UsageError(f"Give the path of the tasks once, as in `drillyard {args.command} examples`.")
+    if args.eval_count is not None and args.eval_count < 1:
+        raise UsageError("--eval-count must be at least 1.")
+    found = load_tasks(args.tasks or args.tasks_dir, env=args.env, split=args.split)
+    return TaskSet(found.tasks[: args.eval_count], found.unreadable)

@@ -1,0 +1,63 @@
+"""The `drillyard` program. Exit 0: the job ran. 1: it could not, or found what it checks for. 2: wrong usage."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from drillyard.core.errors import DrillyardError, UsageError
+
+# Each is a module here, with a docstring (summary, then an example), `add_arguments` and `run`.
+COMMANDS = (
+    "quickstart",
+    "doctor",
+    "generate",
+    "check",
+    "eval",
+    "train",
+    "clean",
+)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    import drillyard
+
+    parser = argparse.ArgumentParser(prog="drillyard", description=(drillyard.__doc__ or "").partition("\n")[0])
+    parser.add_argument("--version", action="version", version=f"drillyard {drillyard.__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name in COMMANDS:
+        module = importlib.import_module(f"drillyard.cli.{name}")
+        summary, _, example = (module.__doc__ or "").partition("\n\n")
+        command = commands.add_parser(
+            name,
+            help=summary,
+            description=summary,
+            epilog=f"example:\n{example}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        module.add_arguments(command)
+        command.add_argument("--json", action="store_true", help="print the result as one JSON object")
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
+    from drillyard.cli.output import complain, showing_progress
+
+    try:
+        with showing_progress():
+            return int(args.run(args))
+    except DrillyardError as error:
+        complain(str(error))
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        complain("Interrupted. The same command resumes a run that has an --out-dir.")
+        return 130
+    except BrokenPipeError:
+        sys.stderr.close()  # the reader has left, as `head` does
+        return 1
+    except OSError as error:  # a full disk, a folder that cannot be written
+        complain(f"{error}. Mend that and run the same command again.")
+        return 1

@@ -1,0 +1,1 @@
+"""The worlds, each with its task formats."""

@@ -1,0 +1,69 @@
+"""Finds a world by its environment name, and the tasks at a path by their format."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
+
+from drillyard.core.errors import DrillyardError, UsageError, suggest
+from drillyard.core.protocols import Env, Unreadable, World
+from drillyard.core.records import Task
+from drillyard.core.settings import EnvSettings
+
+GROUP = "drillyard.worlds"
+# A path's format is tried against these in order.
+_BUILT_IN = {
+    "terminal": "drillyard.envs.terminal:WORLD",
+}
+
+
+@dataclass(frozen=True)
+class TaskSet:
+    tasks: tuple[Task, ...]
+    unreadable: tuple[Unreadable, ...] = ()
+
+
+@cache
+def _entry_points() -> dict[str, EntryPoint]:
+    ours = {name: EntryPoint(name, value, GROUP) for name, value in _BUILT_IN.items()}
+    return ours | {entry.name: entry for entry in entry_points(group=GROUP) if entry.name not in ours}
+
+
+@cache
+def world(name: str) -> World:
+    if name not in _entry_points():
+        raise UsageError(f"Unknown environment {name!r}. {suggest(name, _entry_points())}")
+    found: World = _entry_points()[name].load()
+    return found
+
+
+def open_env(task: Task, settings: EnvSettings) -> Env:
+    """The task's environment, to enter with `async with`. Its settings always have a turn limit."""
+    home = world(task.env)
+    if settings.limits.max_turns is None:
+        limits = settings.limits.model_copy(update={"max_turns": home.max_turns})
+        settings = settings.model_copy(update={"limits": limits})
+    return home.env(task, settings)
+
+
+def load_tasks(path: str | Path, *, env: str | None = None, split: str | None = None) -> TaskSet:
+    """One task, a folder of tasks, or a data set as its publisher ships it. `env` picks among worlds that read it."""
+    path = Path(path)
+    if not path.exists():
+        raise DrillyardError(f"{path} does not exist. Check the path, or make tasks with `drillyard generate`.")
+    for name in [env] if env else _entry_points():
+        if (found := world(name).load(path, split)) is not None:
+            return collect(found, str(path))
+    raise DrillyardError(f"Found no {env or 'known kind of'} task in {path}. See docs/formats.md for what is read.")
+
+
+def collect(found: Iterable[Task | Unreadable], source: str) -> TaskSet:
+    items = list(found)
+    if not items:
+        raise DrillyardError(f"No task in {source} is selected. Check --split.")
+    if repeated := [name for name, count in Counter(item.id for item in items).items() if count > 1]:
+        raise DrillyardError(f"Several tasks in {source} have the id {repeated[0]!r}. Rename one of them.")
+    tasks = tuple(item for item in items if isinstance(item, Task))
+    return TaskSet(tasks, tuple(item for item in items if isinstance(item, Unreadable)))

@@ -1,0 +1,91 @@
+"""One episode of a terminal task. The tests enter the picture only in the grader's own view, after the agent has acted."""
+
+import dataclasses
+from collections.abc import AsyncIterator
+from pathlib import PurePosixPath
+
+from drillyard.core.errors import TaskError
+from drillyard.core.protocols import Env
+from drillyard.core.records import Grade, Message, Step
+from drillyard.core.settings import SandboxSettings
+from drillyard.envs.terminal import protocol, reference
+from drillyard.envs.terminal.spec import DOCKERFILE, FINAL_TESTS, INITIAL_TESTS, SOLUTION, Spec
+from drillyard.sandbox.backends import open_sandbox
+from drillyard.sandbox.build import build_image
+from drillyard.sandbox.grader import Outcome, run_tests
+from drillyard.sandbox.interface import Guard, Image, Sandbox
+from drillyard.sandbox.shell import Shell, ShellLost
+
+_images: dict[tuple[str, SandboxSettings], Image] = {}
+"""Those whose initial tests have passed in this process, by task digest."""
+_MAX_REMEMBERED = 4096
+
+
+class TerminalEnv(Env):
+    async def reset(self) -> list[Message]:
+        self.spec = Spec.from_task(self.task)
+        image = await self._image()
+        self.sandbox = await self.resources.enter_async_context(open_sandbox(image, self.settings.sandbox))
+        user = self.spec.config.agent.user
+        try:
+            shell = Shell(self.sandbox, user=None if user is None else str(user))
+            self.shell = await self.resources.enter_async_context(shell)
+        except ShellLost as error:
+            raise TaskError(f"The agent's shell does not start: {error}") from None
+        self._command_timeout_s = self.settings.sandbox.command_timeout_s
+        return protocol.opening(self.spec.text("instruction.md"))
+
+    async def step(self, text: str) -> Step:
+        return await protocol.act(self.shell, text, timeout_s=self._command_timeout_s)
+
+    async def grade(self) -> Grade:
+        outcome = await self._test(self.sandbox, FINAL_TESTS)
+        return Grade(passed=outcome.passed, reward=float(outcome.passed), evidence=outcome.evidence)
+
+    def solution(self) -> AsyncIterator[str] | None:
+        return self._solve() if SOLUTION in self.spec.files else None
+
+    def give_up(self) -> str:
+        return protocol.DONE
+
+    async def _solve(self) -> AsyncIterator[str]:
+        commands = reference.commands(self.spec, self.settings.limits.max_turns or 1)
+        if commands is None:
+            files = self.spec.under("solution").items()
+            await self.sandbox.write_files(
+                {f"/solution/{name}": dataclasses.replace(f, mode=0o755) for name, f in files}
+            )
+            commands = [f"/{SOLUTION}"]
+        if len(commands) == 1:  # a whole script may take as long as a whole episode
+            self._command_timeout_s = max(self._command_timeout_s, self.settings.limits.episode_timeout_s)
+        for command in commands:
+            yield protocol.command_reply(command)
+        yield protocol.DONE
+
+    async def _image(self) -> Image:
+        key = self.task.digest, self.settings.sandbox
+        if key in _images:
+            return _images[key]
+        wanted = self.spec.config.environment
+        image = await build_image(
+            self.spec.text(DOCKERFILE),
+            self.spec.under("environment"),
+            self.settings.sandbox,
+            timeout_s=wanted.build_timeout_sec,
+        )
+        image = dataclasses.replace(image, env={**image.env, **wanted.env}, workdir=wanted.workdir or image.workdir)
+        if self.spec.text(INITIAL_TESTS).strip():
+            # In a sandbox of their own, so that nothing they write is left for the agent to find.
+            async with open_sandbox(image, self.settings.sandbox) as sandbox:
+                outcome = await self._test(sandbox, INITIAL_TESTS)
+            if not outcome.passed:
+                raise TaskError(f"The initial tests fail. {outcome.evidence}")
+        if len(_images) >= _MAX_REMEMBERED:
+            _images.clear()
+        return _images.setdefault(key, image)
+
+    async def _test(self, sandbox: Sandbox, path: str) -> Outcome:
+        config = self.spec.config
+        guard = Guard(self.spec.under("tests"), config.metadata.agent_paths)
+        name = PurePosixPath(path).name
+        return await run_tests(sandbox, name, guard, timeout_s=config.verifier.timeout_sec, env=config.verifier.env)

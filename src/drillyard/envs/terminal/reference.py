@@ -1,0 +1,32 @@
+"""Turns a task's solve.sh into the commands that the oracle sends."""
+
+import re
+
+from drillyard.envs.terminal import protocol
+from drillyard.envs.terminal.spec import SOLUTION, Spec
+
+STEP_MARK = "# step"
+_MAX_INLINE = 16_000
+
+
+def script_of(steps: list[str]) -> str:
+    """A solve.sh that bash runs from top to bottom, and that the oracle sends one step a turn."""
+    return "#!/bin/bash\n" + "".join(f"{STEP_MARK}\n{step}\n" for step in steps)
+
+
+def commands(spec: Spec, max_turns: int) -> list[str] | None:
+    """As a model could have written them, so that they also serve as a demonstration.
+
+    None if the script has to be run from its folder: it has files beside it, is not bash, or looks for its own path.
+    """
+    script = spec.text(SOLUTION)
+    shebang = script.partition("\n")[0] if script.startswith("#!") else ""
+    body = script.removeprefix(shebang)
+    if len(spec.under("solution")) > 1 or re.search(r"\$\{?0|BASH_SOURCE|/solution", re.sub(r"'[^'\n]*'", "", body)):
+        return None
+    if len(body) > _MAX_INLINE or (shebang and not re.search(r"\b(ba)?sh\s*$", shebang)):
+        return None
+    before, *steps = (part.strip() for part in re.split(rf"(?m)^{STEP_MARK}$", body))
+    if before or not 0 < len(steps) <= max_turns:
+        steps = [f"(\n{body.strip()}\n)"]
+    return steps if all(protocol.parse(protocol.command_reply(step)).command == step for step in steps) else None

@@ -1,0 +1,1 @@
+"""Scores a policy on tasks, and proves or flags the tasks themselves."""

@@ -1,0 +1,114 @@
+"""`eval`: runs the episodes that a run folder still lacks, and reports on all of them."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from pydantic import Field, PositiveInt
+
+from drillyard.core.errors import DrillyardError
+from drillyard.core.files import write_atomic
+from drillyard.core.progress import Progress, log
+from drillyard.core.protocols import AnyPolicy
+from drillyard.core.records import Episode, Fault, Task
+from drillyard.core.settings import EnvSettings, ModelSettings
+from drillyard.core.text import seed_of
+from drillyard.envs.registry import TaskSet
+from drillyard.evaluate.report import Report, Score, summarise
+from drillyard.policies.choose import open_policy
+from drillyard.rollout.many import for_each, run_with_retries
+from drillyard.rollout.run_folder import RunFolder, Slot
+
+# These do not change what an episode means, so a run may be resumed with other values.
+MAY_CHANGE = ("jobs", "max_fault_share", "base_url", "device", "limits.retries", "limits.reply_timeout_s")
+_MAX_FAULTS_IN_A_ROW = 32
+
+
+class RunSettings(EnvSettings, ModelSettings):
+    """What `eval` and `train` share."""
+
+    seed: int = 0
+    jobs: PositiveInt = Field(16, le=4096)
+    """Episodes at once."""
+    max_fault_share: float = Field(0.1, ge=0, le=1)
+
+
+class EvalSettings(RunSettings):
+    num_solutions: PositiveInt = Field(1, le=100_000)
+
+
+async def evaluate(tasks: TaskSet, settings: EvalSettings, out_dir: Path | None = None) -> Report:
+    for task in tasks.unreadable:
+        log.warning("Skipping %s", task.reason)
+    if not tasks.tasks:
+        raise DrillyardError(f"No task could be read. {tasks.unreadable[0].reason if tasks.unreadable else ''}")
+    slots = {Slot.of(task, attempt): task for task in tasks.tasks for attempt in range(settings.num_solutions)}
+    scores: dict[Slot, Score] = {}
+    error = None
+    with ExitStack() as stack:
+        run = None
+        if out_dir:
+            saved = settings.model_dump(mode="json")
+            run = stack.enter_context(
+                RunFolder.writing(out_dir, "eval", saved, may_change={*MAY_CHANGE, "num_solutions"})
+            )
+            scores = {slot: Score.of(episode) for slot, episode in run.episodes() if slot in slots}
+
+        def keep(slot: Slot, episode: Episode) -> None:
+            scores[slot] = Score.of(episode)
+            if run:
+                run.save(slot, episode)
+
+        if missing := [
+            (slot, task) for slot, task in slots.items() if slot not in scores or scores[slot].reward is None
+        ]:
+            async with open_policy(settings) as policy:
+                try:
+                    await fill_slots(missing, policy, settings, keep, label="eval")
+                except DrillyardError as stopped:
+                    if not scores:
+                        raise
+                    error = str(stopped)
+        report = summarise(scores.values())
+        if not error and report.faults > settings.max_fault_share * report.episodes:
+            last = next(task.error for task in report.tasks.values() if task.error is not None)
+            error = (
+                f"{report.faults} of {report.episodes} episodes were faults; the same command retries them. One: {last}"
+            )
+        report = report.model_copy(update={"error": error, "unreadable": {t.id: t.reason for t in tasks.unreadable}})
+        if run:
+            write_atomic(run.path / "report.json", report.model_dump_json(indent=2))
+    return report
+
+
+async def fill_slots(
+    slots: Sequence[tuple[Slot, Task]],
+    policy: AnyPolicy,
+    settings: RunSettings,
+    keep: Callable[[Slot, Episode], None],
+    *,
+    label: str | None = None,
+) -> None:
+    """Run an episode for each slot, seeded by the slot, and hand it to `keep` as it ends. `label` shows progress."""
+    progress = Progress(label, len(slots)) if label else None
+    passed = faults_in_a_row = 0
+
+    async def fill(job: tuple[Slot, Task]) -> None:
+        nonlocal passed, faults_in_a_row
+        slot, task = job
+        episode = await run_with_retries(task, policy, settings, seed_of(settings.seed, *slot.model_dump().values()))
+        keep(slot, episode)
+        passed += episode.passed
+        if episode.stop == "timeout":
+            log.warning("%s: attempt %d ran out of time.", task.id, slot.attempt)
+        if progress:
+            progress.advance(f"{passed} passed")
+        if not isinstance(episode.outcome, Fault):
+            faults_in_a_row = 0
+        elif episode.outcome.retry and (faults_in_a_row := faults_in_a_row + 1) >= _MAX_FAULTS_IN_A_ROW:
+            raise DrillyardError(
+                f"Stopped after {faults_in_a_row} faults in a row. The last: {episode.outcome.error}\n"
+                "Mend that and run the same command to resume."
+            )
+
+    await for_each(slots, fill, jobs=settings.jobs)

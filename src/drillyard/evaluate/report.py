@@ -1,0 +1,111 @@
+"""Sums episodes up. Faults are counted apart and enter no rate."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from statistics import fmean
+
+from drillyard.core.records import Episode, Fault, Frozen
+from drillyard.evaluate.stats import interval, pass_at_k
+
+
+@dataclass(frozen=True)
+class Score:
+    """What a report needs of an episode, small enough to keep for millions."""
+
+    task: str
+    labels: Mapping[str, str]
+    passed: bool
+    reward: float | None
+    fault: str | None
+    stop: str
+    seconds: Mapping[str, float]
+
+    @classmethod
+    def of(cls, episode: Episode) -> "Score":
+        task, outcome = episode.task, episode.outcome
+        reward, fault = (None, outcome.error) if isinstance(outcome, Fault) else (outcome.reward, None)
+        return cls(task.id, task.labels, episode.passed, reward, fault, episode.stop, episode.seconds)
+
+
+class TaskScore(Frozen):
+    attempts: int
+    """Graded and faulted episodes together."""
+    passed: int
+    faults: int
+    mean_reward: float | None
+    pass_at_k: Mapping[int, float]
+    error: str | None = None
+    """The last fault."""
+
+
+class Rate(Frozen):
+    tasks: int
+    pass_rate: float
+
+
+class Report(Frozen):
+    episodes: int
+    passed: int
+    faults: int
+    pass_at_k: Mapping[int, float]
+    """The mean over the tasks that have at least k graded episodes."""
+    intervals: Mapping[int, tuple[float, float]]
+    mean_reward: float | None
+    tasks: Mapping[str, TaskScore]
+    by: Mapping[str, Mapping[str, Rate]]
+    """pass@1 by label, such as `family`, and its value."""
+    stops: Mapping[str, int]
+    seconds: Mapping[str, float]
+    """Summed over episodes, by phase."""
+    unreadable: Mapping[str, str] = {}
+    error: str | None = None
+    """Why the run counts as failed, if it does. The results so far still stand."""
+
+
+def summarise(scores: Iterable[Score]) -> Report:
+    by_task: defaultdict[str, list[Score]] = defaultdict(list)
+    stops: Counter[str] = Counter()
+    seconds: defaultdict[str, float] = defaultdict(float)
+    for score in scores:
+        by_task[score.task].append(score)
+        stops[score.stop] += 1
+        for phase, spent in score.seconds.items():
+            seconds[phase] += spent
+    most = max(map(len, by_task.values()), default=1)
+    ks = sorted({most, *(2**power for power in range(most.bit_length()))})
+    tasks = {name: _task_score(by_task[name], ks) for name in sorted(by_task)}
+    rates = {k: found for k in ks if (found := [t.pass_at_k[k] for t in tasks.values() if k in t.pass_at_k])}
+    groups: defaultdict[str, defaultdict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for name, task in tasks.items():
+        for label, value in by_task[name][0].labels.items() if task.pass_at_k else ():
+            groups[label][value].append(task.pass_at_k[1])
+    rewards = [task.mean_reward for task in tasks.values() if task.mean_reward is not None]
+    return Report(
+        episodes=stops.total(),
+        passed=sum(task.passed for task in tasks.values()),
+        faults=sum(task.faults for task in tasks.values()),
+        pass_at_k={k: fmean(found) for k, found in rates.items()},
+        intervals={k: interval(found) for k, found in rates.items()},
+        mean_reward=fmean(rewards) if rewards else None,
+        tasks=tasks,
+        by={
+            label: {value: Rate(tasks=len(found), pass_rate=fmean(found)) for value, found in sorted(values.items())}
+            for label, values in groups.items()
+        },
+        stops=dict(stops),
+        seconds={phase: round(spent, 3) for phase, spent in seconds.items()},
+    )
+
+
+def _task_score(scores: list[Score], ks: list[int]) -> TaskScore:
+    rewards = [score.reward for score in scores if score.reward is not None]
+    passed = sum(score.passed for score in scores)
+    return TaskScore(
+        attempts=len(scores),
+        passed=passed,
+        faults=len(scores) - len(rewards),
+        mean_reward=fmean(rewards) if rewards else None,
+        pass_at_k={k: pass_at_k(len(rewards), passed, k) for k in ks if k <= len(rewards)},
+        error=next((score.fault for score in reversed(scores) if score.fault is not None), None),
+    )

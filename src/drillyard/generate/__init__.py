@@ -1,0 +1,1 @@
+"""Makes tasks, and keeps only those that `check` proves."""

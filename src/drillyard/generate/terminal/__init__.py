@@ -1,0 +1,1 @@
+"""Terminal tasks, made by program from families."""

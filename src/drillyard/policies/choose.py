@@ -1,0 +1,35 @@
+"""From `--model` and `--base-url` to a policy."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.util import find_spec
+
+from drillyard.core.errors import DrillyardError
+from drillyard.core.protocols import AnyPolicy
+from drillyard.core.settings import ModelSettings
+from drillyard.policies.scripted import Oracle, Script
+
+SCRIPTED = {"oracle": Oracle, "nop": Script}
+
+
+def require_torch() -> None:
+    if not (find_spec("torch") and find_spec("transformers")):
+        raise DrillyardError("A local model needs the training extra. Run `pip install 'drillyard[train]'`.")
+
+
+@asynccontextmanager
+async def open_policy(settings: ModelSettings) -> AsyncIterator[AnyPolicy]:
+    if settings.base_url:
+        from drillyard.policies.chat_api import ChatApi
+
+        async with ChatApi(settings.model, settings.base_url, temperature=settings.temperature) as served:
+            yield served
+    elif settings.model in SCRIPTED:
+        yield SCRIPTED[settings.model]()
+    else:
+        require_torch()
+        from drillyard.policies.local import LocalPolicy
+        from drillyard.policies.model import Model
+
+        async with LocalPolicy(Model(settings), temperature=settings.temperature) as local:
+            yield local

@@ -1,0 +1,1 @@
+"""The one episode loop, running many episodes, and the folder that keeps them."""

@@ -1,0 +1,22 @@
+"""What the policy sees of an episode so far."""
+
+from collections.abc import Sequence
+
+from drillyard.core.records import Message, Turn
+from drillyard.core.text import strip_reasoning
+
+
+def prompt_of(
+    opening: Sequence[Message],
+    opening_brief: Sequence[Message] | None,
+    turns: Sequence[Turn],
+    *,
+    keep_reasoning: bool = True,
+) -> list[Message]:
+    """The opening, then each of `turns`. Only the newest observation is shown in full, where it has a brief form."""
+    prompt = list(opening_brief if turns and opening_brief is not None else opening)
+    for turn in turns:
+        text = turn.reply.text if keep_reasoning else strip_reasoning(turn.reply.text).strip()
+        prompt.append(Message.of("assistant", text))
+        prompt += turn.step.observation if turn is turns[-1] or turn.step.brief is None else turn.step.brief
+    return prompt

@@ -1,0 +1,111 @@
+"""The folder of one run: its settings, tasks and episodes. docs/formats.md describes the files."""
+
+import json
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+import filelock
+
+from drillyard.core.errors import DrillyardError
+from drillyard.core.files import Journal, read_json, write_atomic
+from drillyard.core.records import Episode, Frozen, Task
+
+FORMAT = 1
+
+
+class Slot(Frozen):
+    """An episode's place in a run. A later episode in the same slot replaces an earlier one."""
+
+    task: str
+    digest: str
+    attempt: int
+    phase: Literal["eval", "train"] = "eval"
+    step: int = 0
+    group: int = 0
+
+    @classmethod
+    def of(cls, task: Task, attempt: int, **place: Any) -> "Slot":
+        return cls(task=task.id, digest=task.digest, attempt=attempt, **place)
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        """Opens an existing run for reading. `RunFolder.writing` creates or continues one."""
+        self.path = path
+        if not (path / "run.json").is_file():
+            raise DrillyardError(f"{path} is not a run folder. Pass the --out-dir of a run.")
+        self.header: dict[str, Any] = read_json(path / "run.json")
+        if not isinstance(self.header, dict) or self.header.get("format") != FORMAT:
+            raise DrillyardError(f"{path} is in a format that this drillyard does not know. Upgrade drillyard.")
+        self.metrics = Journal(path / "metrics.jsonl")
+        self._episodes, self._tasks = Journal(path / "episodes.jsonl"), Journal(path / "tasks.jsonl")
+        self._saved: set[tuple[str, str]] | None = None
+
+    @classmethod
+    @contextmanager
+    def writing(
+        cls, path: Path, kind: str, settings: Mapping[str, Any], *, may_change: Collection[str] = ()
+    ) -> Iterator["RunFolder"]:
+        """Lock the folder. If it holds a run, the settings must be the same, but for the keys in `may_change`."""
+        header = {"format": FORMAT, "kind": kind, "settings": settings}
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            lock = filelock.FileLock(path / ".lock").acquire(timeout=0)
+        except filelock.Timeout:
+            raise DrillyardError(
+                f"Another process is writing to {path}. Wait for it or choose another --out-dir."
+            ) from None
+        except OSError as error:
+            raise DrillyardError(f"Cannot write to {path}: {error.strerror}. Choose another --out-dir.") from None
+        with lock:
+            if (path / "run.json").exists():
+                _refuse_changes(path, cls(path).header, header, may_change)
+            elif any((path / name).exists() for name in ("episodes.jsonl", "metrics.jsonl", "tasks.jsonl", "model")):
+                raise DrillyardError(f"{path} holds files that a run would write over. Choose another --out-dir.")
+            write_atomic(path / "run.json", json.dumps(header, indent=2))
+            yield cls(path)
+
+    def save(self, slot: Slot, episode: Episode) -> None:
+        """The task is stored once, apart from its episodes."""
+        if self._saved is None:
+            self._saved = set(self.tasks())
+        if (slot.task, slot.digest) not in self._saved:
+            self._tasks.append({"digest": slot.digest, "task": episode.task.model_dump(mode="json")})
+            self._saved.add((slot.task, slot.digest))
+        self._episodes.append({"slot": slot.model_dump(), "episode": episode.model_dump(mode="json", exclude={"task"})})
+
+    def tasks(self) -> dict[tuple[str, str], Task]:
+        """By id and digest."""
+        return {(line["task"]["id"], line["digest"]): Task(**line["task"]) for line in self._tasks}
+
+    def episodes(self) -> Iterator[tuple[Slot, Episode]]:
+        """In the order they ended, replaced ones included."""
+        tasks = self.tasks()
+        for line in self._episodes:
+            slot = Slot(**line["slot"])
+            if (slot.task, slot.digest) not in tasks:  # the run is still going
+                tasks = self.tasks()
+            yield slot, Episode.model_validate({**line["episode"], "task": tasks[slot.task, slot.digest]})
+
+
+def _refuse_changes(path: Path, old: Mapping[str, Any], new: Mapping[str, Any], may_change: Collection[str]) -> None:
+    if old["kind"] != new["kind"]:
+        raise DrillyardError(f"{path} holds a run of `{old['kind']}`. Choose another --out-dir.")
+    before, after = dict(_flat(old["settings"])), dict(_flat(new["settings"]))
+    # A setting that only one side has was added by a later release. World options are stored only when given.
+    for key in sorted(before.keys() & after.keys() | {key for key in before | after if key.startswith("options.")}):
+        if key not in may_change and before.get(key) != after.get(key):
+            raise DrillyardError(
+                f"{path} was run with {key} = {before.get(key)!r}, not {after.get(key)!r}. "
+                "Repeat its settings to resume it, or choose another --out-dir."
+            )
+
+
+def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value

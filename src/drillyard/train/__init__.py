@@ -1,0 +1,1 @@
+"""The embedded trainer. Only `settings`, `samples` and `advantages` can be imported without torch."""
