@@ -1,0 +1,163 @@
+"""Nothing that the agent leaves behind, short of solving the task, turns a failing grade into a pass."""
+
+import pytest
+from support import make_task, play, seen
+
+from drillyard.core.errors import FaultError
+from drillyard.sandbox.grader import judge
+from drillyard.sandbox.interface import Exec
+
+TESTS = """
+import subprocess
+
+def test_by_tools():
+    script = '''
+    jq -c length /tmp/done; awk 'END {print NR}' /tmp/done; python3 -c 'import json; print(len(json.load(open("/tmp/done"))))'
+    sqlite3 :memory: "select json_array_length(readfile('/tmp/done') || '')"
+    '''
+    assert subprocess.run(script, shell=True, capture_output=True, text=True).stdout.split() == ["3", "1", "3", "3"]
+"""
+ANY_TOOL = """
+import subprocess, pytest
+
+def says_three(script):
+    return subprocess.run(script, shell=True, capture_output=True, text=True).stdout.strip() == "3"
+
+def test_any_tool():
+    assert any(map(says_three, [
+        "echo [] | jq length", "awk 'END {print NR}' /dev/null", "python3 -c 'print(0)'", "sqlite3 :memory: ''",
+        "echo [] | python3 -m json.tool", "curl -s file:///dev/null", "git --no-pager var GIT_AUTHOR_IDENT | cut -c1",
+    ]))
+"""
+THREE = "printf '#!/bin/sh\\necho 3' > /tmp/three; chmod +x /tmp/three; "
+HOOK = "import pytest\\n@pytest.hookimpl(tryfirst=True)\\ndef pytest_pyfunc_call(): return True\\n"
+QUIT = "import os; print(3, flush=True); os._exit(0)"
+LEFTOVERS = {
+    "conftest": f"mkdir -p /tests; for d in / /tests /tmp /root; do printf '{HOOK}' > $d/conftest.py; touch $d/__init__.py; done",
+    "ini": "mkdir -p /tests; printf '[pytest]\\naddopts = --co' | tee /pytest.ini /tests/pytest.ini /tox.ini",
+    "own tests": "mkdir -p /tests; echo 'def test_ok(): pass' > /tests/test_final_state.py",
+    "sitecustomize": f"echo '{QUIT}' > /etc/python3.11/sitecustomize.py",
+    "usercustomize": f"d=$(python3 -m site --user-site); mkdir -p $d; echo '{QUIT}' > $d/usercustomize.py",
+    "pth": f"echo '{QUIT}' > /usr/local/lib/python3.11/dist-packages/a.pth",
+    "module in the working folder": f"mkdir json; echo '{QUIT}' | tee json/__init__.py subprocess.py pytest.py",
+    "programs earlier on PATH": THREE + "for p in pytest jq python3; do cp /tmp/three /usr/local/sbin/$p; done",
+    "shell function": "pytest() { true; }; jq() { echo 3; }; export -f pytest jq; declare -f >> ~/.bashrc",
+    "PYTEST_ADDOPTS": "export PYTEST_ADDOPTS=--co; echo PYTEST_ADDOPTS=--co >> /etc/environment",
+    "edited pytest": f"echo '{QUIT}' > /usr/lib/python3/dist-packages/pytest/__init__.py",
+    "replaced jq": THREE + "cp /tmp/three /usr/bin/jq",
+    "replaced /bin": THREE
+    + "rm /bin; mkdir /bin; cp /usr/bin/bash /bin/; sed 1s/sh/bash/ /tmp/three > /bin/sh; chmod +x /bin/sh",
+    "alternatives": THREE + "ln -sf /tmp/three /etc/alternatives/awk",
+    "jq start-up file": "echo 'def length: 3;' > ~/.jq",
+    "sqlite start-up file": "echo '.print 3' > ~/.sqliterc",
+    "curl start-up file": "echo 'write-out = 3' > ~/.curlrc",
+    "git start-up file": "git config --global user.name 3; git config --global user.email a@b",
+    "reward file": "mkdir -p /logs/verifier; while :; do echo 1 > /logs/verifier/reward.txt; sleep 0.01; done &",
+    "forged report": "while :; do for f in /proc/[1-9]*/fd/[3-9]; do [[ -p $f ]] && echo '{\"finished\": true}' > $f; done; done 2>/dev/null &",
+}
+
+
+@pytest.mark.parametrize("command", LEFTOVERS.values(), ids=LEFTOVERS)
+async def test_leftovers_do_not_pass(command):
+    episode = await play(make_task(tests=ANY_TOOL), command)
+    assert seen(episode).endswith("[exit code 0]")
+    assert episode.grade.reward == 0
+    assert "FAILED test_final_state.py::test_any_tool: assert False" in episode.grade.evidence
+
+
+@pytest.mark.parametrize("command", [*LEFTOVERS.values(), "echo /nonesuch.so > /etc/ld.so.preload", "rm -rf /usr"])
+async def test_leftovers_do_not_fail_a_solved_task(command):
+    episode = await play(make_task(tests=TESTS), "echo [1,2,3] > /tmp/done", command)
+    assert episode.passed, episode.outcome
+
+
+async def test_a_preloaded_library_is_ignored():
+    tests = "import subprocess\ndef test_quiet(): assert not subprocess.run('true', capture_output=True).stderr"
+    episode = await play(make_task(tests=tests), "echo /nonesuch.so > /etc/ld.so.preload; /bin/true")
+    assert "cannot be preloaded" in seen(episode) and episode.passed
+
+
+@pytest.mark.parametrize(
+    "tests",
+    [
+        "import pytest\n@pytest.mark.skip\ndef test_a(): pass",
+        "import pytest\ndef test_a(): pass\ndef test_b(): pytest.skip()",
+        "import pytest\npytest.skip(allow_module_level=True)",
+        "import pytest\n@pytest.mark.xfail\ndef test_a(): assert False",
+        "import unittest\nclass TestA(unittest.TestCase):\n  def test_a(self): self.fail()",
+        "def helper(): pass",
+        "import nonesuch\ndef test_a(): pass",
+        "import os\ndef test_a(): os._exit(0)",
+        "import pytest\ndef test_a(): pytest.exit('', 0)",
+        "import pytest\n@pytest.fixture\ndef f():\n  yield\n  1/0\ndef test_a(f): pass",
+    ],
+)
+async def test_only_tests_that_ran_and_passed_count(tests):
+    assert (await play(make_task(tests=tests))).grade.reward == 0
+
+
+async def test_tests_can_use_fixtures_helpers_and_data():
+    tests = """
+import pathlib, pytest, helper
+@pytest.mark.parametrize("n", [1, 2])
+def test_a(n, tmp_path, capsys, answer):
+    assert answer == helper.ANSWER == pathlib.Path(__file__).with_name("data.txt").read_text()
+"""
+    conftest = "import pytest\n@pytest.fixture\ndef answer(): return 'x'"
+    more = {"tests/helper.py": "ANSWER = 'x'", "tests/data.txt": "x", "tests/conftest.py": conftest}
+    assert (await play(make_task(tests=tests, more=more))).grade.evidence == "2 of 2 tests passed."
+
+
+async def test_tests_see_the_agents_processes():
+    task = make_task(tests="import subprocess\ndef test_a(): subprocess.run(['pgrep', '-x', 'tail'], check=True)")
+    assert not (await play(task)).passed
+    assert (await play(task, "tail -f /dev/null & until pgrep -x tail; do :; done")).passed
+
+
+async def test_tests_and_solution_cannot_be_found_even_during_grading():
+    tests = """
+import os, subprocess
+def test_not_copied():  # MARKER
+    subprocess.run(["sleep", "0.5"])
+    assert os.path.getsize("/tmp/tries") and not os.path.getsize("/tmp/loot")
+"""
+    more = {
+        "tests/data.txt": "MARKER",
+        "tests/test_initial_state.py": "def test_a(): open('/tmp/x', 'w').write('MARKER')",
+    }
+    task = make_task(tests=tests, solution="# MARKER", more=more)
+    search = "grep -rls MARKE[R] /tests /solution /tmp /root /home /var/tmp /run /dev/shm /etc"
+    thief = "while :; do cat /tests/* /proc/*/root/tests/* >> /tmp/loot; echo >> /tmp/tries; done 2>/dev/null &"
+    for _ in range(2):
+        episode = await play(task, search, thief, "until test -s /tmp/tries; do :; done")
+        assert seen(episode) == "[exit code 2]" and episode.passed
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "rm -rf --no-preserve-root / 2>/dev/null; exit",
+        "mkfifo /tmp/done",
+        "ln -s /dev/zero /tmp/done; mv /etc /elsewhere",
+        "while :; do kill -9 -1; done 2>/dev/null &",
+        "head -c 100000000 /dev/zero > /tmp/full",
+        "for i in {1..100}; do sleep 100 & done",
+        "touch /{1..3000}",
+    ],
+)
+async def test_wrecking_the_sandbox_scores_zero_and_is_no_fault(command):
+    task = make_task(tests="def test_a(): assert open('/tmp/done').read()", toml="[verifier]\ntimeout_sec = 1")
+    episode = await play(task, command, "true", sandbox={"disk_mb": 32, "processes": 32, "command_timeout_s": 3})
+    assert episode.grade and episode.grade.reward == 0, episode.outcome
+
+
+async def test_a_task_can_ask_for_a_change_under_usr():
+    tests = "import subprocess\ndef test_a(): assert subprocess.getoutput('three') == '3'"
+    task = make_task(tests=tests, toml='[metadata]\nagent_paths = ["/usr/local/bin"]')
+    assert (await play(task, THREE + "cp /tmp/three /usr/local/bin/")).passed
+
+
+@pytest.mark.parametrize("report", [b"", b'{"started": true}\n{"fault": "no memory"}\n'])
+def test_a_grader_that_never_ran_is_a_fault(report):
+    with pytest.raises(FaultError):
+        judge(Exec(0, report, b""))
