@@ -1,4 +1,4 @@
-"""The jobs as plain functions. Keyword arguments are settings, as in a --config file; results are what --json prints."""
+"""The jobs as functions. Keyword arguments are settings, as in a --config file; results are what --json prints."""
 
 import asyncio
 from collections.abc import Coroutine, Iterable, Iterator

@@ -24,7 +24,7 @@ from drillyard.train.settings import TrainSettings
 from drillyard.train.training import train
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-FAMILIES = ("copy-file", "delete-file", "make-file", "make-folder", "rename-file", "write-word")
+FAMILIES = ("copy-file", "delete-file", "make-file", "make-folder", "rename-file")
 LIMITS = Limits(max_turns=1, max_tokens=24)
 HELD_OUT, TRAINING = 120, 180
 # The model knows some shell but not our reply format, and RL can only strengthen what it already samples. These teach

@@ -21,7 +21,7 @@ def test_a_journal_torn_at_any_byte_keeps_its_whole_lines(tmp_path):
     for size in range(len(whole) + 1):
         path.write_bytes(whole[:size])
         Journal(path).append("next")
-        assert list(Journal(path)) == [{"n": 0}, {"n": 1}][: size // 8] + ["next"]
+        assert list(Journal(path)) == [*[{"n": 0}, {"n": 1}][: size // 8], "next"]
 
 
 def test_bad_json_is_named_by_file_and_line(tmp_path):

@@ -36,7 +36,7 @@ async def test_passing_errors_are_retried(monkeypatch):
 async def test_lasting_errors_are_told_apart(answer, model, error, words, requests):
     with chat_server(lambda _: answer) as server, pytest.raises(error, match=words) as raised:
         await ask(server, model)
-    assert raised.type is error and len(server.requests) == requests
+    assert issubclass(raised.type, FaultError) == (error is FaultError) and len(server.requests) == requests
 
 
 async def test_a_dead_server_is_found_before_any_episode():

@@ -71,7 +71,7 @@ async def test_a_timeout_ends_that_command_only(shell, command):
     result = await shell.run(command, timeout_s=0.3)
     assert result.code == 124 and result.killed
     after = "show; kill -0 $earlier && ! pgrep -fx 'sleep 100' && ! test -e went-on && echo fine"
-    assert await output(shell, after) == "/tmp 1 2\nfine\n"
+    assert (await output(shell, after)).endswith("/tmp 1 2\nfine\n")  # bash may first report the killed job
 
 
 @pytest.mark.parametrize("command", ["exec bash", "kill -9 $$", "exec sleep 100", "trap '' USR1; while :; do :; done"])

@@ -62,7 +62,7 @@ async def test_leftovers_do_not_pass(command):
     episode = await play(make_task(tests=ANY_TOOL), command)
     assert seen(episode).endswith("[exit code 0]")
     assert episode.grade.reward == 0
-    assert "FAILED test_final_state.py::test_any_tool: assert False" in episode.grade.evidence
+    assert "FAILED test_final_state.py::test_any_tool: AssertionError: assert False" in episode.grade.evidence
 
 
 @pytest.mark.parametrize("command", [*LEFTOVERS.values(), "echo /nonesuch.so > /etc/ld.so.preload", "rm -rf /usr"])

@@ -28,13 +28,13 @@ class Limits(Settings):
     """Time spent carrying out the agent's actions. Waiting for the model is not charged to the agent."""
     reply_timeout_s: PositiveFloat = 3600
     """A policy that takes longer over one reply is a fault."""
-    history_turns: int | None = Field(None, ge=1)
+    history_turns: int | None = Field(default=None, ge=1)
     """Show the opening messages and only this many of the latest turns."""
     trim_history: bool = False
     """When the context is full, leave out the oldest turns rather than stop."""
     keep_reasoning: bool = True
     """Whether earlier replies keep their `<think>` blocks in the prompt."""
-    retries: int = Field(2, ge=0)
+    retries: int = Field(default=2, ge=0)
     """Further attempts at an episode that ends in a fault."""
 
 
@@ -66,7 +66,7 @@ class ModelSettings(Settings):
 
     model: str
     base_url: str | None = None
-    temperature: float = Field(1.0, ge=0)
+    temperature: float = Field(default=1.0, ge=0)
     context_tokens: PositiveInt | None = None
     """For a local model: prompt plus reply. None takes the model's own limit."""
     device: str = "auto"

@@ -11,7 +11,7 @@ _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def strip_reasoning(text: str) -> str:
-    """The text outside `<think>` blocks. A block left open runs to the end; one closed but not opened, from the start."""
+    """The text outside `<think>` blocks. One left open runs to the end; one closed but not opened, from the start."""
     first, *later = re.split(r"(</?think>)", text)
     kept, thinking, opened = [first], False, False
     for tag, following in zip(later[::2], later[1::2], strict=True):

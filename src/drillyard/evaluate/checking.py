@@ -14,7 +14,7 @@ from drillyard.rollout.many import for_each, run_with_retries
 
 
 class CheckSettings(EnvSettings):
-    jobs: PositiveInt = Field(8, le=4096)
+    jobs: PositiveInt = Field(default=8, le=4096)
 
 
 class CheckReport(Frozen):

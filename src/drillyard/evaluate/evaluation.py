@@ -28,13 +28,13 @@ class RunSettings(EnvSettings, ModelSettings):
     """What `eval` and `train` share."""
 
     seed: int = 0
-    jobs: PositiveInt = Field(16, le=4096)
+    jobs: PositiveInt = Field(default=16, le=4096)
     """Episodes at once."""
-    max_fault_share: float = Field(0.1, ge=0, le=1)
+    max_fault_share: float = Field(default=0.1, ge=0, le=1)
 
 
 class EvalSettings(RunSettings):
-    num_solutions: PositiveInt = Field(1, le=100_000)
+    num_solutions: PositiveInt = Field(default=1, le=100_000)
 
 
 async def evaluate(tasks: TaskSet, settings: EvalSettings, out_dir: Path | None = None) -> Report:

@@ -18,7 +18,7 @@ _MAKERS = {
 
 
 class GenerateSettings(CheckSettings):
-    num_tasks: PositiveInt = Field(100, le=10_000_000)
+    num_tasks: PositiveInt = Field(default=100, le=10_000_000)
     seed: int = 0
     families: tuple[str, ...] = ()
     """Empty means all."""

@@ -73,9 +73,14 @@ class LocalPolicy:
                 results = await asyncio.to_thread(sample, self.model, [request for request, _ in batch], self._closing)
             except Exception as error:
                 results = [error] * len(batch)
-            for (_, answer), result in zip(batch, results, strict=True):
-                if not answer.cancelled():
-                    answer.set_exception(result) if isinstance(result, Exception) else answer.set_result(result)
+            for index, (_, answer) in enumerate(batch):
+                result = results[index]
+                if answer.cancelled():
+                    continue
+                if isinstance(result, Exception):
+                    answer.set_exception(result)
+                else:
+                    answer.set_result(result)
             await asyncio.sleep(0)  # let those episodes take their seats again
 
 

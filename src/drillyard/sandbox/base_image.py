@@ -48,7 +48,7 @@ async def _build(partial: str) -> None:
         options = [f"--aptopt={line}" for line in network.apt_options()]
         options += [f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "man", "locale", "info")]
         process = await asyncio.create_subprocess_exec(
-            *("mmdebstrap", "--variant=apt", f"--include={PACKAGES}", *options, SUITE, archive),
+            *("mmdebstrap", "--variant=apt", f"--include={PACKAGES}", *options, SUITE, str(archive)),
             stdin=asyncio.subprocess.DEVNULL,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.STDOUT,

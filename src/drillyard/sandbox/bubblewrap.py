@@ -103,6 +103,7 @@ class Bubblewrap(Sandbox):
             files = {name: [file.mode, base64.b64encode(file.data).decode()] for name, file in guard.files.items()}
             view = {"files": files, "agent_paths": guard.agent_paths, "scratch_mb": self.settings.disk_mb}
             variables |= {"PATH": f"/.grader/bin:{variables['PATH']}", "PYTHONNOUSERSITE": "1"}
+            variables["PYTHONPATH"] = ":".join(filter(None, ("/.grader/python", variables.get("PYTHONPATH"))))
         where = cwd or self.image.workdir
         return self._request(op, user=user, cwd=where, env=variables, guard=view, processes=self.settings.processes)
 

@@ -39,7 +39,7 @@ class _Warden:
         with theirs:
             argv = [sys.executable, "-IS", "-c", _START, json.dumps(config), str(Path(__file__).parent)]
             self.process = subprocess.Popen(
-                argv, stdin=theirs, stdout=self.log, stderr=self.log, cwd=store_dir(), start_new_session=True
+                argv, stdin=theirs.fileno(), stdout=self.log, stderr=self.log, cwd=store_dir(), start_new_session=True
             )
         self.channel.settimeout(120)
         try:

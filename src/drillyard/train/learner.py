@@ -66,4 +66,4 @@ class Learner:
         rows = {node: row for row, node in enumerate(sorted(set(sources)))}
         logits_NV = self.model.forward(tree, list(rows), use_cache=False).logits[0]
         logprobs_T = log_probabilities(logits_NV, self.settings.temperature)[[rows[n] for n in sources], targets]
-        return logprobs_T.split([len(sample.positions) for sample in samples])
+        return list(logprobs_T.split([len(sample.positions) for sample in samples]))

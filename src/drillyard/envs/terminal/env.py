@@ -1,4 +1,4 @@
-"""One episode of a terminal task. The tests enter the picture only in the grader's own view, after the agent has acted."""
+"""One episode of a terminal task. The tests exist only in the grader's own view, after the agent has acted."""
 
 import dataclasses
 from collections.abc import AsyncIterator

@@ -2,7 +2,16 @@
 
 from random import Random
 
-WORDS = ["agenda", "alerts", "archive", "assets", "audit", "backup", "badges", "batch", "billing", "budget", "cache", "charts", "clients", "config", "contacts", "costs", "coupons", "deploy", "design", "devices", "diary", "draft", "events", "export", "feeds", "forms", "goals", "guide", "history", "images", "import", "index", "invoice", "issues", "items", "jobs", "journal", "keys", "labels", "ledger", "letters", "links", "manual", "media", "members", "memo", "menu", "metrics", "minutes", "models", "music", "notes", "offers", "orders", "output", "papers", "parts", "photos", "plans", "prices", "profile", "queue", "quotes", "readings", "recipes", "records", "release", "report", "results", "reviews", "roster", "routes", "rules", "sales", "samples", "schedule", "scores", "scripts", "sensors", "shifts", "sites", "slides", "specs", "staff", "status", "stock", "summary", "survey", "tables", "tasks", "teams", "themes", "tickets", "tools", "topics", "totals", "travel", "updates", "users", "vendors", "videos", "visits", "weather"]
+_WORDS = """
+agenda alerts archive assets audit backup badges batch billing budget cache charts clients config contacts costs
+coupons deploy design devices diary draft events export feeds forms goals guide history images import index invoice
+issues items jobs journal keys labels ledger letters links manual media members memo menu metrics minutes models music
+notes offers orders output papers parts photos plans prices profile queue quotes readings recipes records release
+report results reviews roster routes rules sales samples schedule scores scripts sensors shifts sites slides specs
+staff status stock summary survey tables tasks teams themes tickets tools topics totals travel updates users vendors
+videos visits weather
+"""
+WORDS = _WORDS.split()
 EXTENSIONS = ("txt", "md", "log", "csv", "cfg", "dat")
 
 

@@ -30,6 +30,8 @@ class Reporter:
 
     def run(self, session: pytest.Session, name: str) -> None:
         sys.path.append("/tests")
+        if os.path.exists("/tests/conftest.py"):  # pytest looked for it when it started, before there were tests
+            session.config.pluginmanager.import_plugin("conftest")
         items = session.perform_collect([f"/tests/{name}"])
         with suppress(OSError):  # tests may run the agent's programs, which must not read the answers
             os.unlink(f"/tests/{name}")

@@ -23,9 +23,20 @@ _WRAPPERS = {
     "sqlite3": 'exec {} -batch -init /dev/null "$@"',
     "curl": 'exec {} -q "$@"',
     "wget": 'exec {} --no-config "$@"',
-    "git": 'case " $* " in *" config "*) ;; *) export GIT_CONFIG_GLOBAL=/.grader/gitconfig GIT_CONFIG_NOSYSTEM=1; esac\n'
-    'exec {} "$@"',
+    "git": 'case " $* " in *" config "*) ;; *) export GIT_CONFIG_GLOBAL=/.grader/gitconfig GIT_CONFIG_NOSYSTEM=1\n'
+    'esac; exec {} "$@"',
 }
+# `python -c` and `python -m` look in the working folder first, where the agent could shadow `json`. This puts it last.
+_SITECUSTOMIZE = b"""
+import os, sys
+class WorkingFolderLast:
+    @classmethod
+    def find_spec(cls, name, path=None, target=None):
+        if getattr(sys, "argv", "?")[0] in ("-c", "-m", "-", "") and sys.path[0] in ("", os.getcwd()):
+            sys.path.append(sys.path.pop(0))
+            sys.meta_path = [finder for finder in sys.meta_path if finder is not cls]
+sys.meta_path.insert(0, WorkingFolderLast)
+"""
 
 
 class Wrecked(Exception):
@@ -78,7 +89,8 @@ def _borrow(agent: int, path: str, target: str) -> None:
                 os.makedirs(target, 0o755, exist_ok=True)
             elif not os.path.lexists(target):
                 if stat.S_ISLNK(mode):
-                    return os.symlink(os.readlink("", dir_fd=tree), target)
+                    os.symlink(os.readlink("", dir_fd=tree), target)
+                    return
                 _write(target, b"", 0o644)
             linux.attach(tree, target)
         finally:
@@ -95,7 +107,8 @@ def _writable(lower: str, target: str) -> None:
 
 def _etc(agent: int, *, keep: bool) -> None:
     if keep:
-        return _borrow(agent, "etc", "etc")
+        _borrow(agent, "etc", "etc")
+        return
     lower, upper = ".grader/etc/lower", ".grader/etc/upper"
     os.makedirs(upper, 0o755)
     _borrow(agent, "etc", lower)
@@ -116,6 +129,8 @@ def _etc(agent: int, *, keep: bool) -> None:
 
 def _wrappers() -> None:
     os.mkdir(".grader/bin", 0o755)
+    os.mkdir(".grader/python", 0o755)
+    _write(".grader/python/sitecustomize.py", _SITECUSTOMIZE, 0o644)
     _write(".grader/gitconfig", b"[safe]\ndirectory = *\n[user]\nname = grader\nemail = grader@localhost\n", 0o644)
     for tool, line in _WRAPPERS.items():
         if os.path.lexists(f"{_IMAGE}/usr/bin/{tool}"):

@@ -141,7 +141,7 @@ class Warden:
                 try:
                     self._map_ids(child)
                     init = os.pidfd_open(child)
-                    if launcher in self._on_exit:
+                    if launcher in self._on_exit and ticket in self._readers:
                         self._boxes[request["box"]] = Box(launcher, init)
                         opener.write(b".")
                         return
@@ -157,6 +157,7 @@ class Warden:
                 if box := self._boxes.get(request["box"]):
                     signal.pidfd_send_signal(box.init, signal.SIGKILL)  # bubblewrap exits once all inside are gone
                 else:
+                    os.kill(launcher, signal.SIGKILL)  # it may not lead a group yet
                     os.killpg(launcher, signal.SIGKILL)
 
         def ended(code: int) -> None:

@@ -45,16 +45,18 @@ class Zygote(report.Reporter):
             try:
                 env = enter.enter(request, init, image)
             except view.Wrecked as error:
-                return self.say(wrecked=str(error))
+                self.say(wrecked=str(error))
+                return
             except Exception as error:
-                return self.say(fault=f"{type(error).__name__}: {error}")
+                self.say(fault=f"{type(error).__name__}: {error}")
+                return
             for fd in (init, image, output, *private):
                 os.close(fd)
             os.environ.clear()
             os.environ.update(env)
             sys.path.remove("/.grader")
             importlib.invalidate_caches()
-            site.addsitepackages(None)
+            site.addsitepackages(set(sys.path))
             self.run(session, request["test_file"])
 
         try:
