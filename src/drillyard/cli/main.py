@@ -2,22 +2,15 @@
 
 import argparse
 import importlib
+import pkgutil
 import sys
 import textwrap
 from collections.abc import Sequence
 
+from drillyard.cli import commands
 from drillyard.core.errors import DrillyardError, UsageError
 
-# Each is a module here, with a docstring (summary, then an example), `add_arguments` and `run`.
-COMMANDS = (
-    "quickstart",
-    "doctor",
-    "generate",
-    "check",
-    "eval",
-    "train",
-    "clean",
-)
+COMMANDS = sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -25,11 +18,11 @@ def build_parser() -> argparse.ArgumentParser:
 
     parser = argparse.ArgumentParser(prog="drillyard", description=(drillyard.__doc__ or "").partition("\n")[0])
     parser.add_argument("--version", action="version", version=f"drillyard {drillyard.__version__}")
-    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    choices = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name in COMMANDS:
-        module = importlib.import_module(f"drillyard.cli.{name}")
+        module = importlib.import_module(f"{commands.__name__}.{name}")
         summary, _, example = (module.__doc__ or "").partition("\n\n")
-        command = commands.add_parser(
+        command = choices.add_parser(
             name,
             help=summary,
             description=summary,

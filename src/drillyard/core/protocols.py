@@ -1,11 +1,13 @@
 """The interfaces that the episode loop joins: an environment, the world it belongs to, and a policy."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, Self, runtime_checkable
+
+from pydantic import JsonValue
 
 from drillyard.core.records import Grade, Message, Reply, Step, Task, Verdict
 from drillyard.core.settings import EnvSettings
@@ -71,6 +73,8 @@ class World:
     max_turns: int = 16
     audit: Callable[[Task, EnvSettings], Awaitable[Verdict | None]] | None = None
     """Further probes for `check`, run once the reference has passed and doing nothing has failed."""
+    columns: Callable[[Task], Mapping[str, JsonValue]] | None = None
+    """What a task's row in an exported table holds besides the columns that every world has."""
 
 
 class Policy(Protocol):

@@ -14,6 +14,8 @@ from drillyard.evaluate.checking import CheckSettings
 
 _MAKERS = {
     "terminal": "drillyard.generate.terminal.procedural:MAKER",
+    "vimgolf": "drillyard.generate.vimgolf:MAKER",
+    "phone": "drillyard.generate.phone:MAKER",
 }
 
 

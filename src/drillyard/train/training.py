@@ -100,7 +100,9 @@ def _rows(groups: Sequence[Sequence[Episode]], step: int, settings: TrainSetting
     credited = [
         (samples_of(episode), advantage)
         for group in groups
-        for episode, advantage in zip(group, group_advantages([next(dealt) if e.grade else None for e in group]), strict=True)
+        for episode, advantage in zip(
+            group, group_advantages([next(dealt) if e.grade else None for e in group]), strict=True
+        )
         if advantage
     ]
     counts = [sum(len(sample.positions) for sample in samples) for samples, _ in credited]

@@ -1,0 +1,1 @@
+"""One module a command, with a docstring (its summary, then an example), `add_arguments` and `run`."""
