@@ -18,12 +18,12 @@ def setting(parser: ArgumentParser, key: str, *flags: str, **options: Any) -> No
     parser.add_argument(*flags, dest=f":{key}", default=SUPPRESS, **options)
 
 
-def add_tasks(parser: ArgumentParser) -> None:
+def add_tasks(parser: ArgumentParser, *, eval_count: str = "use only the first N tasks") -> None:
     parser.add_argument("tasks", nargs="?", type=Path, metavar="TASKS", help="a task, a folder of tasks or a data set")
     parser.add_argument("--tasks-dir", "--task-dir", type=Path, metavar="DIR", help="the same as TASKS")
     parser.add_argument("--env", metavar="NAME", help="the environment, where several can run these tasks")
     parser.add_argument("--split", metavar="NAME", help="use only this split")
-    parser.add_argument("--eval-count", type=int, metavar="N", help="use only the first N tasks")
+    parser.add_argument("--eval-count", type=int, metavar="N", help=eval_count)
 
 
 def add_out_dir(parser: ArgumentParser, help: str, **options: Any) -> None:

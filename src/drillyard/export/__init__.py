@@ -1,0 +1,1 @@
+"""Writes tasks for other tools, split into training and validation."""

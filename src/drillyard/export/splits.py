@@ -1,0 +1,76 @@
+"""Divides tasks into training and validation. A task's side follows from its own id, so adding tasks moves none."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+from pydantic import Field
+
+from drillyard.core.errors import DrillyardError, UsageError, suggest
+from drillyard.core.records import Task
+from drillyard.core.settings import Settings
+from drillyard.core.text import seed_of
+from drillyard.evaluate.identity import problem_of
+
+Side = Literal["train", "validation"]
+SIDES: tuple[Side, Side] = ("train", "validation")
+DEFAULT_TRAIN_RATIO = 0.9
+
+
+class SplitSettings(Settings):
+    seed: int = 0
+    train_ratio: float | None = Field(default=None, ge=0, le=1)
+    """None is 0.9, or 1 if the validation tasks are chosen in another way."""
+    validation_count: int | None = Field(default=None, ge=0)
+    hold_out: tuple[str, ...] = ()
+    """Families that go to validation whole, with each composed task that has a part from one of them."""
+    drop_duplicates: bool = False
+    """Leave out a validation task that repeats a training task, rather than refuse the split."""
+
+
+def split(
+    tasks: Sequence[Task], settings: SplitSettings, *, validation: Sequence[Task] = (), earlier: Mapping[str, Side] = {}
+) -> dict[Side, list[Task]]:
+    """`validation` are further tasks for that side. `earlier` holds a counted split steady as tasks are added."""
+    if settings.train_ratio is not None and settings.validation_count is not None:
+        raise UsageError("Give --train-ratio or --eval-count, not both.")
+    known = {family for task in tasks for family in _families(task)}
+    for family in settings.hold_out:
+        if family not in known:
+            raise UsageError(f"No task has the family {family!r}. {suggest(family, known) if known else ''}".strip())
+    sides = {task.id: side for task in tasks if (side := _fixed_side(task, settings))}
+    places = {task.id: seed_of("split", settings.seed, task.id) / 2**63 for task in tasks if task.id not in sides}
+    if settings.validation_count is None:
+        ratio = settings.train_ratio
+        if ratio is None:
+            ratio = 1 if validation or "validation" in sides.values() else DEFAULT_TRAIN_RATIO
+        sides |= {name: "train" if place < ratio else "validation" for name, place in places.items()}
+    else:
+        sides |= {name: earlier[name] for name in places if name in earlier}
+        wanted = settings.validation_count - list(sides.values()).count("validation")
+        fresh = sorted((name for name in places if name not in sides), key=lambda name: -places[name])
+        sides |= {name: "validation" if rank < wanted else "train" for rank, name in enumerate(fresh)}
+    train = [task for task in tasks if sides[task.id] == "train"]
+    held = {task.id: task for task in (*(task for task in tasks if sides[task.id] == "validation"), *validation)}
+    return {"train": train, "validation": _without_overlap(train, list(held.values()), settings)}
+
+
+def _families(task: Task) -> list[str]:
+    return [*task.labels.get("family", "").split(), *task.labels.get("parts", "").split()]
+
+
+def _fixed_side(task: Task, settings: SplitSettings) -> Side | None:
+    if not set(settings.hold_out).isdisjoint(_families(task)):
+        return "validation"
+    return next((side for side in SIDES if task.labels.get("split") == side), None)
+
+
+def _without_overlap(train: Sequence[Task], validation: Sequence[Task], settings: SplitSettings) -> list[Task]:
+    trained = {key: task.id for task in train for key in (task.id, problem_of(task))}
+    twins = {task.id: twin for task in validation if (twin := trained.get(problem_of(task)) or trained.get(task.id))}
+    if twins and not settings.drop_duplicates:
+        name, twin = next(iter(twins.items()))
+        raise DrillyardError(
+            f"The splits overlap in {len(twins)} tasks: {name} (validation) is a duplicate of {twin} (train). "
+            "Remove one of each pair, or pass --drop-duplicates to leave out the validation copies."
+        )
+    return [task for task in validation if task.id not in twins]

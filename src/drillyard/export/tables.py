@@ -1,0 +1,71 @@
+"""Tasks as rows: parquet in SkyRL's columns, and the index files of AgentBench's task server."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from drillyard.core.errors import DrillyardError
+from drillyard.core.files import write_atomic
+from drillyard.core.records import Task
+from drillyard.core.settings import EnvSettings
+from drillyard.envs.registry import open_env, world
+from drillyard.export.splits import Side
+
+ROW_FORMAT = 1
+_INDEX_FILES = {"train": "train_indices.jsonl", "validation": "valid_indices.jsonl"}
+
+
+async def row_of(task: Task, settings: EnvSettings) -> dict[str, Any]:
+    """Unless the world's own columns hold a `prompt`, the task's environment is opened to learn it."""
+    columns = world(task.env).columns
+    own: dict[str, Any] = dict(columns(task)) if columns else {}
+    if "prompt" not in own:
+        async with open_env(task, settings) as env:
+            own["prompt"] = [{"role": message.role, "content": message.text} for message in await env.reset()]
+    carried = {
+        "format": ROW_FORMAT,
+        "task_id": task.id,
+        "task": task.model_dump_json(),
+        "settings": settings.model_dump_json(include=set(EnvSettings.model_fields), exclude_defaults=True),
+    }
+    shared = {
+        "data_source": task.env,
+        "env_class": task.env,
+        "reward_spec": {"method": "rule", "ground_truth": task.id},
+    }
+    return shared | own | {"extra_info": {**own.get("extra_info", {}), **carried}}
+
+
+def read_row(row: Mapping[str, Any]) -> tuple[Task, EnvSettings]:
+    """What an adapter needs to run a row, or SkyRL's `extras`, on a machine that has none of the task's files."""
+    carried = row.get("extra_info") or {}
+    if carried.get("format") != ROW_FORMAT:
+        raise DrillyardError("This row is not in a format that this drillyard knows. Make it with `drillyard export`.")
+    return Task.model_validate_json(carried["task"]), EnvSettings.model_validate_json(carried["settings"])
+
+
+def write_parquet(rows: Mapping[Side, Sequence[Mapping[str, Any]]], out_dir: Path) -> None:
+    """Both files get one schema, even if one of them is empty."""
+    import pyarrow
+    import pyarrow.parquet
+
+    numbered = [
+        {**row, "extra_info": {**row["extra_info"], "index": index, "split": side}}
+        for side in rows
+        for index, row in enumerate(rows[side])
+    ]
+    names = dict.fromkeys(name for row in numbered for name in row)
+    table = pyarrow.table({name: [row.get(name) for row in numbered] for name in names})
+    start = 0
+    for side in rows:
+        buffer = pyarrow.BufferOutputStream()
+        pyarrow.parquet.write_table(table.slice(start, len(rows[side])), buffer, row_group_size=1024)
+        write_atomic(out_dir / f"{side}.parquet", buffer.getvalue().to_pybytes())
+        start += len(rows[side])
+
+
+def write_index(sides: Mapping[Side, Sequence[Task]], out_dir: Path) -> None:
+    for side, tasks in sides.items():
+        lines = (json.dumps({"index": task.id, "messages": []}) + "\n" for task in tasks)
+        write_atomic(out_dir / _INDEX_FILES[side], "".join(lines))
