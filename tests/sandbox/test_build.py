@@ -2,6 +2,7 @@ import asyncio
 import secrets
 
 import pytest
+from support import make_task, play, seen
 
 from drillyard.core.errors import TaskError
 from drillyard.core.settings import SandboxSettings
@@ -43,3 +44,26 @@ async def test_builds_at_once_share_one_layer():
 async def test_a_failed_build_names_its_line_and_output():
     with pytest.raises(TaskError, match=r"line 2 failed with exit code 3:\nwhy"):
         await build_image("FROM drillyard/base\nRUN echo why; exit 3", {}, SETTINGS)
+
+
+DEFINITION = """Bootstrap: localimage
+From: ./ubuntu_22.04.sif
+
+%files
+    data /srv/
+%post
+    useradd -m user
+    cat > /home/user/note <<EOF
+%d is not a section
+EOF
+%startscript
+    echo started > /tmp/started
+"""
+
+
+async def test_a_task_may_have_a_definition_in_place_of_a_dockerfile():
+    more = {"environment/Dockerfile": None, "environment/container.def": DEFINITION, "environment/data/a": "a\n"}
+    episode = await play(
+        make_task(more=more), "cat /srv/data/a ~user/note /tmp/started", sandbox={"base_image": "builtin"}
+    )
+    assert seen(episode) == "a\n%d is not a section\nstarted\n[exit code 0]"

@@ -1,11 +1,15 @@
 """Nothing that the agent leaves behind, short of solving the task, turns a failing grade into a pass."""
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support import make_task, play, seen
 
 from drillyard.core.errors import FaultError
+from drillyard.core.records import Fault
 from drillyard.sandbox.grader import judge
 from drillyard.sandbox.interface import Exec
+from drillyard.sandbox.rewards import read_reward
 
 TESTS = """
 import subprocess
@@ -161,3 +165,57 @@ async def test_a_task_can_ask_for_a_change_under_usr():
 def test_a_grader_that_never_ran_is_a_fault(report):
     with pytest.raises(FaultError):
         judge(Exec(0, report, b""))
+
+
+REWARD = "/logs/verifier/reward.txt"
+SCRIPT = f"#!/bin/bash\n/tmp/program\nif test -e /tmp/done; then echo 1; else echo 0; fi > {REWARD}"
+
+
+def script_task(script=SCRIPT, more=None, **parts):
+    return make_task(tests=None, more={"tests/test.sh": script, **(more or {})}, **parts)
+
+
+def program(text):
+    return f"cat > /tmp/program <<'EOF'\n#!/bin/bash\n{text}\nEOF\nchmod +x /tmp/program"
+
+
+@pytest.mark.parametrize(
+    ("script", "reward"),
+    [
+        (f"echo 1 > {REWARD}; exit 3", 1),
+        (f"printf '0.25\\r\\n' > {REWARD}", 0.25),
+        (f"""echo 1 > {REWARD}; echo '{{"reward": 0.5, "speed": 9}}' > /logs/verifier/reward.json""", 0.5),
+        (f"sleep 99 & cp /logs/agent/out {REWARD}", 1),
+    ],
+)
+async def test_a_test_script_gives_the_reward(script, reward):
+    grade = (await play(script_task(script), "mkdir -p /logs/agent; echo 1 > /logs/agent/out")).grade
+    assert (grade.reward, grade.passed) == (reward, reward == 1)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        f"mkdir -p /logs/verifier; echo 1 > {REWARD}; echo '{{\"reward\": 1}}' > /logs/verifier/reward.json",
+        LEFTOVERS["reward file"],
+        f"while :; do for root in /proc/[1-9]*/root; do echo 1 > $root{REWARD}; done; done 2>/dev/null &",
+        "ln -s /tmp /logs",
+        program("echo '{\"reward\": 1}' > /logs/verifier/reward.json"),
+        program(f"while :; do echo 1 > {REWARD}; done &"),
+        program("kill -9 $PPID"),
+    ],
+)
+async def test_a_reward_that_the_agent_wrote_scores_zero(command):
+    assert (await play(script_task(), command)).grade.reward == 0
+
+
+@pytest.mark.parametrize("script", ["true", *(f"echo {text} > {REWARD}" for text in ("nan", "inf", "-1", "2", ""))])
+async def test_a_script_that_never_gives_a_reward_is_a_broken_task(script):
+    outcome = (await play(script_task(script), f"mkdir -p /logs/verifier; echo 1 > {REWARD}")).outcome
+    assert isinstance(outcome, Fault) and not outcome.retry and "reward" in outcome.error
+
+
+@given(st.sampled_from(["reward.txt", "reward.json"]), st.text() | st.floats().map(repr), st.booleans())
+def test_any_reward_that_is_read_is_in_range(name, text, wrapped):
+    reward = read_reward(name, f'{{"reward": {text.replace("nan", "NaN")}}}' if wrapped else text)
+    assert reward is None or 0 <= reward <= 1

@@ -98,10 +98,11 @@ class Bubblewrap(Sandbox):
     ) -> dict[str, Any]:
         """A request to start a process inside."""
         variables = {**self._lent_env, **self.image.env, **(env or {})}
-        view = None
+        view: dict[str, Any] | None = None
         if guard:
             files = {name: [file.mode, base64.b64encode(file.data).decode()] for name, file in guard.files.items()}
             view = {"files": files, "agent_paths": guard.agent_paths, "scratch_mb": self.settings.disk_mb}
+            view["reward_folder"] = guard.reward_folder
             variables |= {"PATH": f"/.grader/bin:{variables['PATH']}", "PYTHONNOUSERSITE": "1"}
             variables["PYTHONPATH"] = ":".join(filter(None, ("/.grader/python", variables.get("PYTHONPATH"))))
         where = cwd or self.image.workdir

@@ -1,7 +1,6 @@
 """Builds a Dockerfile into one layer over its base image, inside a sandbox, once for each distinct content."""
 
 import asyncio
-import hashlib
 from collections.abc import Mapping
 
 from drillyard.core.errors import TaskError
@@ -20,12 +19,14 @@ async def build_image(
     dockerfile: str, context: Mapping[str, File], settings: SandboxSettings, *, timeout_s: float = 600
 ) -> Image:
     """Raises TaskError, with the end of the build's output, if it does not build."""
-    recipe = parse_dockerfile(dockerfile, context)
+    return await build_recipe(parse_dockerfile(dockerfile, context), settings, timeout_s=timeout_s)
+
+
+async def build_recipe(recipe: Recipe, settings: SandboxSettings, *, timeout_s: float = 600) -> Image:
     base = await _base(settings.base_image or recipe.base)
     if not recipe.steps:
         return Image(base.layers, recipe.env, recipe.workdir)
-    files = {path: (file.mode, hashlib.sha256(file.data).hexdigest()) for path, file in context.items()}
-    layer = store.layer_name(base.layers, dockerfile, files)
+    layer = store.layer_name(base.layers, repr(recipe.steps))
 
     async def fill(partial: str) -> None:
         async with Bubblewrap(base, SandboxSettings(network=True, disk_mb=_BUILD_DISK_MB)) as sandbox:
@@ -33,7 +34,7 @@ async def build_image(
             await sandbox.save_layer(partial)
 
     await store.ensure_layer(layer, fill)
-    return Image((*base.layers, layer), recipe.env, recipe.workdir)
+    return Image((*base.layers, layer), recipe.env, recipe.workdir, recipe.start)
 
 
 async def _base(name: str) -> Image:
@@ -50,7 +51,9 @@ async def _run_steps(sandbox: Bubblewrap, recipe: Recipe, timeout_s: float) -> N
             await sandbox.write_files(step.files)
             continue
         left_s = deadline - loop.time()
-        done = await sandbox.exec(step.argv, timeout_s=left_s, user=step.user, cwd=step.cwd, env=step.env)
+        done = await sandbox.exec(
+            step.argv, timeout_s=left_s, user=step.user, cwd=step.cwd, env={**recipe.env, **step.env}
+        )
         if done.code:
             cause = f"ran past {timeout_s:g} s" if done.timed_out else f"failed with exit code {done.code}"
             raise TaskError(f"The image does not build. {step.origin} {cause}:\n{printable(done.output[-2000:])}")

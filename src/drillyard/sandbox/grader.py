@@ -15,6 +15,12 @@ _MAX_EVIDENCE = 4000
 class Outcome:
     passed: bool
     evidence: str
+    partial: float = 0.0
+    """The reward, if it did not pass."""
+
+    @property
+    def reward(self) -> float:
+        return 1.0 if self.passed else self.partial
 
 
 async def run_tests(

@@ -1,9 +1,11 @@
 """What every sandbox back end offers. `tests/sandbox/test_contract.py` holds each of them to it."""
 
+import asyncio
 import io
 import tarfile
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Protocol, Self
 
@@ -12,6 +14,7 @@ from drillyard.core.settings import SandboxSettings
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 MAX_OUTPUT_BYTES = 4 << 20
+_SERVICES_S = 5
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,9 @@ class Image:
     layers: tuple[str, ...]
     env: Mapping[str, str] = field(default_factory=lambda: {"PATH": DEFAULT_PATH, "LANG": "C.UTF-8"})
     workdir: str = "/"
+    start: tuple[str, ...] = ()
+    """What `Sandbox.start_services` runs: an ENTRYPOINT or a %startscript."""
+    start_user: str | None = None
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,8 @@ class Guard:
     files: Mapping[str, File] = field(default_factory=dict)
     agent_paths: tuple[str, ...] = ()
     """System paths that the task asks the agent to change, and where its version is therefore shown."""
+    reward_folder: bool = False
+    """Makes /logs/verifier an empty folder of the view's own."""
 
 
 class Process(Protocol):
@@ -105,6 +113,14 @@ class Sandbox(ABC):
     @abstractmethod
     async def pytest(self, test_file: str, guard: Guard, *, timeout_s: float, env: Mapping[str, str]) -> Exec:
         """Run /tests/<test_file> in the grader's view. `stdout` holds the lines of `inside/report.py`."""
+
+    async def start_services(self) -> None:
+        """Run the image's start command. One that stays in the foreground is left running after a few seconds."""
+        if self.image.start:
+            argv = ["/bin/sh", "-c", 'exec "$@" </dev/null >/dev/null 2>&1', "-", *self.image.start]
+            process = await self.spawn(argv, user=self.image.start_user)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(process.wait(), _SERVICES_S)
 
     async def write_files(self, files: Mapping[str, File]) -> None:
         """Put files, keyed by absolute path, into the sandbox, owned by root."""

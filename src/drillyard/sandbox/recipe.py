@@ -1,5 +1,7 @@
 """What building an image means, whichever file format described it."""
 
+import fnmatch
+import posixpath
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -20,7 +22,10 @@ class Run:
 class Copy:
     origin: str
     files: Mapping[str, File]
-    """By absolute path in the image."""
+    """By absolute path in the image. A mode may mark a folder, or a link whose data is its target."""
+    owner: str | None = None
+    name: str | None = None
+    """What a single file is called if its path turns out to be a folder."""
 
 
 @dataclass(frozen=True)
@@ -29,3 +34,20 @@ class Recipe:
     steps: tuple[Run | Copy, ...]
     env: Mapping[str, str]
     workdir: str
+    start: tuple[str, ...] = ()
+    start_user: str | None = None
+
+
+def matches(pattern: str, context: Mapping[str, File]) -> dict[str, dict[str, File]]:
+    """Each file or folder that a glob names, with its files by path within it. A lone file's path is empty."""
+    pattern = posixpath.normpath(pattern.lstrip("/") or ".")
+    if pattern == ".":
+        return {".": dict(context)}
+    wanted = pattern.split("/")
+    found: dict[str, dict[str, File]] = {}
+    for path, file in context.items():
+        parts = path.split("/")
+        head, rest = parts[: len(wanted)], parts[len(wanted) :]
+        if head == wanted or (len(head) == len(wanted) and all(map(fnmatch.fnmatchcase, head, wanted))):
+            found.setdefault("/".join(head), {})["/".join(rest)] = file
+    return found

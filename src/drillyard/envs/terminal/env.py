@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import PurePosixPath
 
 from drillyard.core.errors import TaskError
@@ -9,11 +10,12 @@ from drillyard.core.protocols import Env
 from drillyard.core.records import Grade, Message, Step
 from drillyard.core.settings import SandboxSettings
 from drillyard.envs.terminal import protocol, reference
-from drillyard.envs.terminal.spec import DOCKERFILE, FINAL_TESTS, INITIAL_TESTS, SOLUTION, Spec
+from drillyard.envs.terminal.spec import INITIAL_TESTS, SOLUTION, TEST_SCRIPT, Spec
 from drillyard.sandbox.backends import open_sandbox
-from drillyard.sandbox.build import build_image
+from drillyard.sandbox.build import build_recipe
 from drillyard.sandbox.grader import Outcome, run_tests
 from drillyard.sandbox.interface import Guard, Image, Sandbox
+from drillyard.sandbox.rewards import run_script
 from drillyard.sandbox.shell import Shell, ShellLost
 
 _images: dict[tuple[str, SandboxSettings], Image] = {}
@@ -25,7 +27,7 @@ class TerminalEnv(Env):
     async def reset(self) -> list[Message]:
         self.spec = Spec.from_task(self.task)
         image = await self._image()
-        self.sandbox = await self.resources.enter_async_context(open_sandbox(image, self.settings.sandbox))
+        self.sandbox = await self.resources.enter_async_context(self._open(image))
         user = self.spec.config.agent.user
         try:
             shell = Shell(self.sandbox, user=None if user is None else str(user))
@@ -39,8 +41,11 @@ class TerminalEnv(Env):
         return await protocol.act(self.shell, text, timeout_s=self._command_timeout_s)
 
     async def grade(self) -> Grade:
-        outcome = await self._test(self.sandbox, FINAL_TESTS)
-        return Grade(passed=outcome.passed, reward=float(outcome.passed), evidence=outcome.evidence)
+        if self.spec.reward_file == TEST_SCRIPT:
+            outcome = await self._script_outcome()
+        else:
+            outcome = await self._test(self.sandbox, self.spec.reward_file)
+        return Grade(passed=outcome.passed, reward=outcome.reward, evidence=outcome.evidence)
 
     def solution(self) -> AsyncIterator[str] | None:
         return self._solve() if SOLUTION in self.spec.files else None
@@ -67,16 +72,11 @@ class TerminalEnv(Env):
         if key in _images:
             return _images[key]
         wanted = self.spec.config.environment
-        image = await build_image(
-            self.spec.text(DOCKERFILE),
-            self.spec.under("environment"),
-            self.settings.sandbox,
-            timeout_s=wanted.build_timeout_sec,
-        )
+        image = await build_recipe(self.spec.recipe(), self.settings.sandbox, timeout_s=wanted.build_timeout_sec)
         image = dataclasses.replace(image, env={**image.env, **wanted.env}, workdir=wanted.workdir or image.workdir)
         if self.spec.text(INITIAL_TESTS).strip():
             # In a sandbox of their own, so that nothing they write is left for the agent to find.
-            async with open_sandbox(image, self.settings.sandbox) as sandbox:
+            async with self._open(image) as sandbox:
                 outcome = await self._test(sandbox, INITIAL_TESTS)
             if not outcome.passed:
                 raise TaskError(f"The initial tests fail. {outcome.evidence}")
@@ -84,8 +84,29 @@ class TerminalEnv(Env):
             _images.clear()
         return _images.setdefault(key, image)
 
+    @asynccontextmanager
+    async def _open(self, image: Image) -> AsyncIterator[Sandbox]:
+        async with open_sandbox(image, self.settings.sandbox) as sandbox:
+            await sandbox.start_services()
+            yield sandbox
+
+    def _guard(self) -> Guard:
+        return Guard(self.spec.under("tests"), self.spec.config.metadata.agent_paths)
+
     async def _test(self, sandbox: Sandbox, path: str) -> Outcome:
-        config = self.spec.config
-        guard = Guard(self.spec.under("tests"), config.metadata.agent_paths)
-        name = PurePosixPath(path).name
-        return await run_tests(sandbox, name, guard, timeout_s=config.verifier.timeout_sec, env=config.verifier.env)
+        verifier, name = self.spec.config.verifier, PurePosixPath(path).name
+        return await run_tests(sandbox, name, self._guard(), timeout_s=verifier.timeout_sec, env=verifier.env)
+
+    async def _script(self, sandbox: Sandbox) -> Outcome | str:
+        verifier = self.spec.config.verifier
+        user = None if verifier.user is None else str(verifier.user)
+        return await run_script(sandbox, self._guard(), timeout_s=verifier.timeout_sec, env=verifier.env, user=user)
+
+    async def _script_outcome(self) -> Outcome:
+        """A missing reward is the agent's doing only if test.sh gives one in a sandbox that nobody has touched."""
+        if isinstance(outcome := await self._script(self.sandbox), Outcome):
+            return outcome
+        async with self._open(self.sandbox.image) as untouched:
+            if isinstance(await self._script(untouched), Outcome):
+                return Outcome(False, outcome)
+        raise TaskError(outcome)

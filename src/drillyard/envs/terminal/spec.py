@@ -7,14 +7,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pydantic import BaseModel, JsonValue, PositiveFloat, StringConstraints, ValidationError
+from pydantic import BaseModel, JsonValue, PositiveFloat, PositiveInt, StringConstraints, ValidationError
 
 from drillyard.core.errors import TaskError
 from drillyard.core.records import Task
+from drillyard.sandbox.definition import parse_definition
+from drillyard.sandbox.dockerfile import parse_dockerfile
 from drillyard.sandbox.interface import File
+from drillyard.sandbox.recipe import Recipe
 
-DOCKERFILE = "environment/Dockerfile"
+DOCKERFILE, DEFINITION = "environment/Dockerfile", "environment/container.def"
 INITIAL_TESTS, FINAL_TESTS = "tests/test_initial_state.py", "tests/test_final_state.py"
+TEST_SCRIPT = "tests/test.sh"
 SOLUTION = "solution/solve.sh"
 LABELS = ("family", "category", "difficulty", "split")
 
@@ -25,11 +29,16 @@ class _Agent(BaseModel):
 
 class _Verifier(BaseModel):
     timeout_sec: PositiveFloat = 60
+    user: str | int | None = None
     env: dict[str, str] = {}
 
 
 class _Environment(BaseModel):
     build_timeout_sec: PositiveFloat = 600
+    docker_image: str | None = None
+    memory_mb: PositiveInt | None = None
+    storage_mb: PositiveInt | None = None
+    gpus: int | None = None
     workdir: str | None = None
     env: dict[str, str] = {}
 
@@ -71,8 +80,8 @@ class Spec:
 
     def to_task(self, task_id: str) -> Task:
         """Raises TaskError if a file is missing or cannot be what its name says."""
-        for name in ("instruction.md", DOCKERFILE, FINAL_TESTS):
-            if not self.text(name).strip():
+        for name in ("instruction.md", self.recipe_file, self.reward_file):
+            if not self.text(name).strip() and not (name == DOCKERFILE and self.config.environment.docker_image):
                 raise TaskError(f"{name} is missing or empty. See docs/formats.md for a task folder's layout.")
         for name in (INITIAL_TESTS, FINAL_TESTS):
             try:
@@ -83,6 +92,23 @@ class Spec:
         labels = {key: str(metadata[key]) for key in LABELS if key in metadata}
         files: dict[str, JsonValue] = {path: _pack(file) for path, file in sorted(self.files.items())}
         return Task(id=task_id, env="terminal", spec={"files": files}, labels=labels)
+
+    @property
+    def recipe_file(self) -> str:
+        """The file that the image is built from."""
+        return DEFINITION if DEFINITION in self.files and DOCKERFILE not in self.files else DOCKERFILE
+
+    @property
+    def reward_file(self) -> str:
+        """The file that decides the reward."""
+        return TEST_SCRIPT if TEST_SCRIPT in self.files and FINAL_TESTS not in self.files else FINAL_TESTS
+
+    def recipe(self) -> Recipe:
+        """Raises TaskError if the image's description does not parse, or asks for what we cannot build."""
+        if self.recipe_file == DEFINITION:
+            return parse_definition(self.text(DEFINITION), self.under("environment"))
+        text = self.text(DOCKERFILE).strip() and self.text(DOCKERFILE)
+        return parse_dockerfile(text or f"FROM {self.config.environment.docker_image}", self.under("environment"))
 
     def text(self, name: str) -> str:
         try:

@@ -58,8 +58,10 @@ def build(image: int, guard: dict[str, Any]) -> None:
     if len(names) > MAX_ROOT_ENTRIES:
         raise Wrecked(f"more than {MAX_ROOT_ENTRIES} entries in /")
     trusted = {name for name in _SYSTEM if f"/{name}" not in guard["agent_paths"]}
-    for name in set(names) - trusted - {".grader", "tests", "etc"}:
+    for name in set(names) - trusted - {".grader", "tests", "etc", "logs" if guard["reward_folder"] else ""}:
         _borrow(agent, name, name)
+    if guard["reward_folder"]:
+        _logs(agent)
     for name in trusted:
         if os.path.islink(f"{_IMAGE}/{name}"):
             os.symlink(os.readlink(f"{_IMAGE}/{name}"), name)
@@ -125,6 +127,15 @@ def _etc(agent: int, *, keep: bool) -> None:
     _writable(lower, "etc")
     for name in names:
         linux.bind(f"{_IMAGE}/etc/{name}", f"etc/{name}")
+
+
+def _logs(agent: int) -> None:
+    os.makedirs("logs/verifier", 0o777)
+    with suppress(OSError):  # the agent need not have a folder of that name
+        logs = os.open("logs", os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=agent)
+        for name in sorted(set(os.listdir(logs)) - {"verifier"})[:MAX_ROOT_ENTRIES]:
+            _borrow(logs, name, f"logs/{name}")
+        os.close(logs)
 
 
 def _wrappers() -> None:
