@@ -8,7 +8,7 @@ from drillyard.core.errors import DrillyardError
 from drillyard.core.files import atomic_folder
 from drillyard.core.progress import Progress, log
 from drillyard.core.records import Frozen
-from drillyard.core.settings import Limits
+from drillyard.core.settings import Limits, SandboxSettings
 from drillyard.envs.registry import TaskSet, load_tasks
 from drillyard.envs.terminal import protocol
 from drillyard.envs.terminal.spec import Spec
@@ -17,8 +17,8 @@ from drillyard.evaluate.report import Report
 from drillyard.generate.generation import generate
 from drillyard.generate.maker import GenerateSettings
 from drillyard.generate.terminal import words
-from drillyard.policies.model import Model
-from drillyard.train.learner import Learner, Row
+from drillyard.train.credit import Row
+from drillyard.train.learner import Learner
 from drillyard.train.samples import Sample
 from drillyard.train.settings import TrainSettings
 from drillyard.train.training import train
@@ -26,6 +26,7 @@ from drillyard.train.training import train
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FAMILIES = ("copy-file", "delete-file", "make-file", "make-folder", "rename-file")
 LIMITS = Limits(max_turns=1, max_tokens=24)
+SANDBOX = SandboxSettings(command_timeout_s=5)
 HELD_OUT, TRAINING = 120, 180
 # The model knows some shell but not our reply format, and RL can only strengthen what it already samples. These teach
 # the format. None of them changes a file, so none solves a task of FAMILIES.
@@ -60,7 +61,15 @@ async def quickstart(
     log.info("[3/5] Evaluating on %d held-out tasks", len(held_out.tasks))
     before = await _score(held_out, str(warm), out_dir / "eval-before")
     log.info("[4/5] Training with GRPO")
-    settings = TrainSettings(model=str(warm), limits=LIMITS, steps=steps, seed=seed, shuffle_rewards=shuffle_rewards)
+    settings = TrainSettings(
+        model=str(warm),
+        limits=LIMITS,
+        sandbox=SANDBOX,
+        steps=steps,
+        checkpoint_every=12,
+        seed=seed,
+        shuffle_rewards=shuffle_rewards,
+    )
     trained = await train(training, settings, out_dir / "train")
     log.info("[5/5] Evaluating again")
     after = await _score(held_out, trained.model, out_dir / f"eval-after-{trained.steps}")
@@ -91,17 +100,16 @@ async def make_tasks(out_dir: Path, seed: int) -> tuple[TaskSet, TaskSet]:
 def teach_format(folder: Path, seed: int, steps: int = 6) -> Path:
     if folder.exists():
         return folder
-    settings = TrainSettings(model=MODEL, learning_rate=5e-5)
-    model, rng, progress = Model(settings), Random(seed), Progress("warm start", steps)
-    learner = Learner(model, settings)
+    learner = Learner(TrainSettings(model=MODEL, learning_rate=5e-5))
+    model, rng, progress = learner.model, Random(seed), Progress("warm start", steps)
     for _ in range(steps):
-        rows = []
+        rows: list[Row] = []
         for instruction, command in _FORMAT_LESSONS:
             names = words.names(rng, 2)
             prompt = model.chat.prompt_ids(protocol.opening(instruction.format(*names)))
             ids = prompt + model.chat.reply_ids(protocol.command_reply(command.format(*names)), model.end_ids)
             positions = tuple(range(len(prompt), len(ids)))
-            rows.append(Row(Sample(ids, positions, (), ()), 1 / (len(positions) * len(_FORMAT_LESSONS))))
+            rows.append(Row(Sample(ids, positions, (), ()), len(rows), 1 / (len(positions) * len(_FORMAT_LESSONS))))
         progress.advance(f"loss {learner.update(rows)['loss']:.2f}")
     with atomic_folder(folder) as partial:
         model.save(partial)
@@ -109,7 +117,9 @@ def teach_format(folder: Path, seed: int, steps: int = 6) -> Path:
 
 
 async def _score(tasks: TaskSet, model: str, out_dir: Path) -> Report:
-    report = await evaluate(tasks, EvalSettings(model=model, limits=LIMITS, temperature=0, jobs=40), out_dir)
+    report = await evaluate(
+        tasks, EvalSettings(model=model, limits=LIMITS, sandbox=SANDBOX, temperature=0, jobs=40), out_dir
+    )
     if report.error:
         raise DrillyardError(report.error)
     return report

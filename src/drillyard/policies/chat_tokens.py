@@ -6,18 +6,23 @@ from typing import Any
 import jinja2
 
 from drillyard.core.errors import DrillyardError
-from drillyard.core.records import Message, Tokens
+from drillyard.core.records import Image, Message, Role, Text, Tokens
+from drillyard.policies.vision import Vision
 
 
 class ChatTokens:
-    def __init__(self, tokenizer: Any) -> None:
-        if not tokenizer.chat_template:
+    def __init__(self, tokenizer: Any, vision: Vision | None = None) -> None:
+        self._template = vision.processor if vision and vision.processor.chat_template else tokenizer
+        if not self._template.chat_template:
             raise DrillyardError(f"{tokenizer.name_or_path} has no chat template. Pass a chat or instruct model.")
-        self.tokenizer = tokenizer
+        self.tokenizer, self._vision = tokenizer, vision
+        self._pieces: dict[int, str] = {}
 
     def prompt_ids(self, prompt: Sequence[Message], previous: Tokens | None = None) -> tuple[int, ...]:
         """If the prompt's text continues the previous turn's, so do its ids. Otherwise it is tokenised afresh."""
         text = self._render(prompt, reply_follows=True)
+        if self._vision and (images := images_of(prompt)):
+            text = self.decode(self._vision.expand(text, images))
         if previous:
             ids = previous.prompt_ids + previous.sampled_ids
             if text.startswith(before := self.decode(ids)):
@@ -27,8 +32,13 @@ class ChatTokens:
     def reply_ids(self, text: str, end_ids: frozenset[int]) -> tuple[int, ...]:
         """The ids by which a model would say `text` and end its turn."""
         question, answer = Message.of("user", "?"), Message.of("assistant", "\u2063")
-        ending = self.encode(self._render([question, answer], reply_follows=False).rpartition("\u2063")[2])
-        return (*self.encode(text), next((token for token in ending if token in end_ids), min(end_ids)))
+        before, _, after = self._render([question, answer], reply_follows=False).rpartition("\u2063")
+        lead = before.removeprefix(self._render([question], reply_follows=True))  # some templates put a space here
+        ending = self.encode(after)
+        return (
+            *self.encode(lead + text if lead.isspace() else text),
+            next((token for token in ending if token in end_ids), min(end_ids)),
+        )
 
     def encode(self, text: str) -> tuple[int, ...]:
         return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
@@ -36,15 +46,26 @@ class ChatTokens:
     def decode(self, ids: Sequence[int]) -> str:
         return str(self.tokenizer.decode(list(ids), skip_special_tokens=False, clean_up_tokenization_spaces=False))
 
+    def piece(self, token: int) -> str:
+        if token not in self._pieces:
+            self._pieces[token] = self.decode([token])
+        return self._pieces[token]
+
     def _render(self, messages: Sequence[Message], *, reply_follows: bool) -> str:
-        chat = [{"role": message.role, "content": message.text} for message in messages]
-        options = {"tokenize": False, "add_generation_prompt": reply_follows}
         try:
-            return str(self.tokenizer.apply_chat_template(chat, **options))
+            return self._apply(messages, reply_follows)
         except jinja2.TemplateError:  # it has no system role, or wants user and assistant to alternate
-            merged: list[dict[str, str]] = []
-            for entry in chat:
-                role = "assistant" if entry["role"] == "assistant" else "user"
-                before = merged.pop()["content"] + "\n\n" if merged and merged[-1]["role"] == role else ""
-                merged.append({"role": role, "content": before + entry["content"]})
-            return str(self.tokenizer.apply_chat_template(merged, **options))
+            merged: list[Message] = []
+            for message in messages:
+                role: Role = "assistant" if message.role == "assistant" else "user"
+                before = (*merged.pop().content, Text(text="\n\n")) if merged and merged[-1].role == role else ()
+                merged.append(Message(role=role, content=(*before, *message.content)))
+            return self._apply(merged, reply_follows)
+
+    def _apply(self, messages: Sequence[Message], reply_follows: bool) -> str:
+        chat = [{"role": m.role, "content": self._vision.parts(m) if self._vision else m.text} for m in messages]
+        return str(self._template.apply_chat_template(chat, tokenize=False, add_generation_prompt=reply_follows))
+
+
+def images_of(prompt: Sequence[Message]) -> tuple[Image, ...]:
+    return tuple(part for message in prompt for part in message.content if isinstance(part, Image))

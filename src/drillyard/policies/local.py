@@ -3,11 +3,11 @@
 import asyncio
 import random
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Self
 
-from drillyard.core.errors import ContextOverflow
 from drillyard.core.protocols import Env, Policy
 from drillyard.core.records import Message, Reply, Tokens, Usage
 from drillyard.policies.model import Model
@@ -27,6 +27,9 @@ class LocalPolicy:
         self._asked: list[tuple[Request, asyncio.Future[Tokens]]] = []
         self._changed = asyncio.Event()
         self._closing = threading.Event()
+        self._using_weights = asyncio.Lock()
+        self.sampling_s = 0.0
+        """The time that the model has been at work."""
 
     async def __aenter__(self) -> Self:
         self._server = asyncio.create_task(self._serve())
@@ -37,6 +40,10 @@ class LocalPolicy:
         self._server.cancel()
         with suppress(asyncio.CancelledError):
             await self._server
+
+    def paused(self) -> asyncio.Lock:
+        """Hold it, with `async with`, while the weights change. Episodes go on until they need a reply."""
+        return self._using_weights
 
     @contextmanager
     def episode(self, env: Env, seed: int) -> Iterator[Policy]:
@@ -67,21 +74,29 @@ class LocalPolicy:
                         await self._changed.wait()
                 except TimeoutError:
                     self._awaited.clear()
-            batch, self._asked = self._asked, []
-            results: Sequence[Tokens | Exception]
-            try:
-                results = await asyncio.to_thread(sample, self.model, [request for request, _ in batch], self._closing)
-            except Exception as error:
-                results = [error] * len(batch)
-            for index, (_, answer) in enumerate(batch):
-                result = results[index]
-                if answer.cancelled():
-                    continue
-                if isinstance(result, Exception):
-                    answer.set_exception(result)
-                else:
-                    answer.set_result(result)
+            async with self._using_weights:
+                batch, self._asked = self._asked, []
+                await self._answer([request for request, _ in batch], [answer for _, answer in batch])
             await asyncio.sleep(0)  # let those episodes take their seats again
+
+    async def _answer(self, requests: Sequence[Request], answers: Sequence[asyncio.Future[Tokens]]) -> None:
+        """An episode goes on as soon as its own reply has ended."""
+        loop, started = asyncio.get_running_loop(), time.perf_counter()
+
+        def deliver(index: int, tokens: Tokens) -> None:
+            if not answers[index].done():
+                answers[index].set_result(tokens)
+
+        def ready(index: int, tokens: Tokens) -> None:
+            loop.call_soon_threadsafe(deliver, index, tokens)
+
+        try:
+            await asyncio.to_thread(sample, self.model, requests, self._closing, ready)
+        except Exception as error:
+            for answer in answers:
+                if not answer.done():
+                    answer.set_exception(error)
+        self.sampling_s += time.perf_counter() - started
 
 
 class _Seat:
@@ -90,11 +105,9 @@ class _Seat:
 
     async def reply(self, prompt: Sequence[Message], *, max_tokens: int, previous: Reply | None) -> Reply:
         model = self._policy.model
-        ids = model.chat.prompt_ids(prompt, previous.tokens if previous else None)
-        room = model.context_tokens - len(ids)
-        if room < min(max_tokens, 32):
-            raise ContextOverflow(f"The prompt has {len(ids)} tokens, and the context {model.context_tokens}.")
-        request = Request(ids, min(max_tokens, room), self._policy.temperature, self._seeds.getrandbits(63))
+        ids, images = model.prompt(prompt, previous, max_tokens)
+        room = min(max_tokens, model.context_tokens - len(ids))
+        request = Request(ids, room, self._policy.temperature, self._seeds.getrandbits(63), images)
         tokens = await self._policy._ask(self, request)
         ended = tokens.sampled_ids[-1] in model.end_ids
         return Reply(

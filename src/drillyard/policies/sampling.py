@@ -2,14 +2,14 @@
 
 import random
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
 
-from drillyard.core.records import Tokens
+from drillyard.core.records import Image, Tokens
 from drillyard.policies.model import Model
-from drillyard.policies.tree import Tree, pack
+from drillyard.policies.tree import Tree
 
 # Every new token attends over its whole tree, masked or not, so on a CPU a larger tree stops paying.
 _TREE_TOKENS = {"cpu": 1536, "cuda": 8192}
@@ -22,6 +22,7 @@ class Request:
     temperature: float
     """0 takes the likeliest token."""
     seed: int
+    images: tuple[Image, ...] = ()
 
 
 def log_probabilities(logits_NV: torch.Tensor, temperature: float) -> torch.Tensor:
@@ -29,21 +30,30 @@ def log_probabilities(logits_NV: torch.Tensor, temperature: float) -> torch.Tens
     return torch.log_softmax(logits_NV.float() / (temperature or 1.0), dim=-1)
 
 
-def sample(model: Model, requests: Sequence[Request], abandon: threading.Event | None = None) -> list[Tokens]:
-    """The same requests give the same replies in any order. Setting `abandon` cuts the replies short."""
+def sample(
+    model: Model,
+    requests: Sequence[Request],
+    abandon: threading.Event | None = None,
+    ready: Callable[[int, Tokens], object] = lambda index, tokens: None,
+) -> list[Tokens]:
+    """The same requests give the same replies in any order. `ready` is told of each reply as soon as it ends."""
     order = sorted(range(len(requests)), key=lambda index: requests[index].seed)
-    groups = [[index] for index in order]
+    groups = [[at] for at in range(len(order))]
     if model.branches:
-        budget = _TREE_TOKENS.get(model.device.type, 1536)
-        groups = [[order[at] for at in group] for group in pack([requests[i].prompt_ids for i in order], budget)]
+        prompts = [(requests[index].prompt_ids, requests[index].images) for index in order]
+        groups = model.pack(prompts, _TREE_TOKENS.get(model.device.type, 1536))
     replies: dict[int, Tokens] = {}
     for group in groups:
-        replies.update(zip(group, _sample_tree(model, [requests[i] for i in group], abandon), strict=True))
-    return [replies[index] for index in range(len(requests))]
+        for place, tokens in _sample_tree(model, [requests[order[at]] for at in group], abandon):
+            replies[order[group[place]]] = tokens
+            ready(order[group[place]], tokens)
+    return [tokens for _, tokens in sorted(replies.items())]
 
 
 @torch.inference_mode()
-def _sample_tree(model: Model, requests: Sequence[Request], abandon: threading.Event | None) -> list[Tokens]:
+def _sample_tree(
+    model: Model, requests: Sequence[Request], abandon: threading.Event | None
+) -> Iterator[tuple[int, Tokens]]:
     tree = Tree()
     tips = {index: tree.add(request.prompt_ids)[-1] for index, request in enumerate(requests)}
     streams = [random.Random(request.seed) for request in requests]
@@ -52,7 +62,9 @@ def _sample_tree(model: Model, requests: Sequence[Request], abandon: threading.E
     cache, read = None, 0
     while tips and not (abandon and abandon.is_set()):
         wanted = sorted(set(tips.values()))
-        output = model.forward(tree, wanted, start=read, use_cache=True, **{model.cache_name: cache})
+        output = model.forward(
+            tree, wanted, start=read, images=requests[0].images, use_cache=True, **{model.cache_name: cache}
+        )
         cache, fresh = output.get(model.cache_name), len(tree)
         read = fresh if cache is not None else 0  # a model with another kind of cache reads everything again
         distributions: dict[tuple[int, float], tuple[torch.Tensor, torch.Tensor]] = {}
@@ -70,11 +82,17 @@ def _sample_tree(model: Model, requests: Sequence[Request], abandon: threading.E
             logprobs[index].append(float(logprobs_V[token]))
             if token in model.end_ids or len(sampled[index]) == request.max_tokens:
                 del tips[index]
+                yield (
+                    index,
+                    Tokens(
+                        prompt_ids=request.prompt_ids,
+                        sampled_ids=tuple(sampled[index]),
+                        logprobs=tuple(logprobs[index]),
+                        policy_version=model.version,
+                        images=request.images,
+                    ),
+                )
             elif (node := tree.child(tip, token)) >= fresh:
                 tips[index] = node
             else:  # the reply ran into another prompt's nodes, whose logits were not kept
                 tips[index] = tree.twin(node)
-    return [
-        Tokens(prompt_ids=request.prompt_ids, sampled_ids=tuple(ids), logprobs=tuple(lp), policy_version=model.version)
-        for request, ids, lp in zip(requests, sampled, logprobs, strict=True)
-    ]

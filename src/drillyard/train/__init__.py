@@ -1,1 +1,1 @@
-"""The embedded trainer. Only `settings`, `samples` and `advantages` can be imported without torch."""
+"""The embedded trainer. `settings`, `samples`, `advantages` and `credit` can be imported without torch."""

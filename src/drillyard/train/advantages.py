@@ -1,5 +1,6 @@
 """Credit assignment, as pure functions of rewards."""
 
+import math
 from collections.abc import Sequence
 from statistics import fmean, pstdev
 
@@ -31,3 +32,35 @@ def group_advantages(rewards: Sequence[float | None]) -> list[float]:
         return [0.0] * len(rewards)
     mean, deviation = fmean(graded), pstdev(graded)
     return [0.0 if reward is None else (reward - mean) / deviation for reward in rewards]
+
+
+def turn_advantages(group: Sequence[Sequence[float]]) -> list[list[float]]:
+    """GRPO on the returns of each episode's turns. The mean and deviation give every episode the same weight.
+
+    So when all of an episode's turns have one return, each gets what `group_advantages` gives the episode. Episodes
+    whose first returns are all equal tell us nothing, and get 0.
+    """
+    if not any(group_advantages([turns[0] for turns in group])):
+        return [[0.0] * len(turns) for turns in group]
+    mean = fmean(map(fmean, group))
+    deviation = math.sqrt(fmean(fmean((value - mean) ** 2 for value in turns) for turns in group))
+    return [[(value - mean) / deviation for value in turns] for turns in group]
+
+
+def gae(
+    rewards: Sequence[float], turns: Sequence[int], values: Sequence[float], gamma: float, lam: float
+) -> list[float]:
+    """Generalised advantage estimates for an episode's sampled tokens, given each one's turn and value.
+
+    `rewards` are by turn, and arrive with a turn's last token. `gamma` applies between turns only, so that a long reply
+    is not discounted more than a short one. An episode is graded however it stops, so nothing follows its last token.
+    """
+    advantages: list[float] = []
+    advantage = next_value = 0.0
+    next_turn = None
+    for turn, value in zip(reversed(turns), reversed(values), strict=True):
+        reward, discount = (0.0, 1.0) if turn == next_turn else (rewards[turn], gamma)
+        advantage = reward + discount * next_value - value + discount * lam * advantage
+        advantages.append(advantage)
+        next_turn, next_value = turn, value
+    return advantages[::-1]

@@ -1,6 +1,7 @@
 """All that a run needs to go on, in one file that is replaced atomically."""
 
 import os
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import torch
@@ -12,29 +13,48 @@ FORMAT = 1
 _NAME = "checkpoint.pt"
 
 
-def save(run: Path, learner: Learner, step: int) -> None:
+@dataclass
+class Position:
+    """How far a run is. No random state is kept: every draw is seeded by the run's seed and its place in the run."""
+
+    step: int = 0
+    idle_steps: int = 0
+    """In a row, without a learning signal."""
+    episodes: int = 0
+    faults: int = 0
+    yields: dict[str, float] = field(default_factory=dict)
+
+
+def save(run: Path, learner: Learner, position: Position) -> None:
     state = {
         "format": FORMAT,
-        "step": step,
+        "position": asdict(position),
         "version": learner.model.version,
         "parameters": [parameter.detach() for parameter in learner.parameters],
         "optimizer": learner.optimizer.state_dict(),
     }
     with (partial := run / f".{_NAME}.partial").open("wb") as file:
         torch.save(state, file)
+        file.flush()
         os.fsync(file.fileno())
     partial.replace(run / _NAME)
 
 
-def restore(run: Path, learner: Learner) -> int:
-    """The number of steps done. Randomness and the order of tasks follow from the seed and the step."""
-    if not (run / _NAME).exists():
-        return 0
-    state = torch.load(run / _NAME, map_location="cpu", weights_only=True)
+def restore(run: Path, learner: Learner) -> Position | None:
+    if not (path := run / _NAME).exists():
+        return None
+    try:
+        state = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # torch raises half a dozen kinds for a damaged file
+        raise DrillyardError(
+            f"{path} is damaged ({type(error).__name__}). Restore it from a copy, or remove it to train from the start."
+        ) from None
     if state["format"] != FORMAT:
-        raise DrillyardError(f"{run / _NAME} is in a format that this drillyard does not know. Upgrade drillyard.")
+        raise DrillyardError(f"{path} is in a format that this drillyard does not know. Upgrade drillyard.")
+    if [saved.shape for saved in state["parameters"]] != [parameter.shape for parameter in learner.parameters]:
+        raise DrillyardError(f"{path} was made from another model. Put that one back, or choose another --out-dir.")
     for parameter, saved in zip(learner.parameters, state["parameters"], strict=True):
         parameter.data.copy_(saved)
     learner.optimizer.load_state_dict(state["optimizer"])
     learner.model.version = state["version"]
-    return int(state["step"])
+    return Position(**state["position"])

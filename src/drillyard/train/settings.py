@@ -1,26 +1,100 @@
 """The trainer's settings. docs/training.md explains each."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from drillyard.core.settings import Settings
 from drillyard.evaluate.evaluation import RunSettings
 
 
+class Source(Settings):
+    """Tasks besides those that the command names. A bare string is a path."""
+
+    path: str
+    env: str | None = None
+    split: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path(cls, value: Any) -> Any:
+        return {"path": value} if isinstance(value, str) else value
+
+
+class WarmStart(Settings):
+    steps: NonNegativeInt = 0
+    episodes_per_step: PositiveInt = 8
+    learning_rate: PositiveFloat | None = None
+    """None is five times the rate of reinforcement learning."""
+    run: str | None = None
+    """Imitate this run's passing episodes, in place of the reference solutions."""
+
+
 class TrainSettings(RunSettings):
-    steps: int = Field(default=20, ge=0)
-    tasks_per_step: PositiveInt = 6
-    group_size: PositiveInt = 8
+    steps: NonNegativeInt = 20
+    tasks_per_step: PositiveInt = Field(default=6, le=4096)
+    group_size: PositiveInt = Field(default=8, le=4096)
     jobs: PositiveInt = Field(default=64, le=4096)
     temperature: PositiveFloat = 1.0
+    max_fault_share: float = Field(default=0.5, ge=0, le=1)
 
-    learning_rate: PositiveFloat = 1e-5
-    max_grad_norm: PositiveFloat = 1.0
+    algorithm: Literal["grpo", "ppo"] = "grpo"
+    per_turn: bool = False
+    gamma: float = Field(default=1.0, ge=0, le=1)
     clip_low: float = Field(default=0.2, ge=0, lt=1)
-    clip_high: float = Field(default=0.28, ge=0)
+    clip_high: NonNegativeFloat = 0.28
+    kl_coef: NonNegativeFloat = 0.0
+    reference_model: str | None = None
     reduction: Literal["sequence", "token"] = "sequence"
-    micro_batch_tokens: PositiveInt = 2048
+    epochs: PositiveInt = 1
+    minibatches: PositiveInt = 1
 
+    critic: Literal["head", "separate"] = "head"
+    gae_lambda: float = Field(default=1.0, ge=0, le=1)
+    value_clip: PositiveFloat = 0.2
+    value_head_learning_rate: PositiveFloat = 1e-2
+    critic_learning_rate: PositiveFloat = 1e-5
+
+    learning_rate: PositiveFloat | None = None
+    """None is 1e-5, or 2e-4 with LoRA."""
+    learning_rate_ramp_steps: NonNegativeInt = 0
+    max_grad_norm: PositiveFloat = 1.0
+    lora_rank: NonNegativeInt = 0
+    train_embeddings: bool = False
+
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    gradient_checkpointing: bool | None = None
+    """None is on for a GPU."""
+    micro_batch_tokens: PositiveInt = 2048
+    overlap: bool = True
+
+    warm_start: WarmStart = WarmStart()
+    guide: bool = False
+    guide_weight: PositiveFloat = 4.0
+    curriculum: bool = False
+    fresh_share: float = Field(default=0.5, ge=0, le=1)
+    refills: int = Field(default=0, ge=0, le=100)
+    mix: tuple[Source, ...] = ()
+
+    eval_tasks: Source | None = None
+    eval_every: PositiveInt = 10
+    eval_temperature: NonNegativeFloat = 0.0
     checkpoint_every: PositiveInt = 10
+    loggers: tuple[Literal["tensorboard", "wandb"], ...] = ()
+    max_logprob_gap: PositiveFloat = 0.1
+    patience: PositiveInt = 5
     shuffle_rewards: bool = False
-    """A control: each step's rewards are dealt out to its episodes at random, so there is nothing to learn."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> "TrainSettings":
+        if self.algorithm == "grpo" and self.group_size == 1 and not self.guide:
+            raise ValueError("GRPO compares attempts at one task. Set group_size to 2 or more, or use PPO.")
+        if self.algorithm == "grpo" and self.gamma < 1 and not self.per_turn:
+            raise ValueError("GRPO discounts only when it credits turns. Add --per-turn, or leave gamma at 1.")
+        if self.per_turn and not self.limits.trim_history:
+            object.__setattr__(self, "limits", self.limits.model_copy(update={"trim_history": True}))
+        return self
+
+    @property
+    def rate(self) -> float:
+        return self.learning_rate or (2e-4 if self.lora_rank else 1e-5)

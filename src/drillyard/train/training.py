@@ -1,113 +1,220 @@
-"""`train`: sample groups of episodes, compare them within each group, update, and again."""
+"""`train`: sample groups of episodes, credit their tokens, update the weights, and again."""
 
-import json
-import random
+import asyncio
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from statistics import fmean
+
+import torch
 
 from drillyard.core.errors import DrillyardError, UsageError
-from drillyard.core.files import atomic_folder, write_atomic
 from drillyard.core.progress import log
-from drillyard.core.records import Episode, Fault, Frozen, Task
+from drillyard.core.records import Episode, Frozen, Task
 from drillyard.core.text import seed_of
-from drillyard.envs.registry import TaskSet
+from drillyard.envs.registry import TaskSet, load_tasks
 from drillyard.evaluate.evaluation import MAY_CHANGE, fill_slots
+from drillyard.evaluate.report import Score, summarise
 from drillyard.policies.choose import SCRIPTED
 from drillyard.policies.local import LocalPolicy
-from drillyard.policies.model import Model
 from drillyard.rollout.run_folder import RunFolder, Slot
 from drillyard.train import checkpoint
-from drillyard.train.advantages import group_advantages
-from drillyard.train.learner import Learner, Row
-from drillyard.train.samples import samples_of
-from drillyard.train.settings import TrainSettings
+from drillyard.train.collecting import Group, collect, describe, faults_of
+from drillyard.train.credit import Batch, has_spread
+from drillyard.train.curriculum import Curriculum
+from drillyard.train.demonstrations import warm_start
+from drillyard.train.learner import Learner
+from drillyard.train.logbook import Logbook, require_loggers
+from drillyard.train.settings import Source, TrainSettings
+
+_MAY_CHANGE = {
+    *MAY_CHANGE,
+    *("steps", "patience", "max_logprob_gap", "eval_every", "checkpoint_every", "loggers"),
+    *("micro_batch_tokens", "gradient_checkpointing", "precision", "overlap"),
+}
 
 
 class TrainReport(Frozen):
     steps: int
     model: str
     """The trained model's Hugging Face folder."""
+    eval_pass_rate: float | None = None
+    """On the held-out tasks, after the last step."""
     error: str | None = None
 
 
-async def train(tasks: TaskSet, settings: TrainSettings, out_dir: Path) -> TrainReport:
+async def train(tasks: TaskSet, settings: TrainSettings, out_dir: Path, held_out: TaskSet | None = None) -> TrainReport:
+    """`held_out` stands in for the setting `eval_tasks`."""
     if settings.base_url or settings.model in SCRIPTED:
         raise UsageError("Training needs a model's weights. Pass a Hugging Face id or folder as --model.")
-    for task in tasks.unreadable:
-        log.warning("Skipping %s", task.reason)
-    if not tasks.tasks:
-        raise DrillyardError("No task could be read. Run `drillyard check` on them.")
-    learner = Learner(Model(settings), settings)
-    saved = settings.model_dump(mode="json")
-    with RunFolder.writing(out_dir, "train", saved, may_change={*MAY_CHANGE, "steps", "checkpoint_every"}) as run:
-        step = checkpoint.restore(out_dir, learner)
-        write_atomic(run.metrics.path, "".join(f"{json.dumps(m)}\n" for m in run.metrics if m["step"] <= step))
-        async with LocalPolicy(learner.model, temperature=settings.temperature) as policy:
-            while step < settings.steps:
-                step += 1
-                started = time.perf_counter()
-                groups = await _roll_out(_draw(tasks.tasks, step, settings), step, policy, settings, run)
-                metrics = {"step": step, **learner.update(_rows(groups, step, settings))}
-                metrics["reward_mean"] = fmean(e.grade.reward for group in groups for e in group if e.grade)
-                metrics["seconds"] = time.perf_counter() - started
-                run.metrics.append(metrics)
-                log.info(
-                    "step %d/%d  reward %.2f  %.0f s", step, settings.steps, metrics["reward_mean"], metrics["seconds"]
+    require_loggers(settings.loggers)
+    training = [task for found in (tasks, *map(_load, settings.mix)) for task in _readable(found)]
+    held_out = held_out or (_load(settings.eval_tasks) if settings.eval_tasks else None)
+    evaluation = _readable(held_out) if held_out else ()
+    reserved = {task.digest for task in evaluation}
+    if both := [task.id for task in training if task.digest in reserved]:
+        raise DrillyardError(f"{both[0]} is both a training and a held-out task ({len(both)} are). Separate the two.")
+    learner = Learner(settings)
+    saved = settings.model_dump(mode="json") | {"tasks": f"{seed_of(*(task.digest for task in training)):016x}"}
+    with RunFolder.writing(out_dir, "train", saved, may_change=_MAY_CHANGE) as run:
+        try:
+            if (position := checkpoint.restore(out_dir, learner)) is None:
+                position = checkpoint.Position()
+                if settings.warm_start.steps:
+                    await warm_start(training, learner)
+                    checkpoint.save(out_dir, learner, position)
+            with Logbook(run, position.step, settings.loggers) as logbook:
+                trainer = _Trainer(
+                    learner, Curriculum(training, settings, reserved), evaluation, run, logbook, position
                 )
-                if step % settings.checkpoint_every == 0 or step == settings.steps:
-                    checkpoint.save(out_dir, learner, step)
-        with atomic_folder(out_dir / "model") as folder:
-            learner.model.save(folder)
-    return TrainReport(steps=step, model=str(out_dir / "model"))
+                error = await trainer.train()
+        except torch.OutOfMemoryError:
+            raise DrillyardError(
+                "The GPU ran out of memory. Lower micro_batch_tokens or --max-tokens, or set lora_rank."
+            ) from None
+        learner.networks.save(out_dir)
+    rate = logbook.evaluated.get(position.step, {}).get("pass_rate")
+    return TrainReport(steps=position.step, model=str(out_dir / "model"), eval_pass_rate=rate, error=error)
 
 
-def _draw(tasks: Sequence[Task], step: int, settings: TrainSettings) -> list[Task]:
-    """Each epoch goes through all tasks in an order of its own."""
-    drawn = []
-    for position in range((step - 1) * settings.tasks_per_step, step * settings.tasks_per_step):
-        epoch, place = divmod(position, len(tasks))
-        drawn.append(random.Random(seed_of(settings.seed, epoch)).sample(tasks, len(tasks))[place])
-    return drawn
+def _load(source: Source) -> TaskSet:
+    return load_tasks(source.path, env=source.env, split=source.split)
 
 
-async def _roll_out(
-    tasks: Sequence[Task], step: int, policy: LocalPolicy, settings: TrainSettings, run: RunFolder
-) -> list[list[Episode]]:
-    slots = [
-        [Slot.of(task, attempt, phase="train", step=step, group=group) for attempt in range(settings.group_size)]
-        for group, task in enumerate(tasks)
-    ]
-    episodes: dict[Slot, Episode] = {}
-
-    def keep(slot: Slot, episode: Episode) -> None:
-        episodes[slot] = episode
-        run.save(slot, episode)
-
-    await fill_slots([(slot, tasks[slot.group]) for group in slots for slot in group], policy, settings, keep)
-    faults = [episode.outcome for episode in episodes.values() if isinstance(episode.outcome, Fault)]
-    if len(faults) == len(episodes):
-        raise DrillyardError(f"Every episode of step {step} was a fault. One: {faults[0].error}")
-    return [[episodes[slot] for slot in group] for group in slots]
+def _readable(found: TaskSet) -> Sequence[Task]:
+    for task in found.unreadable:
+        log.warning("Skipping %s", task.reason)
+    if not found.tasks:
+        raise DrillyardError("No task could be read. Run `drillyard check` on them.")
+    return found.tasks
 
 
-def _rows(groups: Sequence[Sequence[Episode]], step: int, settings: TrainSettings) -> list[Row]:
-    rewards = [episode.grade.reward for group in groups for episode in group if episode.grade]
-    if settings.shuffle_rewards:
-        random.Random(seed_of(settings.seed, "shuffle", step)).shuffle(rewards)
-    dealt = iter(rewards)
-    credited = [
-        (samples_of(episode), advantage)
-        for group in groups
-        for episode, advantage in zip(
-            group, group_advantages([next(dealt) if e.grade else None for e in group]), strict=True
+class _Trainer:
+    def __init__(
+        self,
+        learner: Learner,
+        curriculum: Curriculum,
+        held_out: Sequence[Task],
+        run: RunFolder,
+        logbook: Logbook,
+        position: checkpoint.Position,
+    ) -> None:
+        self.learner, self.settings, self.curriculum, self.held_out = learner, learner.settings, curriculum, held_out
+        self.run, self.logbook, self.position = run, logbook, position
+        position.yields = curriculum.yields = curriculum.yields | position.yields
+        self._ahead: asyncio.Task[list[Group]] | None = None
+
+    async def train(self) -> str | None:
+        """Returns why the run failed, if it stopped early for that."""
+        settings, position = self.settings, self.position
+        if self.held_out and not self.logbook.evaluated:
+            await self._evaluate()
+        async with LocalPolicy(self.learner.model, temperature=settings.temperature) as policy:
+            try:
+                while position.step < settings.steps:
+                    groups = await self._step(policy)
+                    if position.idle_steps >= settings.patience:
+                        return self._explain_idleness(groups)
+            finally:
+                self.learner.abandon.set()
+                if self._ahead:
+                    self._ahead.cancel()
+                    with suppress(asyncio.CancelledError, DrillyardError):
+                        await self._ahead
+        if position.step and position.idle_steps == position.step:
+            log.warning("There was no learning signal in any step, so the model is as it was. Try --guide.")
+        return None
+
+    async def _step(self, policy: LocalPolicy) -> list[Group]:
+        settings, position, step = self.settings, self.position, self.position.step + 1
+        started, sampled_before = time.perf_counter(), policy.sampling_s
+        groups = await (self._ahead or collect(step, self.curriculum, policy, settings, self.run))
+        self._ahead = None
+        collected, sampling_s = time.perf_counter(), policy.sampling_s - sampled_before
+        taught = self._take_stock(step, groups)
+        last = step == settings.steps or position.idle_steps >= settings.patience
+        evaluating = bool(self.held_out) and (last or step % settings.eval_every == 0)
+
+        async with policy.paused():
+            if settings.overlap and not (last or evaluating):  # the next episodes set up while the weights change
+                self._ahead = asyncio.create_task(collect(step + 1, self.curriculum, policy, settings, self.run))
+            update = await asyncio.to_thread(self._learn, step, groups if taught else [])
+        position.step = step
+
+        updated = time.perf_counter()
+        metrics = {"step": step, **describe(groups), **update}
+        if evaluating:
+            metrics |= {"eval_pass_rate": await self._evaluate(), "seconds_eval": time.perf_counter() - updated}
+        metrics |= {
+            "seconds": updated - started,
+            "seconds_sampling": sampling_s,
+            "seconds_waiting_for_envs": max(0.0, collected - started - sampling_s),
+            "seconds_update": updated - collected,
+        }
+        self.logbook.metrics(metrics)
+        log.info(
+            "step %d/%d  reward %.2f  %.0f s", step, settings.steps, metrics["reward_mean"] or 0, updated - started
         )
-        if advantage
-    ]
-    counts = [sum(len(sample.positions) for sample in samples) for samples, _ in credited]
-    return [
-        Row(sample, 1 / (count * len(counts) if settings.reduction == "sequence" else sum(counts)), advantage)
-        for (samples, advantage), count in zip(credited, counts, strict=True)
-        for sample in samples
-    ]
+        if last or step % settings.checkpoint_every == 0:
+            checkpoint.save(self.run.path, self.learner, position)
+        return groups
+
+    def _take_stock(self, step: int, groups: Sequence[Group]) -> bool:
+        """Count a step's faults and tell the curriculum how it went. Returns whether it has anything to teach."""
+        position = self.position
+        episodes = [episode for group in groups for episode in group.episodes]
+        faults = faults_of(groups)
+        position.episodes += len(episodes)
+        position.faults += len(faults)
+        if faults and position.faults > self.settings.max_fault_share * position.episodes:
+            raise DrillyardError(
+                f"{position.faults} of {position.episodes} episodes were faults. One: {faults[0].error}\n"
+                "Mend that and run the same command to resume."
+            )
+        versions = {turn.reply.tokens.policy_version for e in episodes for turn in e.turns if turn.reply.tokens}
+        if stale := versions - {self.learner.model.version}:
+            raise DrillyardError(f"Step {step} was sampled from stale weights (version {min(stale)}). Run it again.")
+        for group in groups:
+            self.curriculum.record(group.task, group.teaches)
+        # A critic also compares across tasks.
+        taught = any(group.teaches for group in groups) or (self.settings.algorithm == "ppo" and has_spread(episodes))
+        position.idle_steps = 0 if taught else position.idle_steps + 1
+        return taught or self.settings.shuffle_rewards
+
+    def _learn(self, step: int, groups: Sequence[Group]) -> dict[str, float]:
+        settings, learner = self.settings, self.learner
+        batch = Batch([group.episodes for group in groups], settings, seed_of(settings.seed, "shuffle", step))
+        rows = batch.rows([group.demonstration for group in groups if group.demonstration])
+        if settings.algorithm == "grpo" and not settings.kl_coef:  # then these have no gradient
+            rows = [row for row in rows if row.advantages is None or any(row.advantages)]
+        rows = learner.measure(rows)
+        if settings.algorithm == "ppo":
+            rows = batch.with_gae(rows)
+        metrics = learner.update(rows, settings.rate * min(1, step / (settings.learning_rate_ramp_steps or 1)))
+        self.logbook.credit([groups[g].slots[attempt] for g, attempt in batch.places], rows, learner.model.chat)
+        return metrics | {"trained_tokens": sum(len(row.sample.positions) for row in rows)}
+
+    async def _evaluate(self) -> float | None:
+        step, scores = self.position.step, []
+
+        def keep(slot: Slot, episode: Episode) -> None:
+            scores.append(Score.of(episode))
+            self.run.save(slot, episode)
+
+        async with LocalPolicy(self.learner.model, temperature=self.settings.eval_temperature) as policy:
+            slots = [(Slot.of(task, 0, step=step), task) for task in self.held_out]
+            await fill_slots(slots, policy, self.settings, keep, label="held-out")
+        report = summarise(scores)
+        self.logbook.evaluation(step, report)
+        log.info("step %d  held-out: %d of %d passed, %d faults", step, report.passed, report.episodes, report.faults)
+        return report.pass_at_k.get(1)
+
+    def _explain_idleness(self, groups: Sequence[Group]) -> str | None:
+        stopped = f"Stopped at step {self.position.step}: no learning signal in {self.position.idle_steps} steps"
+        if all(group.passes == {True} for group in groups):
+            log.warning("%s, as every attempt passes. Add harder tasks to go on.", stopped)
+            return None
+        return (
+            f"{stopped}, as all attempts at a task earned the same. "
+            "Try --guide, --warm-start or easier tasks, or raise `patience`."
+        )

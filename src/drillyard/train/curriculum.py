@@ -1,0 +1,76 @@
+"""Chooses each step's tasks. The choice follows from the seed, the step and `yields`, so a resumed run repeats it."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from random import Random
+
+from drillyard.core.errors import UsageError
+from drillyard.core.records import Task
+from drillyard.core.text import seed_of
+from drillyard.evaluate.checking import check_task
+from drillyard.generate.maker import GenerateSettings, maker
+from drillyard.rollout.many import for_each
+from drillyard.train.settings import TrainSettings
+
+_FLOOR = 0.05  # a cell that teaches nothing today is still visited, as it may tomorrow or may be forgotten
+_MEMORY = 0.7
+_MAKERS = {"terminal": "terminal", "vimgolf": "vimgolf", "android": "phone"}  # by an environment name's first word
+
+
+def cell_of(task: Task) -> str:
+    return "/".join((task.env, task.labels.get("family", ""), task.labels.get("difficulty", "")))
+
+
+class Curriculum:
+    def __init__(self, tasks: Sequence[Task], settings: TrainSettings, held_out: Collection[str] = ()) -> None:
+        """`held_out` has the digests that a fresh task must not have."""
+        self._tasks, self._settings, self._held_out = tasks, settings, held_out
+        self._cells: defaultdict[str, list[Task]] = defaultdict(list)
+        for task in tasks:
+            self._cells[cell_of(task)].append(task)
+        self._epoch: tuple[int, Sequence[Task]] = (-1, ())
+        self.yields = dict.fromkeys(self._cells, 1.0)
+        """For each world, family and difficulty: the recent share of its groups that had something to teach."""
+
+    def record(self, task: Task, taught: bool) -> None:
+        cell = cell_of(task)
+        self.yields[cell] = _MEMORY * self.yields[cell] + (1 - _MEMORY) * taught
+
+    async def draw(self, step: int, count: int, refill: int = 0) -> list[Task]:
+        settings = self._settings
+        rng = Random(seed_of(settings.seed, "draw", step, refill))
+        if not settings.curriculum:
+            if refill:
+                return rng.choices(self._tasks, k=count)
+            return [self._in_turn(position) for position in range((step - 1) * count, step * count)]
+        cells = rng.choices(list(self._cells), [_FLOOR + self.yields[cell] for cell in self._cells], k=count)
+        drawn = [rng.choice(self._cells[cell]) for cell in cells]
+        seeds = {index: rng.getrandbits(62) for index in range(count) if rng.random() < settings.fresh_share}
+
+        async def renew(index: int) -> None:
+            drawn[index] = await self._fresh(drawn[index], seeds[index]) or drawn[index]
+
+        await for_each(seeds, renew, jobs=settings.jobs)
+        return drawn
+
+    def _in_turn(self, position: int) -> Task:
+        """Each epoch goes through all tasks in an order of its own."""
+        epoch, place = divmod(position, len(self._tasks))
+        if self._epoch[0] != epoch:
+            self._epoch = epoch, Random(seed_of(self._settings.seed, epoch)).sample(self._tasks, len(self._tasks))
+        return self._epoch[1][place]
+
+    async def _fresh(self, like: Task, seed: int) -> Task | None:
+        """A new, checked task of the same cell, if a procedural family makes those."""
+        kind, labels = _MAKERS.get(like.env.partition("-")[0]), like.labels
+        if not (kind and "family" in labels and "difficulty" in labels):
+            return None
+        wanted = GenerateSettings(seed=seed, families=(labels["family"],), difficulties=(labels["difficulty"],))
+        try:
+            made = maker(kind).tasks(wanted)(0)
+        except UsageError:  # a family of the user's own
+            return None
+        task = Task(id=made.id, env=like.env, spec=made.spec, labels=made.labels)
+        if cell_of(task) != cell_of(like) or task.digest in self._held_out:
+            return None
+        return task if (await check_task(task, self._settings)).status == "ok" else None

@@ -1,0 +1,106 @@
+"""Episodes to imitate. Their replies are played in the real environment, and count only if they pass there."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+
+from drillyard.core.errors import DrillyardError
+from drillyard.core.progress import Progress
+from drillyard.core.protocols import Env, Policy
+from drillyard.core.records import Episode, Message, Reply, Task, Tokens
+from drillyard.core.text import seed_of
+from drillyard.policies.model import Model
+from drillyard.policies.scripted import Oracle, Script
+from drillyard.rollout.many import for_each, run_with_retries
+from drillyard.rollout.run_folder import RunFolder
+from drillyard.train.credit import Row, token_weights
+from drillyard.train.learner import Learner
+from drillyard.train.samples import samples_of
+from drillyard.train.settings import TrainSettings
+
+
+@dataclass(frozen=True)
+class _Dictation:
+    """A script whose replies carry the tokens by which the model would have said them."""
+
+    script: Script
+    model: Model
+
+    @contextmanager
+    def episode(self, env: Env, seed: int) -> Iterator[Policy]:
+        with self.script.episode(env, seed) as reader:
+            yield _Scribe(reader, self.model)
+
+
+@dataclass(frozen=True)
+class _Scribe:
+    reader: Policy
+    model: Model
+
+    async def reply(self, prompt: Sequence[Message], *, max_tokens: int, previous: Reply | None) -> Reply:
+        prompt_ids, images = self.model.prompt(
+            prompt, previous, max_tokens
+        )  # may overflow, so before a reply is used up
+        text = (await self.reader.reply(prompt, max_tokens=max_tokens, previous=previous)).text
+        ids = self.model.chat.reply_ids(text, self.model.end_ids)
+        return Reply(text=text, tokens=Tokens(prompt_ids=prompt_ids, sampled_ids=ids, logprobs=(), images=images))
+
+
+async def demonstrate(scripts: Sequence[tuple[Task, Script]], model: Model, settings: TrainSettings) -> list[Episode]:
+    """The episodes that passed, in the order of their scripts."""
+    episodes: dict[int, Episode] = {}
+
+    async def play(index: int) -> None:
+        task, script = scripts[index]
+        episodes[index] = await run_with_retries(task, _Dictation(script, model), settings)
+
+    await for_each(range(len(scripts)), play, jobs=settings.jobs)
+    return [episode for _, episode in sorted(episodes.items()) if episode.passed]
+
+
+def imitation_rows(episodes: Sequence[Episode], reduction: str) -> list[Row]:
+    samples = [samples_of(episode) for episode in episodes]
+    weights = token_weights(samples, reduction)
+    return [Row(sample, index, weights[index]) for index, own in enumerate(samples) for sample in own]
+
+
+async def warm_start(tasks: Sequence[Task], learner: Learner) -> list[float]:
+    """Supervised steps before reinforcement learning. Returns the loss of each."""
+    settings, own = learner.settings, learner.settings.warm_start
+    scripts = _passing(Path(own.run), tasks) if own.run else [(task, Oracle()) for task in tasks]
+    rng, progress = Random(seed_of(settings.seed, "warm start")), Progress("warm start", own.steps)
+    waiting: list[tuple[Task, Script]] = []
+    losses = []
+    for _ in range(own.steps):
+        episodes: list[Episode] = []
+        tried = 0
+        while (missing := min(own.episodes_per_step, len(scripts)) - len(episodes)) and tried < 2 * len(scripts):
+            waiting = waiting or rng.sample(scripts, len(scripts))
+            chosen, waiting = waiting[:missing], waiting[missing:]
+            episodes += await demonstrate(chosen, learner.model, settings)
+            tried += len(chosen)
+        if not episodes:
+            raise DrillyardError(
+                "The warm start has no solution that passes within these limits. "
+                "Run `drillyard check` on the tasks, or raise --max-turns."
+            )
+        rate = own.learning_rate or 5 * settings.rate
+        losses.append(learner.update(imitation_rows(episodes, settings.reduction), rate)["loss"])
+        progress.advance(f"loss {losses[-1]:.2f}")
+    learner.optimizer.state.clear()  # its moments describe another loss
+    return losses
+
+
+def _passing(run: Path, tasks: Sequence[Task]) -> list[tuple[Task, Script]]:
+    """Of the training tasks only, so that a run on held-out tasks cannot leak into the model."""
+    known = {task.digest: task for task in tasks}
+    found = {
+        (slot.digest, tuple(turn.reply.text for turn in episode.turns))
+        for slot, episode in RunFolder(run).episodes()
+        if episode.passed and slot.digest in known
+    }
+    if not found:
+        raise DrillyardError(f"{run} has no passing episode of these tasks. Choose another run for the warm start.")
+    return [(known[digest], Script(*replies)) for digest, replies in sorted(found)]

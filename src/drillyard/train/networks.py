@@ -1,0 +1,118 @@
+"""The networks of a run: the policy, in full or under LoRA, its critic and its reference. They read samples here."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from drillyard.core.errors import DrillyardError
+from drillyard.core.files import atomic_folder
+from drillyard.policies.model import Model
+from drillyard.policies.sampling import log_probabilities
+from drillyard.policies.tree import Tree
+from drillyard.train.samples import Sample
+from drillyard.train.settings import TrainSettings
+
+
+class Networks:
+    def __init__(self, settings: TrainSettings) -> None:
+        self.settings = settings
+        self.policy, self._lora = self._trainable()
+        self.policy_parameters = _parameters(self.policy)
+        self.head_parameters: list[torch.nn.Parameter] = []
+        self.critic_parameters: list[torch.nn.Parameter] = []
+        self._critic = self._reference = None
+        if settings.algorithm == "ppo":
+            width = self.policy.net.get_output_embeddings().in_features
+            self._head = torch.nn.Linear(width, 1, device=self.policy.device)
+            self.head_parameters = [torch.nn.init.zeros_(parameter) for parameter in self._head.parameters()]  # type: ignore[misc]
+            if settings.critic == "separate":
+                self._critic = self._trainable()[0]
+                self.critic_parameters = _parameters(self._critic)
+        if settings.kl_coef and (settings.reference_model or not self._lora):
+            source = settings.model_copy(update={"model": settings.reference_model or settings.model})
+            self._reference = Model(source, precision=settings.precision)
+            if self._reference.chat.tokenizer.get_vocab() != self.policy.chat.tokenizer.get_vocab():
+                raise DrillyardError(f"{source.model} has another vocabulary. Choose another reference_model.")
+
+    def _trainable(self) -> tuple[Model, Any]:
+        settings = self.settings
+        model = Model(settings, precision=settings.precision, master_weights=not settings.lora_rank)
+        lora = None
+        if settings.lora_rank:
+            if not find_spec("peft"):
+                raise DrillyardError("LoRA needs peft. Run `pip install peft`.")
+            import peft
+
+            torch.manual_seed(settings.seed)
+            config = peft.LoraConfig(
+                r=settings.lora_rank, lora_alpha=2 * settings.lora_rank, target_modules="all-linear"
+            )
+            lora = peft.get_peft_model(model.net, config).eval()  # changes `net` in place, so sampling uses it too
+        elif not settings.train_embeddings:
+            model.net.get_input_embeddings().requires_grad_(False)
+        wanted = settings.gradient_checkpointing
+        if (model.device.type != "cpu" if wanted is None else wanted) and model.net.supports_gradient_checkpointing:
+            model.net.gradient_checkpointing_enable({"use_reentrant": False})
+        return model, lora
+
+    def read(self, samples: Sequence[Sample]) -> tuple[torch.Tensor, torch.Tensor | None]:
+        """The logprob and, under PPO, the value at every position of one micro-batch, sample after sample."""
+        logprobs_T, hidden_TD = self._read(self.policy, samples)
+        if not self.head_parameters:
+            return logprobs_T, None
+        # The head alone reads the policy's features without changing them.
+        hidden_TD = self._read(self._critic, samples)[1] if self._critic else hidden_TD.detach()
+        features_TD = torch.nn.functional.normalize(hidden_TD.float(), dim=-1)  # so that one rate suits every model
+        return logprobs_T, self._head(features_TD)[:, 0]
+
+    @torch.no_grad()
+    def read_reference(self, samples: Sequence[Sample]) -> torch.Tensor:
+        if self._reference:
+            return self._read(self._reference, samples)[0]
+        with self._lora.disable_adapter():
+            return self._read(self.policy, samples)[0]
+
+    def _read(self, model: Model, samples: Sequence[Sample]) -> tuple[torch.Tensor, torch.Tensor]:
+        tree, sources, targets = Tree(), [], []
+        for sample in samples:
+            nodes = tree.add(sample.ids[:-1])
+            sources += [nodes[position - 1] for position in sample.positions]
+            targets += [sample.ids[position] for position in sample.positions]
+        wanted = {node: row for row, node in enumerate(sorted(set(sources)))}
+        rows = [wanted[node] for node in sources]
+        hidden: list[torch.Tensor] = []
+        last_layer = model.net.get_output_embeddings()
+        with last_layer.register_forward_pre_hook(lambda _, inputs: hidden.append(inputs[0][0])), _recomputing(model):
+            logits_NV = model.forward(tree, list(wanted), images=samples[0].images, use_cache=False).logits[0]
+        logprobs_T = log_probabilities(logits_NV, self.settings.temperature)[rows, targets]
+        return logprobs_T, hidden[0][rows if len(hidden[0]) == len(wanted) else sources]
+
+    def save(self, run: Path) -> None:
+        """Write `model`, and `adapter` under LoRA. It merges the adapter, so training cannot go on afterwards."""
+        if self._lora:
+            with atomic_folder(run / "adapter") as folder:
+                self._lora.save_pretrained(folder, save_embedding_layers=False)
+            self._lora.merge_and_unload()
+        with atomic_folder(run / "model") as folder:
+            self.policy.save(folder)
+
+
+def _parameters(model: Model) -> list[torch.nn.Parameter]:
+    return [parameter for parameter in model.net.parameters() if parameter.requires_grad]
+
+
+@contextmanager
+def _recomputing(model: Model) -> Iterator[None]:
+    """Layers checkpoint only in training mode. It is set on them alone, so that the dropout inside them stays off."""
+    layers = [module for module in model.net.modules() if getattr(module, "gradient_checkpointing", False)]
+    for layer in layers:
+        layer.training = torch.is_grad_enabled()
+    try:
+        yield
+    finally:
+        for layer in layers:
+            layer.training = False
