@@ -5,7 +5,7 @@ drillyard train tasks --model HuggingFaceTB/SmolLM2-135M-Instruct --steps 20 --o
 
 from argparse import ArgumentParser, Namespace
 
-from drillyard.cli import flags
+from drillyard.cli import filtering, flags
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -24,6 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     flags.setting(parser, "eval_tasks.path", "--eval-tasks", metavar="TASKS", help="held out, and scored as it trains")
     flags.setting(parser, "eval_tasks.split", "--eval-split", metavar="NAME", help="the held-out split")
     flags.setting(parser, "loggers", "--logger", action="append", choices=("tensorboard", "wandb"), help="may repeat")
+    filtering.add_filter(parser)
     flags.add_seed(parser)
     flags.add_jobs(parser)
     flags.add_env_settings(parser)
@@ -41,7 +42,7 @@ def run(args: Namespace) -> int:
         given.setdefault(":eval_tasks.path", str(args.tasks or args.tasks_dir))
     if ":eval_tasks.path" in given and args.env:
         given[":eval_tasks.env"] = args.env
-    settings, tasks = flags.settings_of(TrainSettings, args), flags.tasks_of(args)
+    settings, tasks = flags.settings_of(TrainSettings, args), filtering.apply_filter(flags.tasks_of(args), args)
     require_torch()
     from drillyard.train.training import train
 
