@@ -16,6 +16,9 @@ GROUP = "drillyard.worlds"
 # A path's format is tried against these in order.
 _BUILT_IN = {
     "terminal": "drillyard.envs.terminal:WORLD",
+    "vimgolf-single-turn": "drillyard.envs.vimgolf:SINGLE_TURN_WORLD",
+    "vimgolf-multi-turn": "drillyard.envs.vimgolf:MULTI_TURN_WORLD",
+    "vimgolf-gym": "drillyard.envs.vimgolf:GYM_WORLD",
 }
 
 

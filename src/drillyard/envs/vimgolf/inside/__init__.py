@@ -1,0 +1,1 @@
+"""What runs inside the sandbox, under the image's own Python."""

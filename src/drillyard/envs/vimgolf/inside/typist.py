@@ -1,0 +1,169 @@
+"""Starts Vim on a terminal and presses keys, each once Vim has finished with the one before.
+
+The kernel says when that is: Vim has read all its input and is blocked waiting for more. That holds in every mode and
+prompt, so nothing is typed for our own sake and no pause is guessed.
+
+A line that we read is hex fields joined by spaces: a file and its limits, which starts a Vim; then `keys` and some
+keys, any number of times; then `end`. That is answered with `clean` if no trace of the Vim is left, so that another may
+follow. The others are answered with the fields of `report`.
+"""
+
+import fcntl
+import os
+import resource
+import select
+import sys
+import termios
+import time
+
+_HOME = "/tmp/golf"
+_VIMRC = "/tmp/vimrc"
+_BUFFER = f"{_HOME}/.buffer"  # the vimrc keeps it up to date
+_OPEN_FOLDERS = ("/tmp", "/var/tmp", "/run/lock", "/dev/shm", "/dev/mqueue")
+_NOBODY = 65534
+_MEMORY_BYTES = 512 << 20
+
+
+def read(path: str, limit: int = 4096) -> bytes:
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            return os.read(fd, limit)
+        finally:
+            os.close(fd)
+    except OSError:
+        return b""
+
+
+class Vim:
+    def __init__(self, name: str, key_limit_s: float, max_bytes: int) -> None:
+        self.name, self.key_limit_s, self.max_bytes = name, key_limit_s, max_bytes
+        self.drawn = bytearray()
+        self.code: int | None = None
+        self.master, self.terminal = os.openpty()
+        termios.tcsetwinsize(self.terminal, (24, 80))
+        self.pid = os.fork()
+        if not self.pid:
+            os.setsid()
+            fcntl.ioctl(self.terminal, termios.TIOCSCTTY, 0)
+            for fd in range(3):
+                os.dup2(self.terminal, fd)
+            resource.setrlimit(resource.RLIMIT_AS, (_MEMORY_BYTES, _MEMORY_BYTES))
+            argv = ["vim", "-Z", "-n", "--noplugin", "-i", "NONE", "+0", "-u", _VIMRC, "-U", "NONE", name]
+            os.execve("/usr/bin/vim", argv, {"TERM": "xterm", "LANG": "C.UTF-8", "HOME": _HOME, "SHELL": "/bin/false"})
+
+    def press(self, keys: list[bytes], timeout_s: float) -> bool:
+        """False if Vim had to be stopped. It is killed only if Ctrl-C does not help."""
+        deadline = time.monotonic() + timeout_s
+        for key in keys:
+            if self.code is not None:
+                break
+            os.write(self.master, key)
+            if not self.settle(deadline, self.key_limit_s):
+                os.write(self.master, b"\x03")
+                if not self.settle(time.monotonic() + timeout_s, self.key_limit_s):
+                    self.kill()
+                return False
+        return True
+
+    def kill(self) -> None:
+        if self.code is None:
+            os.kill(self.pid, 9)
+            self.code = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+
+    def settle(self, deadline: float, limit_s: float) -> bool:
+        """Wait until Vim wants a key or has ended. Only time that it computes or sleeps counts towards `limit_s`."""
+        started, asleep_s, pause_s = self.cpu_s(), 0.0, 0.0001
+        while time.monotonic() < deadline:
+            if select.select([self.master], [], [], pause_s)[0]:
+                self.drawn += os.read(self.master, 65536)
+                del self.drawn[: -self.max_bytes]
+            else:
+                asleep_s += pause_s if self.stat()[0] == b"S" else 0
+                pause_s = min(pause_s * 1.5, 0.005)
+            # In this order: it took the key, then it blocked, and not because we had left its output unread.
+            if not self.has_data(self.terminal) and self.waits_for_input() and not self.has_data(self.master):
+                return True
+            ended, status = os.waitpid(self.pid, os.WNOHANG)
+            if ended:
+                self.code = os.waitstatus_to_exitcode(status)
+                return True
+            if self.cpu_s() - started + asleep_s > limit_s:
+                break
+        return False
+
+    @staticmethod
+    def has_data(fd: int) -> bool:
+        return bool(select.select([fd], [], [], 0)[0])
+
+    def waits_for_input(self) -> bool:
+        path = f"/proc/{self.pid}/wchan"
+        if (place := read(path)) not in (b"0", b""):
+            return b"select" in place or b"poll" in place
+        # Running, or a kernel that does not say where a process sleeps. There, any sleep has to count.
+        return self.stat()[0] == b"S" and read(path) == place
+
+    def stat(self) -> list[bytes]:
+        return read(f"/proc/{self.pid}/stat").rpartition(b")")[2].split()
+
+    def cpu_s(self) -> float:
+        return time.clock_gettime(~self.pid << 3 | 2)  # what clock_getcpuclockid(pid) gives
+
+    def report(self, *, stopped: bool) -> None:
+        facts = (str(fact).encode() for fact in (int(stopped), "" if self.code is None else self.code))
+        fields = (*facts, self.drawn, read(self.name, self.max_bytes), read(_BUFFER, self.max_bytes))
+        print(" ".join(field.hex() for field in fields), flush=True)
+        self.drawn.clear()
+
+
+def lock_down(vimrc: str) -> bool:
+    """Leave Vim one folder to write to. False if that cannot be done, as when the host lends the sandbox a single id.
+
+    The change of user also hides our descriptors from Vim, which could otherwise write our answers through /proc.
+    """
+    with open(_VIMRC, "w") as file:
+        file.write(vimrc)
+    os.mkdir(_HOME)
+    os.chmod(_HOME, 0o777)
+    os.chdir(_HOME)
+    try:
+        for folder in filter(os.path.exists, _OPEN_FOLDERS):
+            os.chmod(folder, 0o755)
+        os.setgid(_NOBODY)
+        os.setuid(_NOBODY)
+    except OSError:
+        return False
+    return True
+
+
+def wipe() -> bool:
+    try:
+        for name in os.listdir(_HOME):
+            os.unlink(f"{_HOME}/{name}")
+    except OSError:
+        return False
+    return True
+
+
+def main() -> None:
+    locked = lock_down(sys.argv[1])
+    max_bytes = int(sys.argv[2])
+    lines = ([bytes.fromhex(field) for field in line.rstrip("\n").split(" ")] for line in sys.stdin)
+    for name, text, key_limit_s, timeout_s in lines:
+        for path in (name.decode(), _BUFFER):
+            with open(path, "wb") as file:
+                file.write(text)
+        vim = Vim(name.decode(), float(key_limit_s), max_bytes)
+        vim.report(stopped=not vim.settle(time.monotonic() + 60, 60))
+        for order, *keys in lines:
+            if order == b"end":
+                break
+            vim.report(stopped=not vim.press(keys, float(timeout_s)))
+        vim.kill()
+        os.close(vim.master)
+        os.close(vim.terminal)
+        print("clean" if locked and wipe() else "used", flush=True)
+
+
+if __name__ == "__main__":
+    main()
