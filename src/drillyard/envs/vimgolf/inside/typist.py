@@ -64,6 +64,9 @@ class Vim:
                 if not self.settle(time.monotonic() + timeout_s, self.key_limit_s):
                     self.kill()
                 return False
+        # Some waits end by themselves, as after Esc or at a matching bracket. The next key may cut them short, but what
+        # we report must come after them.
+        self.settle(deadline, self.key_limit_s, for_good=True)
         return True
 
     def kill(self) -> None:
@@ -71,8 +74,10 @@ class Vim:
             os.kill(self.pid, 9)
             self.code = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
 
-    def settle(self, deadline: float, limit_s: float) -> bool:
+    def settle(self, deadline: float, limit_s: float, *, for_good: bool = False) -> bool:
         """Wait until Vim wants a key or has ended. Only time that it computes or sleeps counts towards `limit_s`."""
+        if self.code is not None:
+            return True
         started, asleep_s, pause_s = self.cpu_s(), 0.0, 0.0001
         while time.monotonic() < deadline:
             if select.select([self.master], [], [], pause_s)[0]:
@@ -82,7 +87,10 @@ class Vim:
                 asleep_s += pause_s if self.stat()[0] == b"S" else 0
                 pause_s = min(pause_s * 1.5, 0.005)
             # In this order: it took the key, then it blocked, and not because we had left its output unread.
-            if not self.has_data(self.terminal) and self.waits_for_input() and not self.has_data(self.master):
+            waits = (
+                not self.has_data(self.terminal) and self.waits_for_input() and not (for_good and self.wait_is_timed())
+            )
+            if waits and not self.has_data(self.master):
                 return True
             ended, status = os.waitpid(self.pid, os.WNOHANG)
             if ended:
@@ -103,6 +111,11 @@ class Vim:
         # Running, or a kernel that does not say where a process sleeps. There, any sleep has to count.
         return self.stat()[0] == b"S" and read(path) == place
 
+    def wait_is_timed(self) -> bool:
+        """The fifth argument of select is its timeout. False on a kernel that does not show it."""
+        call = read(f"/proc/{self.pid}/syscall").split()
+        return bool(call) and call[5:6] != [b"0x0"]
+
     def stat(self) -> list[bytes]:
         return read(f"/proc/{self.pid}/stat").rpartition(b")")[2].split()
 
@@ -111,7 +124,7 @@ class Vim:
 
     def report(self, *, stopped: bool) -> None:
         facts = (str(fact).encode() for fact in (int(stopped), "" if self.code is None else self.code))
-        fields = (*facts, self.drawn, read(self.name, self.max_bytes), read(_BUFFER, self.max_bytes))
+        fields = (*facts, bytes(self.drawn), read(self.name, self.max_bytes), read(_BUFFER, self.max_bytes))
         print(" ".join(field.hex() for field in fields), flush=True)
         self.drawn.clear()
 
