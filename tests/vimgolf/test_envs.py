@@ -137,7 +137,7 @@ async def test_the_gym_shows_one_live_vim():
     assert "-- INSERT --" in seen(episode) and first["cursor"] == [1, 13] and "row 1, column 13" in seen(episode)
     assert "exactly one" in seen(episode, 1) and "INSERT" not in seen(episode, 2)
     assert "Edit score: 0.000" in seen(episode, 4) and "Edit score: 1.000" in seen(episode, 5)
-    assert "  1 one" in episode.opening[-1].text and episode.grade.info["keystrokes"] == 16
+    assert "  1 one" in episode.opening[-1].text and episode.grade.info["keystrokes"] == 17
 
 
 async def test_the_gym_waits_for_slow_keys_and_survives_prompts_and_runaways():
