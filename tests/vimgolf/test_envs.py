@@ -5,6 +5,7 @@ from support import seen
 
 from drillyard.core.errors import UsageError
 from drillyard.core.settings import EnvSettings, SandboxSettings
+from drillyard.envs.vimgolf import typists
 from drillyard.envs.vimgolf.challenge import GYM, MULTI_TURN, SINGLE_TURN, Challenge
 from drillyard.evaluate.checking import check_task
 from drillyard.policies.scripted import Script
@@ -45,7 +46,8 @@ def infos(episode, key="score"):
         ("# vim: set et sw=3:\n", "   # vim: set et sw=3:\n", ">>ZZ", "txt"),
         ("a\n", "b\n", "q:is/a/b<CR><F1>:q<CR>ZZ", "txt"),
         ("a\n", "xa\n", "ix<C-C><C-Z><C-S>ZZ", "txt"),
-        ("a\nb\n", "b\n", f"{PAGER}qddZZ", "txt"),
+        ("a\nb\n", "b\n", f"{PAGER}jjxxdqddZZ", "txt"),
+        ("a\nb\n", "b\n", "dd:confirm q<CR>cZZ", "txt"),
         ("x\n" * 40, "x\n" * 39 + "y\n", "LL20jry<CR>ZZ", "txt"),
     ],
 )
@@ -186,3 +188,11 @@ async def test_a_misspelt_option_is_refused():
 
 async def test_a_fence_in_the_text_stays_inside_the_prompts_own():
     assert "````\n```\n````" in (await play(golf(input="```\n"), "")).opening[-1].text
+
+
+async def test_sandboxes_that_died_while_idle_cost_one_fault_and_no_grade():
+    await asyncio.gather(*(play(golf(), "ddZZ") for _ in range(3)))
+    for typist in typists._spare():
+        await typist.kill()
+    first, second = [await run_episode(golf(), Script("ddZZ")) for _ in range(2)]
+    assert first.stop == "fault" and first.outcome.retry and second.passed

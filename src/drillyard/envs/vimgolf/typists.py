@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
+from drillyard.core.errors import FaultError
 from drillyard.core.settings import SandboxSettings
 from drillyard.envs.vimgolf.challenge import MAX_TEXT_BYTES
 from drillyard.sandbox.backends import open_sandbox
@@ -85,16 +86,23 @@ class Typist:
 _typists: list[Typist] = []
 
 
+def _spare() -> list[Typist]:
+    loop = asyncio.get_running_loop()
+    return [typist for typist in _typists.copy() if typist.free and typist.keeper.get_loop() is loop]
+
+
 @asynccontextmanager
 async def borrow_typist(settings: SandboxSettings) -> AsyncIterator[Typist]:
-    loop = asyncio.get_running_loop()
-    spare = (t for t in reversed(_typists.copy()) if t.free and t.settings == settings and t.keeper.get_loop() is loop)
-    typist = next(spare, None) or Typist(settings)
+    typist = next((spare for spare in _spare() if spare.settings == settings), None) or Typist(settings)
     typist.lend()
     try:
         yield typist
         if typist.in_step and await typist.ask([b"end"]) == b"clean\n":
             typist.shelve()
+    except FaultError:
+        for spare in _spare():  # whatever ended this one may have ended them all, and a retry should not meet them
+            spare.retire()
+        raise
     finally:
         if not typist.free:
             typist.retire()

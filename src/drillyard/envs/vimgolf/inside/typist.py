@@ -1,4 +1,4 @@
-"""Starts Vim on a terminal and presses keys, each once Vim has finished with the one before.
+"""Starts Vim on a terminal and presses keys, going on only once Vim has finished with those before.
 
 The kernel says when that is: Vim has read all its input and is blocked waiting for more. That holds in every mode and
 prompt, so nothing is typed for our own sake and no pause is guessed.
@@ -8,7 +8,6 @@ keys, any number of times; then `end`. That is answered with `clean` if no trace
 follow. The others are answered with the fields of `report`.
 """
 
-import fcntl
 import os
 import resource
 import select
@@ -21,6 +20,9 @@ _VIMRC = "/tmp/vimrc"
 _BUFFER = f"{_HOME}/.buffer"  # the vimrc keeps it up to date
 _OPEN_FOLDERS = ("/tmp", "/var/tmp", "/run/lock", "/dev/shm", "/dev/mqueue")
 _NOBODY = 65534
+_PAGER = (b"-- More --", b"q: quit")
+_MAX_RUN = 256
+_FIRST_PAUSE_S, _LAST_PAUSE_S = 0.0001, 0.005  # between looks at a busy Vim
 _MEMORY_BYTES = 512 << 20
 
 
@@ -35,6 +37,10 @@ def read(path: str, limit: int = 4096) -> bytes:
         return b""
 
 
+def is_printable(key: bytes) -> bool:
+    return len(key) == 1 and key >= b" " and key != b"\x7f"
+
+
 class Vim:
     def __init__(self, name: str, key_limit_s: float, max_bytes: int) -> None:
         self.name, self.key_limit_s, self.max_bytes = name, key_limit_s, max_bytes
@@ -42,23 +48,24 @@ class Vim:
         self.code: int | None = None
         self.master, self.terminal = os.openpty()
         termios.tcsetwinsize(self.terminal, (24, 80))
-        self.pid = os.fork()
-        if not self.pid:
-            os.setsid()
-            fcntl.ioctl(self.terminal, termios.TIOCSCTTY, 0)
-            for fd in range(3):
-                os.dup2(self.terminal, fd)
-            resource.setrlimit(resource.RLIMIT_AS, (_MEMORY_BYTES, _MEMORY_BYTES))
-            argv = ["vim", "-Z", "-n", "--noplugin", "-i", "NONE", "+0", "-u", _VIMRC, "-U", "NONE", name]
-            os.execve("/usr/bin/vim", argv, {"TERM": "xterm", "LANG": "C.UTF-8", "HOME": _HOME, "SHELL": "/bin/false"})
+        self.recent = b""
+        """The end of what was drawn."""
+        self.pid = os.posix_spawn(
+            "/usr/bin/vim",
+            ["vim", "-Z", "-n", "--noplugin", "-i", "NONE", "+0", "-u", _VIMRC, "-U", "NONE", name],
+            {"TERM": "xterm", "LANG": "C.UTF-8", "HOME": _HOME, "SHELL": "/bin/false"},
+            file_actions=[(os.POSIX_SPAWN_OPEN, fd, os.ttyname(self.terminal), os.O_RDWR, 0) for fd in range(3)],
+            setsid=True,
+        )
 
     def press(self, keys: list[bytes], timeout_s: float) -> bool:
         """False if Vim had to be stopped. It is killed only if Ctrl-C does not help."""
         deadline = time.monotonic() + timeout_s
-        for key in keys:
-            if self.code is not None:
-                break
-            os.write(self.master, key)
+        start = 0
+        while start < len(keys) and self.code is None:
+            end = self.end_of_run(keys, start)
+            os.write(self.master, b"".join(keys[start:end]))
+            start = end
             if not self.settle(deadline, self.key_limit_s):
                 os.write(self.master, b"\x03")
                 if not self.settle(time.monotonic() + timeout_s, self.key_limit_s):
@@ -69,6 +76,18 @@ class Vim:
         self.settle(deadline, self.key_limit_s, for_good=True)
         return True
 
+    def end_of_run(self, keys: list[bytes], start: int) -> int:
+        """Printable keys go together, which spares Vim a redraw for each.
+
+        The pager and dialogs take one key and drop what came with it, so the key after a command goes alone, as do
+        all keys while the pager shows.
+        """
+        end = start + 1
+        if start and all(map(is_printable, keys[start - 1 : end])) and not any(s in self.recent for s in _PAGER):
+            while end < min(len(keys), start + _MAX_RUN) and is_printable(keys[end]):
+                end += 1
+        return end
+
     def kill(self) -> None:
         if self.code is None:
             os.kill(self.pid, 9)
@@ -78,14 +97,17 @@ class Vim:
         """Wait until Vim wants a key or has ended. Only time that it computes or sleeps counts towards `limit_s`."""
         if self.code is not None:
             return True
-        started, asleep_s, pause_s = self.cpu_s(), 0.0, 0.0001
+        started, asleep_s, pause_s = self.cpu_s(), 0.0, _FIRST_PAUSE_S
         while time.monotonic() < deadline:
             if select.select([self.master], [], [], pause_s)[0]:
-                self.drawn += os.read(self.master, 65536)
+                data = os.read(self.master, 65536)
+                self.recent = (self.recent + data)[-200:]
+                self.drawn += data
                 del self.drawn[: -self.max_bytes]
+                pause_s = _FIRST_PAUSE_S  # Vim draws just before it waits
             else:
                 asleep_s += pause_s if self.stat()[0] == b"S" else 0
-                pause_s = min(pause_s * 1.5, 0.005)
+                pause_s = min(pause_s * 2, _LAST_PAUSE_S)
             # In this order: it took the key, then it blocked, and not because we had left its output unread.
             waits = (
                 not self.has_data(self.terminal) and self.waits_for_input() and not (for_good and self.wait_is_timed())
@@ -159,6 +181,7 @@ def wipe() -> bool:
 
 
 def main() -> None:
+    resource.setrlimit(resource.RLIMIT_AS, (_MEMORY_BYTES, _MEMORY_BYTES))
     locked = lock_down(sys.argv[1])
     max_bytes = int(sys.argv[2])
     lines = ([bytes.fromhex(field) for field in line.rstrip("\n").split(" ")] for line in sys.stdin)
