@@ -30,6 +30,7 @@ __all__ = [  # noqa: F405
     "Text",
     "World",
     "check_tasks",
+    "check_world",
     "evaluate_model",
     "generate_tasks",
     "load_tasks",

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Coroutine, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
@@ -24,10 +24,11 @@ from drillyard.core.records import Reply as Reply
 from drillyard.core.records import Step as Step
 from drillyard.core.records import Task as Task
 from drillyard.core.records import Text as Text
+from drillyard.core.settings import EnvSettings, validate
 from drillyard.core.settings import Limits as Limits
-from drillyard.core.settings import validate
 from drillyard.envs import registry
 from drillyard.evaluate.checking import CheckSettings, check
+from drillyard.evaluate.contract import check_contract
 from drillyard.evaluate.evaluation import EvalSettings, evaluate
 from drillyard.generate.generation import generate
 from drillyard.generate.maker import GenerateSettings
@@ -36,6 +37,7 @@ from drillyard.rollout.episode import run_episode as run_episode
 from drillyard.rollout.run_folder import RunFolder
 from drillyard.train.settings import TrainSettings
 
+T = TypeVar("T")
 Tasks = str | Path | Iterable[Task]
 
 
@@ -71,11 +73,20 @@ def read_episodes(run: str | Path) -> Iterator[Episode]:
     return (episode for _, episode in RunFolder(Path(run)).episodes())
 
 
+def check_world(task: Task, **settings: Any) -> None:
+    """Raises DrillyardError if the task's environment breaks a rule that every environment must keep."""
+    _wait(check_contract(task, validate(EnvSettings, settings)))
+
+
 def _task_set(tasks: Tasks) -> registry.TaskSet:
     return registry.load_tasks(tasks) if isinstance(tasks, str | Path) else registry.collect(tasks, "the list")
 
 
 def _run(job: Coroutine[Any, Any, BaseModel]) -> dict[str, Any]:
+    return _wait(job).model_dump(mode="json")
+
+
+def _wait(job: Coroutine[Any, Any, T]) -> T:
     try:
         asyncio.get_running_loop()
     except RuntimeError:
@@ -83,5 +94,4 @@ def _run(job: Coroutine[Any, Any, BaseModel]) -> dict[str, Any]:
     else:
         in_notebook = True
     with ThreadPoolExecutor(1) as pool:
-        report = pool.submit(asyncio.run, job).result() if in_notebook else asyncio.run(job)
-    return report.model_dump(mode="json")
+        return pool.submit(asyncio.run, job).result() if in_notebook else asyncio.run(job)

@@ -54,6 +54,10 @@ class Env(ABC):
         """The reply that does nothing, and ends the episode if a reply can."""
         return ""
 
+    def spell_out(self, typed: str) -> str:
+        """The reply that a person means by typing this in `play`, where tags and JSON would be a chore."""
+        return typed
+
 
 @dataclass(frozen=True)
 class Unreadable:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from drillyard.core.records import Episode, Fault, Frozen
+from drillyard.evaluate.failures import KINDS, failure_kinds
 from drillyard.evaluate.stats import interval, pass_at_k
 
 
@@ -20,12 +21,15 @@ class Score:
     fault: str | None
     stop: str
     seconds: Mapping[str, float]
+    failures: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, episode: Episode) -> "Score":
         task, outcome = episode.task, episode.outcome
         reward, fault = (None, outcome.error) if isinstance(outcome, Fault) else (outcome.reward, None)
-        return cls(task.id, task.labels, episode.passed, reward, fault, episode.stop, episode.seconds)
+        return cls(
+            task.id, task.labels, episode.passed, reward, fault, episode.stop, episode.seconds, failure_kinds(episode)
+        )
 
 
 class TaskScore(Frozen):
@@ -55,6 +59,8 @@ class Report(Frozen):
     tasks: Mapping[str, TaskScore]
     by: Mapping[str, Mapping[str, Rate]]
     """pass@1 by label, such as `family`, and its value."""
+    failures: Mapping[str, float]
+    """The share of the failed episodes that show each kind of failure."""
     stops: Mapping[str, int]
     seconds: Mapping[str, float]
     """Summed over episodes, by phase."""
@@ -67,7 +73,11 @@ def summarise(scores: Iterable[Score]) -> Report:
     by_task: defaultdict[str, list[Score]] = defaultdict(list)
     stops: Counter[str] = Counter()
     seconds: defaultdict[str, float] = defaultdict(float)
+    kinds: Counter[str] = Counter()
+    failed = 0
     for score in scores:
+        kinds.update(score.failures)
+        failed += score.reward is not None and not score.passed
         by_task[score.task].append(score)
         stops[score.stop] += 1
         for phase, spent in score.seconds.items():
@@ -93,6 +103,7 @@ def summarise(scores: Iterable[Score]) -> Report:
             label: {value: Rate(tasks=len(found), pass_rate=fmean(found)) for value, found in sorted(values.items())}
             for label, values in groups.items()
         },
+        failures={kind: kinds[kind] / (failed or 1) for kind in KINDS},
         stops=dict(stops),
         seconds={phase: round(spent, 3) for phase, spent in seconds.items()},
     )

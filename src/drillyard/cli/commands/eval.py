@@ -39,6 +39,9 @@ def _show(report: "Report") -> None:
         if len(rates) > 1:
             table((label, "tasks", "pass@1"), ((name, r.tasks, f"{r.pass_rate:.1%}") for name, r in rates.items()))
             print()
+    if shares := [(kind.replace("_", " "), f"{share:.0%}") for kind, share in report.failures.items() if share]:
+        table(("failure", "share of failed episodes"), shares)
+        print()
     if faulty := [(name, task.faults, task.error[:200]) for name, task in report.tasks.items() if task.error]:
         table(("task", "faults", "cause"), faulty[:20])
         print()

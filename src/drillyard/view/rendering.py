@@ -1,0 +1,52 @@
+"""Fills the templates in `pages/`. Escaping is on for all of them, and no template turns it off."""
+
+import base64
+import json
+from functools import cache, partial
+from typing import Any
+from urllib.parse import urlencode
+
+import jinja2
+
+from drillyard.core.text import printable
+from drillyard.evaluate.failures import KINDS, failure_kinds
+from drillyard.view import charts
+from drillyard.view.generation import generation_of
+
+# Even if escaping failed somewhere, nothing but our own script could run, and nothing could be fetched from elsewhere.
+POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; script-src 'self'; connect-src 'self'"
+
+
+def _episodes_url(run: int, filters: dict[str, Any]) -> str:
+    return f"/run/{run}/episodes?{urlencode(filters)}"
+
+
+def _tap(info: dict[str, Any]) -> list[float] | None:
+    """Where the turn touched the screen that it was shown, in per cent of its width and height."""
+    match info.get("tap"):
+        case [int() | float() as x, int() | float() as y] if 0 <= x <= 1 and 0 <= y <= 1:
+            return [round(100 * x, 1), round(100 * y, 1)]
+    return None
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("drillyard.view", "pages"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {
+        "printable": printable,
+        "base64": lambda data: base64.b64encode(data).decode(),
+        "json": partial(json.dumps, ensure_ascii=False),
+    }
+    templates.globals |= {"charts": charts, "generation_of": generation_of, "episodes_url": _episodes_url, "tap": _tap}
+    templates.globals |= {"failure_kinds": failure_kinds, "KINDS": KINDS, "POLICY": POLICY}
+    return templates
+
+
+def page(name: str, **values: Any) -> str:
+    return _templates().get_template(f"{name}.html").render(values).encode(errors="replace").decode()
