@@ -39,7 +39,7 @@ OURS, COLD, THEIRS = "drillyard", "drillyard, new sandbox each time", "vimgolf-g
 
 
 def busy_s() -> float:
-    """CPU time of the whole machine, since neither side's Vim is a child that we could wait for."""
+    """CPU time of the whole machine, other work included, since neither side's Vim is a child of ours."""
     user, nice, system = map(int, Path("/proc/stat").read_text().split()[1:4])
     return (user + nice + system) / os.sysconf("SC_CLK_TCK")
 
