@@ -31,7 +31,7 @@ def test_the_supply_is_varied_and_graded():
     assert lengths == sorted(lengths)
 
 
-@pytest.mark.parametrize("asked", [{"families": ["sort"]}, {"difficulties": ["ez"]}, {"families": ["sort_lines"], "difficulties": ["hard"]}])  # fmt: skip
+@pytest.mark.parametrize("asked", [{"families": ["sort"]}, {"difficulties": ["ez"]}, {"families": ["sort-lines"], "difficulties": ["hard"]}])  # fmt: skip
 def test_a_choice_that_selects_nothing_is_refused(asked):
     with pytest.raises(UsageError):
         supply(1, **asked)

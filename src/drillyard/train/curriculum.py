@@ -8,6 +8,7 @@ from drillyard.core.errors import UsageError
 from drillyard.core.records import Task
 from drillyard.core.text import seed_of
 from drillyard.evaluate.checking import check_task
+from drillyard.evaluate.identity import problem_of
 from drillyard.generate.maker import GenerateSettings, maker
 from drillyard.rollout.many import for_each
 from drillyard.train.settings import TrainSettings
@@ -23,7 +24,7 @@ def cell_of(task: Task) -> str:
 
 class Curriculum:
     def __init__(self, tasks: Sequence[Task], settings: TrainSettings, held_out: Collection[str] = ()) -> None:
-        """`held_out` has the digests that a fresh task must not have."""
+        """`held_out` has the problems, as `problem_of` names them, that a fresh task must not repeat."""
         self._tasks, self._settings, self._held_out = tasks, settings, held_out
         self._cells: defaultdict[str, list[Task]] = defaultdict(list)
         for task in tasks:
@@ -71,6 +72,6 @@ class Curriculum:
         except UsageError:  # a family of the user's own
             return None
         task = Task(id=made.id, env=like.env, spec=made.spec, labels=made.labels)
-        if cell_of(task) != cell_of(like) or task.digest in self._held_out:
+        if cell_of(task) != cell_of(like) or problem_of(task) in self._held_out:
             return None
         return task if (await check_task(task, self._settings)).status == "ok" else None

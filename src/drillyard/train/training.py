@@ -14,6 +14,7 @@ from drillyard.core.records import Episode, Frozen, Task
 from drillyard.core.text import seed_of
 from drillyard.envs.registry import TaskSet, load_tasks
 from drillyard.evaluate.evaluation import MAY_CHANGE, fill_slots
+from drillyard.evaluate.identity import problem_of
 from drillyard.evaluate.report import Score, summarise
 from drillyard.policies.choose import SCRIPTED
 from drillyard.policies.local import LocalPolicy
@@ -51,8 +52,8 @@ async def train(tasks: TaskSet, settings: TrainSettings, out_dir: Path, held_out
     training = [task for found in (tasks, *map(_load, settings.mix)) for task in _readable(found)]
     held_out = held_out or (_load(settings.eval_tasks) if settings.eval_tasks else None)
     evaluation = _readable(held_out) if held_out else ()
-    reserved = {task.digest for task in evaluation}
-    if both := [task.id for task in training if task.digest in reserved]:
+    reserved = set(map(problem_of, evaluation))
+    if both := [task.id for task in training if problem_of(task) in reserved]:
         raise DrillyardError(f"{both[0]} is both a training and a held-out task ({len(both)} are). Separate the two.")
     learner = Learner(settings)
     saved = settings.model_dump(mode="json") | {"tasks": f"{seed_of(*(task.digest for task in training)):016x}"}

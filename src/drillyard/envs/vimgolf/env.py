@@ -93,6 +93,9 @@ class SingleTurnEnv(MultiTurnEnv):
 
 
 class GymEnv(_GolfEnv):
+    def spell_out(self, typed: str) -> str:
+        return typed if "<termexec>" in typed else f"<termexec>{typed}</termexec>"
+
     async def reset(self) -> list[Message]:
         opening = [protocol.message("system", "gym_rules"), *await super().reset()]
         vim = open_vim(self.challenge, self.settings.sandbox, key_limit_s=self.options.key_limit_s)

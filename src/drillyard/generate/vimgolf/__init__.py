@@ -12,7 +12,7 @@ from drillyard.generate.maker import GenerateSettings, Maker
 from drillyard.generate.vimgolf import easy, hard, medium
 
 _LEVELS = {"easy": easy.FAMILIES, "medium": medium.FAMILIES, "hard": hard.FAMILIES}
-_FAMILIES = {make.__name__: (level, make) for level, families in _LEVELS.items() for make in families}
+_FAMILIES = {make.__name__.replace("_", "-"): (level, make) for level, families in _LEVELS.items() for make in families}
 
 
 def make_task(family: str, seed: int) -> Task:
