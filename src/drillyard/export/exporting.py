@@ -6,21 +6,25 @@ from typing import Any, Literal
 
 from pydantic import Field, PositiveInt, ValidationError
 
-from drillyard.core.errors import DrillyardError, FaultError, TaskError
+from drillyard.core.errors import DrillyardError, FaultError, TaskError, UsageError
 from drillyard.core.files import read_json, write_atomic
 from drillyard.core.progress import Progress, log
 from drillyard.core.records import Frozen, Task
 from drillyard.core.settings import EnvSettings
 from drillyard.envs.registry import TaskSet
-from drillyard.export import tables
+from drillyard.envs.terminal.folder import find, read_files, write_files
+from drillyard.evaluate.filtering import graded_episodes
+from drillyard.export import folders, recipes, sif, tables
 from drillyard.export.splits import Side, SplitSettings, split
 from drillyard.rollout.many import for_each
+from drillyard.rollout.run_folder import RunFolder
 
 MANIFEST = "manifest.json"
 
 
 class ExportSettings(EnvSettings, SplitSettings):
-    format: Literal["parquet", "index"]
+    format: Literal["harbor", "endless", "parquet", "index"]
+    build_sif: bool = False
     jobs: PositiveInt = Field(default=8, le=4096)
 
 
@@ -45,46 +49,66 @@ class _Manifest(Frozen):
 
 
 async def export(
-    tasks: TaskSet, settings: ExportSettings, out_dir: Path, *, validation: TaskSet | None = None
+    tasks: TaskSet,
+    settings: ExportSettings,
+    out_dir: Path,
+    *,
+    validation: TaskSet | None = None,
+    source: Path | None = None,
+    run: Path | None = None,
 ) -> ExportReport:
+    """An Endless Terminals folder gets the episodes recorded at `source`, where the tasks came from, and in `run`."""
+    if settings.build_sif and settings.format != "endless":
+        raise UsageError("A SIF belongs in an Endless Terminals folder. Pass --format endless with --build-sif.")
     validation = validation or TaskSet(())
     skipped = {task.id: task.reason for task in (*tasks.unreadable, *validation.unreadable)}
     splitting = SplitSettings(**settings.model_dump(include=set(SplitSettings.model_fields)))
+    as_folders = settings.format in ("harbor", "endless")
+    divided = bool(validation.tasks) or not as_folders or splitting != SplitSettings(seed=splitting.seed)
     before = _read_manifest(out_dir)
     earlier = {name: e.split for name, e in before.tasks.items()} if before and before.settings == splitting else {}
-    sides = split(tasks.tasks, splitting, validation=validation.tasks, earlier=earlier)
+    sides: dict[Side, list[Task]] = {"train": list(tasks.tasks), "validation": []}
+    if divided:
+        sides = split(tasks.tasks, splitting, validation=validation.tasks, earlier=earlier)
     out_dir.mkdir(parents=True, exist_ok=True)
 
-    async def each(work: Callable[[Side, Task], Awaitable[None]]) -> None:
+    async def each(work: Callable[[Task], Awaitable[None]]) -> None:
         """Takes the tasks for which `work` fails out of `sides`."""
         progress = Progress("export", sum(map(len, sides.values())))
 
-        async def one(job: tuple[Side, Task]) -> None:
+        async def one(task: Task) -> None:
             try:
-                await work(*job)
+                await work(task)
             except (TaskError, FaultError) as error:
-                skipped[job[1].id] = str(error)
+                skipped[task.id] = str(error)
             progress.advance()
 
-        await for_each([(side, task) for side in sides for task in sides[side]], one, jobs=settings.jobs)
+        await for_each([task for side in sides for task in sides[side]], one, jobs=settings.jobs)
         sides.update({side: [task for task in sides[side] if task.id not in skipped] for side in sides})
 
     rows: dict[str, dict[str, Any]] = {}
 
-    async def make_row(_: Side, task: Task) -> None:
+    async def make_row(task: Task) -> None:
         rows[task.id] = await tables.row_of(task, settings)
 
-    if settings.format == "parquet":
+    if as_folders:
+        places = {task.id: out_dir / (side if divided else "") / task.id for side in sides for task in sides[side]}
+        _refuse_strangers(out_dir, places, before)
+        write = _folder_writer(settings, places, [*tasks.tasks, *validation.tasks], source, run)
+        _write_manifest(out_dir, splitting, sides)  # first, so that the folders are known as ours after a kill
+        await each(write)
+    elif settings.format == "parquet":
         await each(make_row)
-    count = sum(map(len, sides.values()))
-    if count and settings.format == "parquet":
-        tables.write_parquet({side: [rows[task.id] for task in sides[side]] for side in sides}, out_dir)
-    elif count:
-        tables.write_index(sides, out_dir)
-    if count:
+    if count := sum(map(len, sides.values())):
+        if settings.format == "parquet":
+            tables.write_parquet({side: [rows[task.id] for task in sides[side]] for side in sides}, out_dir)
+        elif settings.format == "index":
+            tables.write_index(sides, out_dir)
+        elif settings.format == "harbor":
+            write_atomic(out_dir / "base.Dockerfile", recipes.BASE_DOCKERFILE)
         _write_manifest(out_dir, splitting, sides)
-    if count and (empty := [side for side in sides if not sides[side]]):
-        log.warning("The %s split is empty. Add tasks, or change --train-ratio.", empty[0])
+        if divided and (empty := [side for side in sides if not sides[side]]):
+            log.warning("The %s split is empty. Add tasks, or change --train-ratio.", empty[0])
     return ExportReport(
         exported=count,
         train=len(sides["train"]),
@@ -92,6 +116,41 @@ async def export(
         skipped=dict(sorted(skipped.items())),
         error=None if count else f"No task could be exported. {next(iter(skipped.values()), '')}",
     )
+
+
+def _folder_writer(
+    settings: ExportSettings, places: Mapping[str, Path], tasks: list[Task], source: Path | None, run: Path | None
+) -> Callable[[Task], Awaitable[None]]:
+    endless, base = settings.format == "endless", settings.sandbox.base_image
+    origins = dict(find(source)) if source and endless else {}
+    episodes = graded_episodes(tasks, run) if run and endless else {}
+    model = RunFolder(run).header["settings"].get("model", "") if run else ""
+    if settings.build_sif:
+        sif.require_apptainer()
+
+    async def write(task: Task) -> None:
+        files = folders.endless_files(task, base) if endless else folders.harbor_files(task, base)
+        if task.id in origins:
+            files |= read_files(origins[task.id], ("solutions",))
+        if task.id in episodes:
+            files |= folders.summary_file(model, episodes[task.id])
+        if Path(task.id).name != task.id or task.id.startswith("."):
+            raise TaskError("Its id cannot be the name of a folder. Rename it.")
+        if settings.build_sif:
+            await sif.write_with_sif(task, files, places[task.id], settings)
+        else:
+            write_files(places[task.id], files)
+
+    return write
+
+
+def _refuse_strangers(out_dir: Path, places: Mapping[str, Path], before: _Manifest | None) -> None:
+    """A task left from another export could be on the wrong side, and a folder that is not ours must not be lost."""
+    ours = before.tasks if before else {}
+    found = [*find(out_dir), *((name, place) for name, place in places.items() if place.exists())]
+    for name, folder in found:
+        if name not in ours or places.get(name) != folder:
+            raise DrillyardError(f"{folder} is not part of this export. Choose an empty --out-dir.")
 
 
 def _read_manifest(out_dir: Path) -> _Manifest | None:

@@ -22,6 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--validation-tasks", type=Path, metavar="TASKS", help="validate on these tasks")
     parser.add_argument("--validation-split", metavar="NAME", help="validate on this split")
     flags.setting(parser, "drop_duplicates", "--drop-duplicates", action="store_true", help="if the splits overlap")
+    flags.setting(parser, "build_sif", "--build-sif", action="store_true", help="add container.sif; needs apptainer")
     filtering.add_filter(parser)
     flags.add_seed(parser)
     flags.add_jobs(parser)
@@ -39,10 +40,11 @@ def run(args: Namespace) -> int:
         vars(args)[":validation_count"], args.eval_count = args.eval_count, None
     settings = flags.settings_of(ExportSettings, args)
     tasks, validation = filtering.apply_filter(flags.tasks_of(args), args), None
+    source = args.tasks or args.tasks_dir
     if args.validation_tasks or args.validation_split:
-        source = args.validation_tasks or args.tasks or args.tasks_dir
-        validation = load_tasks(source, env=args.env, split=args.validation_split)
-    return finish(args, asyncio.run(export(tasks, settings, args.out_dir, validation=validation)), _show)
+        validation = load_tasks(args.validation_tasks or source, env=args.env, split=args.validation_split)
+    job = export(tasks, settings, args.out_dir, validation=validation, source=source, run=args.filter_run)
+    return finish(args, asyncio.run(job), _show)
 
 
 def _show(report: "ExportReport") -> None:

@@ -1,14 +1,16 @@
-"""Reads and writes Harbor task folders. A folder cannot bring in a file from outside itself."""
+"""Reads and writes task folders. A folder cannot bring in a file from outside itself."""
 
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from drillyard.core.errors import TaskError
+from drillyard.core.errors import DrillyardError, TaskError
 from drillyard.core.files import atomic_folder, decode
 from drillyard.core.protocols import Unreadable
 from drillyard.core.records import Task
-from drillyard.envs.terminal.spec import DOCKERFILE, Spec
+from drillyard.core.text import render
+from drillyard.envs.terminal import endless
+from drillyard.envs.terminal.spec import DEFINITION, DOCKERFILE, Spec
 from drillyard.sandbox.interface import File
 
 MAX_TASK_BYTES = 128 << 20
@@ -22,24 +24,35 @@ _STRAY = {"__pycache__", "__MACOSX", ".DS_Store", "Thumbs.db", ".pytest_cache"}
 
 def load(path: Path, split: str | None) -> list[Task | Unreadable] | None:
     found: list[Task | Unreadable] = []
-    for folder in _task_folders(path, MAX_DEPTH):
-        name = os.path.basename(os.path.abspath(folder))
+    for name, folder in find(path):
         try:
-            found.append(Spec.from_files(read_files(folder)).to_task(name))
-        except (TaskError, OSError) as error:
+            found.append(Spec.from_files(_read_task(folder)).to_task(name))
+        except (DrillyardError, OSError) as error:
             found.append(Unreadable(name, f"{folder}: {error}"))
     if not found:
         return None
     return [item for item in found if not split or isinstance(item, Unreadable) or item.labels.get("split") == split]
 
 
-def _task_folders(path: Path, depth: int) -> Iterator[Path]:
-    if any(os.path.exists(path / name) for name in ("instruction.md", "task.toml", DOCKERFILE)):
-        yield path
+def find(path: Path, depth: int = MAX_DEPTH) -> Iterator[tuple[str, Path]]:
+    """The id and folder of each task at or below `path`."""
+    if _has(path, "instruction.md", "task.toml", DOCKERFILE, *endless.MARKS):
+        yield os.path.basename(os.path.abspath(path)), path
     elif depth and path.is_dir() and os.access(path, os.R_OK):
         for child in sorted(path.iterdir()):
             if not child.name.startswith(".") and child.name not in _STRAY:
-                yield from _task_folders(child, depth - 1)
+                yield from find(child, depth - 1)
+
+
+def _has(folder: Path, *names: str) -> bool:
+    return any(os.path.exists(folder / name) for name in names)
+
+
+def _read_task(folder: Path) -> dict[str, File]:
+    if _has(folder, "instruction.md") or not _has(folder, *endless.MARKS):
+        return read_files(folder)
+    files = read_files(folder, endless.PARTS)
+    return endless.as_harbor(files, read_files(folder, endless.copied(files)))
 
 
 def read_files(folder: Path, parts: tuple[str, ...] = _PARTS) -> dict[str, File]:
@@ -70,12 +83,21 @@ def read_files(folder: Path, parts: tuple[str, ...] = _PARTS) -> dict[str, File]
 
 
 def _tidy(name: str, data: bytes) -> bytes:
-    if "/" in name and name != DOCKERFILE and not name.endswith((".sh", ".py")):
+    if "/" in name and name not in (DOCKERFILE, DEFINITION) and not name.endswith((".sh", ".py")):
         return data
     try:
         return decode(data).encode()
     except UnicodeDecodeError:
         return data
+
+
+def text_files(texts: Mapping[str, str]) -> dict[str, File]:
+    return {path: File(text.encode(), 0o755 if path.endswith(".sh") else 0o644) for path, text in texts.items()}
+
+
+def harbor_test_script() -> str:
+    """A tests/test.sh with which Harbor gives the reward of test_final_state.py."""
+    return render("drillyard.envs.terminal", "test.sh") + "\n"
 
 
 def write_files(folder: Path, files: Mapping[str, File]) -> None:

@@ -1,0 +1,121 @@
+"""Writes a task's image in the other language: a Dockerfile as an Apptainer definition, and the reverse."""
+
+import base64
+import json
+import posixpath
+import re
+import shlex
+import stat
+from collections.abc import Iterator
+
+from drillyard.core.errors import TaskError
+from drillyard.envs.terminal import endless
+from drillyard.sandbox import base_image
+from drillyard.sandbox.definition import ENV_FOLDER
+from drillyard.sandbox.interface import File, Image
+from drillyard.sandbox.recipe import Copy, Recipe, Run
+
+_MAX_INLINE_BYTES = 32 << 10
+_STAGE = "/.drillyard-files"
+# Apptainer reads these as its own syntax even inside quotes, and a carriage return would not survive an editor.
+_UNQUOTABLE = re.compile(r"(?mi)^\s*(%|bootstrap:)|\{\{|[\x00-\x08\x0b-\x1f\ufffd]")
+_ASSIGNMENT = re.compile(r"""(?m)^[ \t]*(?:export[ \t]+)?(\w+=(?:"[^"`\n]*"|'[^'\n]*'|[^\s"'`;]*))[ \t]*(?:#.*)?$""")
+_DEBIAN = f"debian:{base_image.SUITE}-slim"
+_INSTALL_BASE = (
+    f"apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends {base_image.PACKAGES}"
+    " && rm -f /usr/lib/python3*/EXTERNALLY-MANAGED"
+)
+BASE_DOCKERFILE = f"# docker build -t {base_image.NAME} - < base.Dockerfile\nFROM {_DEBIAN}\nRUN {_INSTALL_BASE}\n"
+
+
+def is_built_in(base: str) -> bool:
+    return base.removesuffix(":latest") in ("builtin", base_image.NAME)
+
+
+def definition_of(recipe: Recipe) -> dict[str, File]:
+    """container.def, and the files beside it that were too large to write into it."""
+    staged: dict[str, File] = {}
+    post = "".join(_run(step) if isinstance(step, Run) else "".join(_copy(step, staged)) for step in recipe.steps)
+    text = f"{header_of(recipe.base)}mkdir -p {endless.HOME}\n{post}"
+    if staged:
+        text += f"rm -r {_STAGE}\n\n%files\nfiles {_STAGE}\n"
+    if exports := [f"export {name}={_quote(value)}\n" for name, value in recipe.env.items()]:
+        text += f"\n%environment\n{''.join(exports)}"
+    if recipe.start:
+        text += f"\n%startscript\n{_run(Run('', recipe.start, {}, recipe.workdir, recipe.start_user))}"
+    return {"container.def": File(text.encode())} | {f"files/{name}": file for name, file in staged.items()}
+
+
+def header_of(base: str) -> str:
+    """Up to the start of %post. Apptainer cannot fetch the built-in image, so that one is spelled out."""
+    if not is_built_in(base):
+        return f"Bootstrap: {'localimage' if base.endswith('.sif') else 'docker'}\nFrom: {base}\n\n%post\n"
+    return f"Bootstrap: docker\nFrom: {_DEBIAN}\n\n%post\n{endless.BASE_BEGINS}{_INSTALL_BASE}\n{endless.BASE_ENDS}"
+
+
+def _quote(text: str) -> str:
+    if _UNQUOTABLE.search(text):
+        return f'"$(echo {base64.b64encode(text.encode()).decode()} | base64 -d)"'
+    return shlex.quote(text)
+
+
+def _run(step: Run) -> str:
+    usual = Image(()).env
+    words = ["env", *(f"{name}={value}" for name, value in step.env.items() if usual.get(name) != value), *step.argv]
+    switch = ""
+    if step.user:
+        user, _, group = (shlex.quote(part) if part else "" for part in step.user.partition(":"))
+        own = f'"$(id -g {user} 2>/dev/null || echo 0)"'
+        home = f'HOME="$(getent passwd {user} | cut -d: -f6)"'
+        switch = f"env {home} setpriv --reuid {user} --regid {group or own} --groups \"$(id -G {user} | tr ' ' ,)\" "
+    return f"(cd {_quote(step.cwd)} && exec {switch}{' '.join(map(_quote, words))})\n"
+
+
+def _copy(step: Copy, staged: dict[str, File]) -> Iterator[str]:
+    inline = sum(len(file.data) + 200 for file in step.files.values()) <= _MAX_INLINE_BYTES
+    for path, file in step.files.items():
+        target, text = _quote(path), file.data.decode(errors="replace")
+        yield f"mkdir -p {_quote(posixpath.dirname(path))}\n"
+        if step.name:
+            yield f't={target}; if [ -d "$t" ]; then t="$t"/{_quote(step.name)}; fi\n'
+            target = '"$t"'
+        if stat.S_ISLNK(file.mode):
+            yield f"ln -sfn {_quote(text)} {target}\n"
+            continue
+        if stat.S_ISDIR(file.mode):
+            yield f"mkdir -p {target}\n"
+        elif not inline:
+            staged[name := str(len(staged))] = File(file.data)
+            yield f"cat {_STAGE}/{name} > {target}\n"
+        elif _UNQUOTABLE.search(text):
+            yield f"echo {base64.b64encode(file.data).decode()} | base64 -d > {target}\n"
+        else:
+            yield f"printf %s {shlex.quote(text)} > {target}\n"
+        if step.owner:
+            yield f"chown {_quote(step.owner if ':' in step.owner else f'{step.owner}:')} {target}\n"
+        yield f"chmod {stat.S_IMODE(file.mode):o} {target}\n"
+
+
+def dockerfile_of(recipe: Recipe) -> dict[str, File]:
+    """For the recipe of a definition: the Dockerfile, and the files that it copies."""
+    base = base_image.NAME if is_built_in(recipe.base) else recipe.base
+    if named := re.fullmatch(r".*/([a-z]+)_([\w.-]+)\.sif", base):  # as `apptainer pull` names its files
+        base = f"{named[1]}:{named[2]}"
+    if "://" in base or base.startswith((".", "/")):
+        raise TaskError(f"A Dockerfile cannot start from {base}. Pass --base-image with an image to use instead.")
+    lines, context, exports = [f"FROM {base}"], dict[str, File](), list[str]()
+    for step in recipe.steps:
+        if isinstance(step, Run):
+            *shell, script = step.argv
+            lines += [f"ARG {name}={shlex.quote(value)}" for name, value in step.env.items()]
+            lines += [f"SHELL {json.dumps(shell)}", f"RUN <<'END_OF_POST'\n{script.strip()}\nEND_OF_POST"]
+            continue
+        for path, file in step.files.items():
+            context[name := f"files/{len(context)}/{step.name or posixpath.basename(path)}"] = file
+            lines.append(f"COPY {json.dumps([name, path], ensure_ascii=False)}")
+            if path.startswith(ENV_FOLDER):
+                exports += _ASSIGNMENT.findall(file.data.decode(errors="replace"))
+    lines += [f"ENV {assignment}" for assignment in exports if "$(" not in assignment]
+    if recipe.start:
+        lines.append("ENTRYPOINT " + json.dumps([*recipe.start[:-1], f'{recipe.start[-1]}\nexec "$@"', "-"]))
+    return {"Dockerfile": File(("\n".join(lines) + "\n").encode()), **context}
