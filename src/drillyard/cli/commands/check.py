@@ -4,6 +4,7 @@ drillyard check examples
 """
 
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from drillyard.cli import flags
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: ArgumentParser) -> None:
     flags.add_tasks(parser)
+    flags.setting(parser, "repeats", "--repeats", type=int, metavar="N", help="runs that must agree; default 3")
+    parser.add_argument("--adopt", type=Path, metavar="RUN", help="give unproven tasks a solution from this `eval`")
     flags.add_jobs(parser)
     flags.add_env_settings(parser)
 
@@ -22,10 +25,12 @@ def run(args: Namespace) -> int:
     import asyncio
 
     from drillyard.cli.output import finish
+    from drillyard.evaluate.adopting import check_and_adopt
     from drillyard.evaluate.checking import CheckSettings, check
 
     settings = flags.settings_of(CheckSettings, args)
-    report = asyncio.run(check(flags.tasks_of(args), settings))
+    tasks, source = flags.tasks_of(args), args.tasks or args.tasks_dir
+    report = asyncio.run(check_and_adopt(tasks, source, args.adopt, settings) if args.adopt else check(tasks, settings))
     return finish(args, report, _show) or any(task.status in ("weak", "broken") for task in report.tasks.values())
 
 
@@ -38,5 +43,7 @@ def _show(report: "CheckReport") -> None:
     for name, verdict in report.tasks.items():
         if verdict.status != "ok":
             print(printable(f"{verdict.status}: {name}: {verdict.reason}\n{indent(verdict.evidence, '    ')}").rstrip())
+    if report.adopted:
+        print(f"{len(report.adopted)} tasks adopted an episode as their reference solution")
     counts = Counter(verdict.status for verdict in report.tasks.values())
     print(", ".join(f"{count} {status}" for status, count in counts.most_common()))

@@ -5,6 +5,7 @@ from pydantic import JsonValue
 from drillyard.core.protocols import World
 from drillyard.core.records import Task
 from drillyard.envs.terminal import protocol
+from drillyard.envs.terminal.audit import audit
 from drillyard.envs.terminal.env import TerminalEnv
 from drillyard.envs.terminal.folder import load
 from drillyard.envs.terminal.spec import Spec
@@ -15,4 +16,4 @@ def _columns(task: Task) -> dict[str, JsonValue]:
     return {"prompt": [{"role": message.role, "content": message.text} for message in opening]}
 
 
-WORLD = World(env=TerminalEnv, load=load, max_turns=16, columns=_columns)
+WORLD = World(env=TerminalEnv, load=load, max_turns=16, audit=audit, columns=_columns)

@@ -1,6 +1,7 @@
 """Turns a task's solve.sh into the commands that the oracle sends."""
 
 import re
+from collections.abc import Sequence
 
 from drillyard.envs.terminal import protocol
 from drillyard.envs.terminal.spec import SOLUTION, Spec
@@ -14,6 +15,16 @@ def script_of(steps: list[str]) -> str:
     return "#!/bin/bash\n" + "".join(f"{STEP_MARK}\n{step}\n" for step in steps)
 
 
+def scripts_from(turns: Sequence[tuple[str, bool]]) -> list[str]:
+    """Scripts that may do what an episode did, given each command and whether it succeeded. The tidiest is first."""
+    choices = ([command for command, fine in turns if fine], [command for command, _ in turns])
+    return list(dict.fromkeys(script_of(steps) for steps in choices if steps))
+
+
+def is_shell(script: str) -> bool:
+    return not script.startswith("#!") or bool(re.search(r"\b(ba)?sh\s*$", script.partition("\n")[0]))
+
+
 def commands(spec: Spec, max_turns: int) -> list[str] | None:
     """As a model could have written them, so that they also serve as a demonstration.
 
@@ -24,7 +35,7 @@ def commands(spec: Spec, max_turns: int) -> list[str] | None:
     body = script.removeprefix(shebang)
     if len(spec.under("solution")) > 1 or re.search(r"\$\{?0|BASH_SOURCE|/solution", re.sub(r"'[^'\n]*'", "", body)):
         return None
-    if len(body) > _MAX_INLINE or (shebang and not re.search(r"\b(ba)?sh\s*$", shebang)):
+    if len(body) > _MAX_INLINE or not is_shell(script):
         return None
     before, *steps = (part.strip() for part in re.split(rf"(?m)^{STEP_MARK}$", body))
     if before or not 0 < len(steps) <= max_turns:

@@ -1,0 +1,18 @@
+"""Looks for a wrong result that a terminal task's tests accept, and for an answer that lies in its sandbox."""
+
+from drillyard.core.records import Task, Verdict
+from drillyard.core.settings import EnvSettings
+from drillyard.envs.terminal.audit import dropping, leaks, spoiling
+from drillyard.envs.terminal.audit.trial import Solved, Trial
+
+
+async def audit(task: Task, settings: EnvSettings) -> Verdict | None:
+    async with Trial(task, settings) as trial:
+        before = await trial.snapshot()
+        if not before:
+            return Verdict(status="unproven", reason="Wrong results cannot be tried, since the image lacks GNU find.")
+        steps = await dropping.steps_of(trial)
+        printed = await trial.solve()
+        solved = Solved(trial, before, await trial.snapshot(before), printed)
+        suspects = await spoiling.suspects(solved)
+    return await spoiling.confirm(solved, suspects) or await leaks.probe(solved) or await dropping.probe(solved, steps)

@@ -1,0 +1,117 @@
+"""A fresh episode of a task in which the audit, not a policy, decides what happens."""
+
+import dataclasses
+import posixpath
+import re
+import time
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from drillyard.core.errors import FaultError
+from drillyard.core.records import Task
+from drillyard.core.settings import EnvSettings
+from drillyard.envs.registry import open_env
+from drillyard.envs.terminal.audit.snapshot import State, listing, snapshot
+from drillyard.envs.terminal.env import TerminalEnv
+from drillyard.envs.terminal.spec import SOLUTION
+from drillyard.sandbox.backends import open_sandbox
+from drillyard.sandbox.interface import File, Image
+
+Harm = Literal["emptied", "garbled", "removed"]
+_KEPT = "/dev/shm/.drillyard-kept"
+# Garbling keeps a file's size, lines and punctuation. Neither it nor emptying changes the mode, owner or time.
+_HARMS = {
+    "emptied": f'cp -p "$0" {_KEPT} && : > "$0" && exec touch -r {_KEPT} "$0"',
+    "garbled": f'cp -p "$0" {_KEPT} && tr a-zA-Z0-9 b-zaB-ZA1-90 < {_KEPT} > "$0" && exec touch -r {_KEPT} "$0"',
+    "removed": f'cp -p "$0" {_KEPT} && exec rm "$0"',
+}
+_bases: dict[str, State] = {}
+"""What each base image holds, by its layer."""
+
+
+class Trial:
+    def __init__(self, task: Task, settings: EnvSettings) -> None:
+        env = open_env(task, settings)
+        assert isinstance(env, TerminalEnv)
+        self.env = env
+        self.solve_s = 0.0
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self.env.reset()
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.env.__aexit__()
+
+    def again(self) -> "Trial":
+        return Trial(self.env.task, self.env.settings)
+
+    async def solve(self, script: str | None = None) -> str:
+        """Run the reference solution, or `script` in its place, and return what it printed."""
+        if script is not None:
+            files = {**self.env.spec.files, SOLUTION: File(script.encode(), 0o755)}
+            self.env.spec = dataclasses.replace(self.env.spec, files=files)
+        replies, start = self.env.solution(), time.monotonic()
+        assert replies is not None
+        steps = [await self.env.step(reply) async for reply in replies]
+        self.solve_s = time.monotonic() - start
+        return "\n".join(message.text for step in steps for message in step.observation)
+
+    async def passes(self) -> bool:
+        """For a sandbox that we have harmed, where a grader that cannot start is one that does not accept it."""
+        try:
+            return (await self.env.grade()).passed
+        except FaultError:
+            return False
+
+    async def snapshot(self, earlier: State | None = None) -> State:
+        """The first one reads the files that the task adds to its base image."""
+        if earlier is None:
+            if (layer := self.env.sandbox.image.layers[0]) not in _bases:
+                async with open_sandbox(Image((layer,)), self.env.settings.sandbox) as bare:
+                    _bases[layer] = await listing(bare)
+            earlier = _bases[layer]
+        return await snapshot(self.env.sandbox, earlier)
+
+    def is_from_base(self, path: str) -> bool:
+        return path in _bases[self.env.sandbox.image.layers[0]]
+
+    async def harm(self, path: str, how: Harm) -> bool:
+        """Whether it could be done."""
+        return not (await self.env.sandbox.exec(["sh", "-c", _HARMS[how], path], timeout_s=60, cwd="/")).code
+
+    async def mend(self, path: str) -> None:
+        """Undo the last harm."""
+        await self.env.sandbox.exec(["cp", "-p", _KEPT, path], timeout_s=60, cwd="/")
+
+
+@dataclass(frozen=True)
+class Solved:
+    """One run of the reference solution."""
+
+    trial: Trial
+    before: State
+    after: State
+    printed: str
+
+    @property
+    def instruction(self) -> str:
+        return self.trial.env.spec.text("instruction.md")
+
+    def is_named(self, path: str) -> bool:
+        """Whether the instruction speaks of it, which tells a result from a by-product."""
+        return bool(re.search(rf"(?<![\w.-]){re.escape(posixpath.basename(path))}(?![\w-]|\.\w)", self.instruction))
+
+    def written(self) -> list[str]:
+        """The files whose content the solution changed, those that the instruction names first."""
+        paths = [
+            path
+            for path, entry in self.after.items()
+            if entry.size and "/.git/" not in path and entry.data != b"\n"
+            if path not in self.before or self.before[path].content != entry.content
+        ]
+        return sorted(paths, key=lambda path: (not self.is_named(path), path))
