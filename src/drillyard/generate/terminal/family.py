@@ -4,6 +4,7 @@ import importlib
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from functools import cache
 from random import Random
 
@@ -12,11 +13,18 @@ import tomli_w
 from drillyard.core.records import Task
 from drillyard.core.text import render
 from drillyard.envs.terminal import reference
+from drillyard.envs.terminal.folder import harbor_test_script, text_files
 from drillyard.envs.terminal.spec import DOCKERFILE, FINAL_TESTS, SOLUTION, Spec
 from drillyard.generate.terminal import families
-from drillyard.sandbox.interface import File
 
 WORKDIR = "/work"
+DIFFICULTIES = ("easy", "medium", "hard")
+# The tests hold every task to this. An easy task is too short for it to need saying.
+_CLOSINGS = (
+    "Leave everything else as it is, and keep scratch files in /tmp.",
+    "Do not change anything else here. Use /tmp for temporary files.",
+    "Nothing else in this folder should change, so put any helper files in /tmp.",
+)
 
 
 @dataclass(frozen=True)
@@ -27,9 +35,13 @@ class Draft:
     steps: Sequence[str]
     """The reference solution, a command a turn."""
     checks: Sequence[str]
-    """Python statements, each the body of a test. `Path` and `read` are in scope, and paths are relative."""
+    """Python statements, each the body of a test. Paths are relative; prompts/test_final_state.py.j2 has helpers."""
     touches: Sequence[str] = field(default=())
-    """The paths that the task is about. Any other file must stay as it was, and no other may appear."""
+    """The paths, or patterns like `logs/*`, that the task is about. Any other file must stay, and no other appear."""
+    setup: str = ""
+    """Bash that the build runs in the working folder, for what is not plain text: modes, archives, a repository."""
+    parts: Sequence[str] = ()
+    """The families that a composed task draws on."""
 
 
 @dataclass(frozen=True)
@@ -46,18 +58,20 @@ def all_families() -> dict[str, Family]:
 
 
 def make_task(name: str, seed: int) -> Task:
-    family = all_families()[name]
-    draft = family.draft(Random(seed))
+    family, rng = all_families()[name], Random(seed)
+    draft = family.draft(rng)
     metadata = {"family": name, "category": family.category, "difficulty": family.difficulty, "seed": seed}
-    kept = {path: text for path, text in draft.files.items() if path not in draft.touches}
+    metadata |= {"parts": " ".join(draft.parts)} if draft.parts else {}
+    kept = {path: text for path, text in draft.files.items() if not any(fnmatchcase(path, t) for t in draft.touches)}
+    closing = "" if family.difficulty == "easy" else f"\n\n{rng.choice(_CLOSINGS)}"
+    setup = f'SHELL ["/bin/bash", "-ec"]\nRUN <<\'SETUP\'\n{draft.setup.strip()}\nSETUP\n' if draft.setup else ""
     texts = {
-        "instruction.md": draft.instruction + "\n",
+        "instruction.md": f"{draft.instruction}{closing}\n",
         "task.toml": tomli_w.dumps({"schema_version": "1.4", "metadata": metadata}),
-        DOCKERFILE: f"FROM drillyard/base\nCOPY files/ {WORKDIR}/\nWORKDIR {WORKDIR}\n",
+        DOCKERFILE: f"FROM drillyard/base\nCOPY files/ {WORKDIR}/\nWORKDIR {WORKDIR}\n{setup}",
         FINAL_TESTS: render(__package__, "test_final_state.py", workdir=WORKDIR, draft=draft, kept=kept) + "\n",
-        "tests/test.sh": render(__package__, "test.sh") + "\n",
+        "tests/test.sh": harbor_test_script(),
         SOLUTION: reference.script_of(list(draft.steps)),
         **{f"environment/files/{path}": text for path, text in draft.files.items()},
     }
-    files = {path: File(text.encode(), 0o755 if path.endswith(".sh") else 0o644) for path, text in texts.items()}
-    return Spec.from_files(files).to_task(f"{name}-{seed:012x}")
+    return Spec.from_files(text_files(texts)).to_task(f"{name}-{seed:012x}")
