@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import Literal, Self
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, model_validator
 
 from drillyard.core.errors import UsageError, suggest
 from drillyard.core.records import Task
@@ -26,6 +27,33 @@ class GenerateSettings(CheckSettings):
     """Empty means all."""
     difficulties: tuple[str, ...] = ()
     """Empty means all."""
+    repeats: PositiveInt = Field(default=2, le=1000)
+    max_attempts: PositiveInt | None = None
+    """None is 20 more than twice `num_tasks`, or with a model five times."""
+    format: Literal["harbor", "endless"] | None = None
+    """Of terminal tasks. None is Harbor's."""
+    build_sif: bool = False
+
+    model: str | None = None
+    """Writes the tasks. The settings from here on are for it."""
+    base_url: str | None = None
+    temperature: float = Field(default=1.0, ge=0)
+    reply_tokens: PositiveInt = 8192
+    token_budget: PositiveInt | None = None
+    repair_rounds: int = Field(default=3, ge=0, le=100)
+    topics: Path | None = None
+    avoid: tuple[Path, ...] = ()
+    """Benchmarks that no task may overlap."""
+    similarity: float = Field(default=0.5, ge=0.3, le=1)
+    """From which two descriptions are near duplicates."""
+
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        if self.build_sif and self.format != "endless":
+            raise ValueError("A SIF belongs in an Endless Terminals folder. Pass --format endless with --build-sif.")
+        if not self.model and (self.base_url or self.token_budget or self.topics or self.avoid):
+            raise ValueError("--base-url, --token-budget, --topics and --avoid are for a model. Pass --model too.")
+        return self
 
 
 @dataclass(frozen=True)

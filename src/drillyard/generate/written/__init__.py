@@ -1,0 +1,1 @@
+"""Terminal tasks that a model writes, stage by stage."""
