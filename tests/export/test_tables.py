@@ -49,7 +49,8 @@ def test_a_counted_split_stays_as_it_was():
 
 
 def test_a_held_out_family_takes_its_composed_tasks_along():
-    tasks = numbered([0], family="a") + numbered([1], family="b") + numbered([2], family="composed", parts="b a")
+    composed = make_task("t2", toml="[metadata]\ncategory = 'composed'\nparts = 'b a'")
+    tasks = numbered([0], family="a") + numbered([1], family="b") + [composed]
     assert sides_of(tasks, hold_out=["a"]) == {"t0": "validation", "t1": "train", "t2": "validation"}
 
 

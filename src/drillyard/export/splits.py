@@ -9,6 +9,7 @@ from drillyard.core.errors import DrillyardError, UsageError, suggest
 from drillyard.core.records import Task
 from drillyard.core.settings import Settings
 from drillyard.core.text import seed_of
+from drillyard.envs.terminal.spec import Spec
 from drillyard.evaluate.identity import problem_of
 
 Side = Literal["train", "validation"]
@@ -55,11 +56,14 @@ def split(
 
 
 def _families(task: Task) -> list[str]:
-    return [*task.labels.get("family", "").split(), *task.labels.get("parts", "").split()]
+    families = [task.labels["family"]] if "family" in task.labels else []
+    if task.env == "terminal" and task.labels.get("category") == "composed":
+        families += str(Spec.from_task(task).config.metadata.model_dump().get("parts", "")).split()
+    return families
 
 
 def _fixed_side(task: Task, settings: SplitSettings) -> Side | None:
-    if not set(settings.hold_out).isdisjoint(_families(task)):
+    if settings.hold_out and not set(settings.hold_out).isdisjoint(_families(task)):
         return "validation"
     return next((side for side in SIDES if task.labels.get("split") == side), None)
 

@@ -44,7 +44,7 @@ def as_harbor(files: Mapping[str, File], context: Mapping[str, File]) -> dict[st
                 f"{name} is missing or empty. See docs/formats.md for an Endless Terminals folder's layout."
             )
     about = _json(files, "task.json")
-    if not isinstance(about, dict) or not isinstance(about.get("description"), str):
+    if not isinstance(about, dict) or not isinstance(about.get("description"), str) or not about["description"]:
         raise TaskError('task.json has no "description". Add the instruction under that key.')
     mapped = {f"environment/{path}": file for path, file in context.items()}
     mapped |= {RENAMED.get(path, path): file for path, file in files.items() if path.partition("/")[0] != "solutions"}

@@ -35,6 +35,8 @@ class Topics:
     def __init__(self, file: Path | None, difficulties: tuple[str, ...]) -> None:
         """Each list in `file` replaces ours."""
         ours, theirs = (resolve(_Lists, path, {}) for path in (Path(__file__).with_name("topics.toml"), file))
+        if file and not theirs.model_fields_set:
+            raise UsageError(f"{file} is empty. Give it categories, scenarios or difficulties.")
         self._categories = theirs.categories or ours.categories or ()
         self._scenarios = theirs.scenarios or ours.scenarios or ()
         known = theirs.difficulties or ours.difficulties or {}

@@ -11,8 +11,8 @@ def draft(rng: Random) -> Draft:
         "clean:\n\trm -f *.up *.out\n"
     )
     right, wrong = rng.choice((("cat $^", "cat $<"), (f" {second}.up\n", f" {second}s.up\n"), ("%.txt", "%.text")))
-    broken = good.replace(right, wrong).replace(kit.pick(rng, "\ttr", "\trm"), "    {}", 1)
-    broken = broken.format("tr" if "\ttr" not in broken else "rm")
+    untabbed = kit.pick(rng, "tr", "rm")
+    broken = good.replace(right, wrong).replace(f"\t{untabbed}", f"    {untabbed}")
     fresh = words.filled(rng, [f"{first}.txt", f"{second}.txt"])
     goal = kit.pick(rng, "`make` fails here.", "The build is broken.", "Someone's editor mangled the Makefile.")
     return Draft(
