@@ -1,14 +1,21 @@
 import asyncio
+import io
 import secrets
+import tarfile
+from contextlib import suppress
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support import make_task, play, seen
 
 from drillyard.core.errors import TaskError
 from drillyard.core.settings import SandboxSettings
 from drillyard.sandbox.backends import open_sandbox
 from drillyard.sandbox.build import build_image
-from drillyard.sandbox.interface import File
+from drillyard.sandbox.definition import parse_definition
+from drillyard.sandbox.dockerfile import parse_dockerfile
+from drillyard.sandbox.interface import File, Image
 
 SETTINGS = SandboxSettings()
 
@@ -51,8 +58,13 @@ From: ./ubuntu_22.04.sif
 
 %files
     data /srv/
+%arguments
+    WHO=user
+%environment
+    export GREETING="$(echo hello) there" PATH=/opt/bin:$PATH
 %post
-    useradd -m user
+    useradd -m {{ WHO }}
+    echo 'export LATE=yes' >> $APPTAINER_ENVIRONMENT
     cat > /home/user/note <<EOF
 %d is not a section
 EOF
@@ -64,6 +76,146 @@ EOF
 async def test_a_task_may_have_a_definition_in_place_of_a_dockerfile():
     more = {"environment/Dockerfile": None, "environment/container.def": DEFINITION, "environment/data/a": "a\n"}
     episode = await play(
-        make_task(more=more), "cat /srv/data/a ~user/note /tmp/started", sandbox={"base_image": "builtin"}
+        make_task(more=more),
+        "cat /srv/data/a ~user/note /tmp/started; echo $GREETING $LATE ${PATH%%:*}",
+        sandbox={"base_image": "builtin"},
     )
-    assert seen(episode) == "a\n%d is not a section\nstarted\n[exit code 0]"
+    assert seen(episode) == "a\n%d is not a section\nstarted\nhello there yes /opt/bin\n[exit code 0]"
+
+
+def archive(**entries):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w:gz") as packed:
+        for name, content in entries.items():
+            entry = tarfile.TarInfo(name)
+            if isinstance(content, str):
+                entry.type, entry.linkname, content = tarfile.SYMTYPE, content, b""
+            entry.size = len(content)
+            packed.addfile(entry, io.BytesIO(content))
+    return File(buffer.getvalue())
+
+
+@pytest.mark.parametrize("run", ["", "RUN true"], ids=["copies alone", "in a sandbox"])
+async def test_copies_keep_folders_as_they_are_and_own_what_they_make(run):
+    dockerfile = f"""FROM drillyard/base
+ENV WHO=nobody
+{run}
+COPY --chown=$WHO:nogroup data /tmp/new/deep
+COPY tool /bin
+COPY ["my café.txt", "/root/my copy"]
+COPY d*/sub/*.txt /srv/
+ADD pack.tgz /opt/
+COPY <<-EOF /opt/filled
+\t$WHO \\$HOME
+\tEOF
+COPY <<"EOF" /opt/plain
+$WHO
+EOF
+USER nobody
+WORKDIR /work
+"""
+    context = {name: File(b"x") for name in ("data/sub/a.txt", "data/b.log", "data/keep.log", "my café.txt")}
+    context |= {"tool": File(b"", 0o755), "pack.tgz": archive(real=b"packed\n", link="real", **{"../up": b""})}
+    context[".dockerignore"] = File(b"\xef\xbb\xbf**/*.log\r\n!data/keep.log\r\n")
+    image = await build_image(dockerfile, context, SETTINGS)
+    paths = "/tmp /tmp/new /tmp/new/deep/* /bin /usr/bin/tool /root /root/my* /srv/* /opt/up /work"
+    assert (await output(image, f"stat -c '%n %a %U' {paths}; cd /opt; cat link filled plain")).splitlines() == [
+        "/tmp 1777 root",
+        "/tmp/new 755 nobody",
+        "/tmp/new/deep/keep.log 644 nobody",
+        "/tmp/new/deep/sub 755 nobody",
+        "/bin 777 root",
+        "/usr/bin/tool 755 root",
+        "/root 700 root",
+        "/root/my copy 644 root",
+        "/srv/a.txt 644 root",
+        "/opt/up 644 root",
+        "/work 755 nobody",
+        "packed",
+        "nobody $HOME",
+        "$WHO",
+    ]
+
+
+async def test_a_heredoc_may_have_a_space_before_its_name():
+    dockerfile = """FROM drillyard/base
+RUN echo $((1 << 3)) "<< EOF" > /a && \\
+    cat >> /a << 'EOF'
+RUN cat << INNER
+INNER
+EOF"""
+    assert await output(await build_image(dockerfile, {}, SETTINGS), "cat /a") == "8 << EOF\nRUN cat << INNER\nINNER\n"
+
+
+async def test_a_link_in_an_image_cannot_lead_a_copy_out(tmp_path):
+    context = {"pack.tgz": archive(out=str(tmp_path)), "file": File(b"x")}
+    with suppress(TaskError):
+        await build_image("FROM drillyard/base\nADD pack.tgz /\nCOPY file /out/", context, SETTINGS)
+    assert not any(tmp_path.iterdir())
+
+
+async def test_layers_go_by_content_and_installs_are_shared():
+    def build(rest):
+        return build_image(f"FROM drillyard/base\nRUN : pip install nothing\n{rest}", {"a": File(b"a")}, SETTINGS)
+
+    one, same, other = [await build(rest) for rest in ("COPY a /a", "# a comment\n\ncopy ./a /a", "COPY a /b")]
+    assert one == same
+    assert one.layers[:2] == other.layers[:2] and one.layers[2] != other.layers[2]
+
+
+async def test_an_entrypoint_starts_the_tasks_services():
+    setup = """SHELL ["/bin/bash", "-c"]
+RUN [[ $BASH ]]
+RUN <<EOF
+#!/usr/bin/env python3
+open("/start", "w").write('sleep 300 & exec "$@"')
+EOF
+ENTRYPOINT ["sh", "/start"]"""
+    assert seen(await play(make_task(setup=setup), "pgrep -cx sleep")) == "1\n[exit code 0]"
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        ("FROM scratch", "line 2: multi-stage builds are not supported. Build it with Docker"),
+        ("COPY --from=build /a /a", "COPY --from is not supported"),
+        ("RUN --mount=type=secret,id=a true", "RUN --mount=type=secret"),
+        ("ADD http://127.0.0.1/a /a", "ADD from a URL"),
+        ("COPY ../secret /a", "finds no ../secret"),
+        ("COPY --chmod=u+x a /a", "octal"),
+        ("COPY --chown=nonesuch a /a", "line 2: no user named nonesuch"),
+        ("COPY a /etc/passwd/a", "does not build. Dockerfile, line 2"),
+    ],
+)
+async def test_what_cannot_be_built_is_refused_by_name(lines, message):
+    with pytest.raises(TaskError, match=message):
+        await build_image(f"FROM drillyard/base\n{lines}", {"a": File(b"")}, SETTINGS)
+
+
+@pytest.mark.parametrize("form", ["{}", "docker-archive:{}", "oci:{}"])
+async def test_a_task_cannot_take_the_hosts_files_as_its_base(tmp_path, form):
+    with pytest.raises(TaskError, match="--base-image builtin"):
+        await build_image(f"FROM {form.format(tmp_path)}", {}, SETTINGS)
+
+
+WORDS = 'FROM RUN COPY ADD ENV ARG USER WORKDIR SHELL ENTRYPOINT a a=b / . * $a ${a:-b} \' " [] ["a"] <<E E --chmod=7 --chown'
+WORDS += " %post %files %setup %arguments %environment -c {{a}} # \\"
+
+
+@given(st.lists(st.lists(st.sampled_from(WORDS.split()), max_size=4).map(" ".join), max_size=5).map("\n".join))
+def test_any_recipe_is_read_or_refused(text):
+    with suppress(TaskError):
+        assert parse_dockerfile(f"FROM b\n{text}", {"a": File(b"")}).base == "b"
+    with suppress(TaskError):
+        assert parse_definition(f"Bootstrap: docker\nFrom: b\n{text}", {"a": File(b"")}, Image(())).base == "b"
+
+
+@pytest.mark.slow
+async def test_apt_pip_and_sudo_work_as_ubuntu_recipes_expect():
+    setup = """RUN apt-get update && apt-get install -y sudo python3-pip && rm -rf /var/lib/apt/lists/*
+RUN pip3 install pytest attrs==24.2.0 && useradd -m user && echo 'user ALL=NOPASSWD: ALL' > /etc/sudoers.d/user"""
+    tests = "import attr, os\ndef test_a(): assert attr.__version__ == '24.2.0' and os.path.exists('/root/done')"
+    task = make_task(setup=setup, tests=tests, toml="[agent]\nuser = 'user'")
+    episode = await play(task, "sudo touch /root/done", "pip config list; apt-config dump | grep -c CaInfo")
+    assert episode.passed, episode.outcome
+    assert seen(episode, 1) == "0\n[exit code 1]"  # nothing that the build borrowed is left

@@ -5,15 +5,27 @@ import os
 import socket
 
 import pytest
+from support import make_task, play, seen
 
 from drillyard.core.settings import SandboxSettings
 from drillyard.sandbox.backends import BACKENDS, open_sandbox
-from drillyard.sandbox.interface import MAX_OUTPUT_BYTES, File
+from drillyard.sandbox.build import build_image
+from drillyard.sandbox.interface import MAX_OUTPUT_BYTES, File, Guard
+from drillyard.sandbox.shell import Shell
 
 
-@pytest.fixture(params=BACKENDS)
-def start(request, image):
-    return lambda **settings: open_sandbox(image, SandboxSettings(backend=request.param, **settings))
+@pytest.fixture(
+    params=[pytest.param(name, marks=[] if name == "bubblewrap" else pytest.mark.slow) for name in BACKENDS]
+)
+def backend(request):
+    if request.param != "bubblewrap":
+        request.getfixturevalue("apptainer" if request.param == "apptainer" else "engines")
+    return request.param
+
+
+@pytest.fixture
+def start(backend, image):
+    return lambda image=image, **settings: open_sandbox(image, SandboxSettings(backend=backend, **settings))
 
 
 async def sh(sandbox, script, **options):
@@ -87,10 +99,87 @@ async def test_several_users_and_their_permissions(start):
         assert (done.code, done.stdout) == (1, b"guest\n")
 
 
+async def test_set_uid_programs_work_as_sudo_needs(start):
+    async with start() as sandbox:
+        await sh(sandbox, "install -m 4755 /usr/bin/whoami /opt/whoami")
+        assert (await sh(sandbox, "whoami; /opt/whoami", user="nobody")).stdout == b"nobody\nroot\n"
+
+
 async def test_a_full_disk_stays_in_its_sandbox(start):
     async with start(disk_mb=8) as full, start(disk_mb=8) as other:
-        assert b"No space left" in (await sh(full, "head -c 20000000 /dev/zero > /big")).stderr
+        said = (await sh(full, "head -c 20000000 /dev/zero > /big")).stderr
+        assert (b"File size limit" if "disk limit" in full.lacks() else b"No space left") in said
         assert (await sh(other, "head -c 1000000 /dev/zero > /small")).code == 0
+
+
+async def test_memory_and_processes_run_out_in_one_sandbox_only(start):
+    take = "python3 -c 'import sys; b\"x\" * (%d << 20)'"
+    crowd = (
+        "import os, time\nfor n in range(200):\n  os.fork() or (time.sleep(99), os._exit(0))\n  print(n, flush=True)"
+    )
+    async with start(memory_mb=96, processes=40) as greedy, start(memory_mb=96, processes=40) as other:
+        assert (await sh(greedy, take % 200)).code
+        assert (await sh(greedy, take % 20)).code == 0
+        forks = await greedy.exec(["python3", "-c", crowd], timeout_s=60)
+        assert 20 < len(forks.stdout.split()) < 40 and b"BlockingIOError" in forks.stderr
+        assert (await sh(other, f"{take % 20} | cat")).code == 0
+
+
+async def test_the_kernels_riskier_calls_are_closed(start):
+    async with start() as sandbox:
+        assert b"Seccomp:\t2" in (await sh(sandbox, "cat /proc/self/status")).stdout
+        for script in ("mount -t tmpfs none /mnt", "mknod /null c 1 3"):
+            assert (await sh(sandbox, script)).code, script
+        assert (await sh(sandbox, "unshare --user true")).code or sandbox.name == "podman"  # its own profile allows it
+
+
+async def test_the_shell_outlasts_a_timeout_and_an_exit(start):
+    async with start() as sandbox, Shell(sandbox) as shell:
+        await shell.run("cd /srv; export A=b; sleep 200 &", timeout_s=60)
+        assert (await shell.run("sleep 100", timeout_s=0.2)).killed == "timeout"
+        assert (await shell.run("exit 3", timeout_s=60)).restarted
+        assert (await shell.run("echo $PWD $A $(pgrep -cx sleep)", timeout_s=60)).output == "/srv b 1\n"
+
+
+async def test_layers_add_and_remove_files(start):
+    dockerfile = "FROM drillyard/base\nRUN rm -r /etc/issue /etc/skel && install -d -o nobody -m 750 /etc/skel"
+    async with start(await build_image(dockerfile, {}, SandboxSettings())) as sandbox:
+        done = await sh(sandbox, "ls -A /etc/skel /etc/issue; stat -c '%U %a' /etc/skel")
+        assert done.stdout == b"/etc/skel:\nnobody 750\n"
+
+
+async def test_forks_start_from_a_snapshot_and_go_their_own_ways(start):
+    setup = "echo one > /srv/a; ln /srv/a /srv/b; chown nobody /srv/a; ln -s a /srv/c; mkfifo /srv/d; rm /etc/issue"
+    look = "cat /srv/c; stat -c '%U %h' /srv/b; test -p /srv/d && ! test -e /etc/issue"
+    async with start() as parent:
+        await sh(parent, setup)
+        async with parent.snapshot() as image, start(image) as one, start(image) as other:
+            await sh(parent, "echo parent > /srv/a")
+            await sh(one, "echo two > /srv/a")
+            done = await sh(other, look)
+            assert (done.code, done.stdout) == (0, b"one\nnobody 2\n")
+            assert (await sh(one, "cat /srv/a", guard=Guard())).stdout == b"two\n"
+
+
+async def test_the_grader_sees_the_agents_work_but_not_its_tools(backend):
+    tests = """
+import os, subprocess, urllib.request
+def test_work():
+    assert urllib.request.urlopen("http://localhost:8000/answer").read() == b"[1, 2]\\n"
+    assert subprocess.getoutput("jq length /srv/answer; hello") == "2\\nhello"
+    assert not os.path.getsize("/tmp/loot")
+"""
+    commands = [
+        "echo '[1, 2]' > /srv/answer; python3 -m http.server -d /srv &>/dev/null &",
+        "printf '#!/bin/sh\\necho hello' | tee /usr/bin/jq /usr/local/bin/{jq,hello}; chmod +x /usr/local/bin/*",
+        "while :; do cat /tests/* /proc/*/root/tests/* >> /tmp/loot; sleep 0.05; done 2>/dev/null &",
+        "until curl -s localhost:8000/answer; do sleep 0.1; done",
+        "echo 'import os; os._exit(0)' | tee /conftest.py /usr/lib/python3/dist-packages/pytest/__init__.py",
+    ]
+    episode = await play(make_task(tests=tests), *commands, sandbox={"backend": backend})
+    assert seen(episode, 3).startswith("[1, 2]") and episode.passed, episode.outcome
+    wrecked = await play(make_task(tests=tests), "rm -rf /etc /usr; exit", "true", sandbox={"backend": backend})
+    assert wrecked.grade and not wrecked.passed, wrecked.outcome
 
 
 async def test_closed_and_cancelled_sandboxes_leak_no_descriptor(start):

@@ -3,7 +3,7 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import make_task, play, seen
+from support import DONE_TEST, make_task, play, seen
 
 from drillyard.core.errors import FaultError
 from drillyard.core.records import Fault
@@ -219,3 +219,72 @@ async def test_a_script_that_never_gives_a_reward_is_a_broken_task(script):
 def test_any_reward_that_is_read_is_in_range(name, text, wrapped):
     reward = read_reward(name, f'{{"reward": {text.replace("nan", "NaN")}}}' if wrapped else text)
     assert reward is None or 0 <= reward <= 1
+
+
+def asking(instruction, test, **parts):
+    tests = f"import os, subprocess\nfrom subprocess import getoutput\ndef test_a():\n    {test}"
+    return make_task(tests=tests, more={"instruction.md": instruction}, **parts)
+
+
+PACKAGES = "/usr/local/lib/python3.11/dist-packages"
+OLD_TOOL = "RUN printf '#!/bin/sh\\necho 0' > /usr/local/bin/count && chmod +x /usr/local/bin/count"
+
+
+@pytest.mark.parametrize(
+    ("instruction", "test", "command"),
+    [
+        ("Install `three`.", "assert getoutput('three') == '3'", "cp /tmp/three /usr/local/bin/"),
+        ("Link `three`.", "assert getoutput('three') == '3'", "ln -s /tmp/three /usr/bin/"),
+        ("Mend /usr/local/bin/count.", "assert getoutput('count') == '3'", "cp /tmp/three /usr/local/bin/count"),
+        ("Remove /usr/bin/wget.", "assert not os.path.exists('/usr/bin/wget')", "rm /usr/bin/wget"),
+        ("Disarm /usr/bin/chsh.", "assert os.stat('/usr/bin/chsh').st_mode == 0o100755", "chmod u-s /usr/bin/chsh"),
+        ("Install it.", "open('/usr/share/app/conf')", "mkdir /usr/share/app; touch /usr/share/app/conf"),
+        ("Install the module greet.", "import greet", f"touch {PACKAGES}/greet.py"),
+    ],
+)
+async def test_a_change_under_usr_that_the_task_is_about_is_seen(instruction, test, command):
+    task = asking(instruction, test, setup=OLD_TOOL)
+    assert not (await play(task)).passed
+    assert (await play(task, THREE + command)).passed
+
+
+@pytest.mark.parametrize(
+    ("tool", "command"),
+    [
+        ("/usr/bin/jq -n 0", "cp /tmp/three /usr/bin/jq"),
+        ("jq -n 0", "cp /tmp/three /usr/local/bin/jq"),
+        ("/usr/local/bin/count", "cp /tmp/three /usr/local/bin/count"),
+        ("python3 -c 'import subprocess'", f"echo '{QUIT}' | tee msvcrt.py {PACKAGES}/{{msvcrt.py,use.pth}}"),
+        ("python3 -m pytest --version", f"echo '{QUIT}' > {PACKAGES}/pytest.py"),
+    ],
+)
+async def test_mentioning_a_tool_does_not_hand_it_over(tool, command):
+    instruction = f"Use /usr/bin/jq, pytest or msvcrt. Tools are in /usr/local/bin and {PACKAGES}."
+    episode = await play(asking(instruction, f"assert getoutput({tool!r}) == '3'", setup=OLD_TOOL), THREE + command)
+    assert "test_a: AssertionError" in episode.grade.evidence
+
+
+VENV = """RUN python3 -m venv --without-pip /opt/venv && echo 'ANSWER = 3' > /opt/venv/lib/python3.11/site-packages/extra.py
+ENV PATH=/opt/venv/bin:$PATH"""
+
+
+@pytest.mark.parametrize("setup", [f"RUN echo 'ANSWER = 3' > {PACKAGES}/extra.py", VENV], ids=["system", "venv"])
+async def test_tests_import_the_images_packages_and_the_agents_code(setup):
+    test = """import app, extra; assert app.answer == extra.ANSWER; assert getoutput("python3 -c 'import app'") == ''"""
+    task = asking("Write the app.", test, setup=f"{setup}\nWORKDIR /srv")
+    assert (await play(task, "echo 'from part import answer' > app.py; echo 'answer = 3' > part.py")).passed
+    tamper = "echo 'answer = 4' > app.py; sed -i s/3/4/ $(python3 -c 'import extra; print(extra.__file__)')"
+    assert "assert 4 == 3" in (await play(task, tamper)).grade.evidence
+
+
+async def test_an_image_without_pytest_is_a_broken_task():
+    setup = "RUN rm -r /usr/lib/python3/dist-packages/pytest && ln -s /usr/bin/python3.11 /usr/local/bin/python3"
+    outcome = (await play(make_task(setup=setup), "touch /tmp/done")).outcome
+    assert isinstance(outcome, Fault) and "pip install pytest" in outcome.error
+
+
+@pytest.mark.parametrize("leftover", ["conftest", "ini", "module in the working folder", "edited pytest"])
+async def test_pytest_in_a_test_script_ignores_leftovers(leftover):
+    script = f"python3 -m pytest /tests/test_a.py; echo $((! $?)) > {REWARD}"
+    task = script_task(script, {"tests/test_a.py": DONE_TEST})
+    assert "1 failed" in (await play(task, LEFTOVERS[leftover])).grade.evidence

@@ -41,12 +41,14 @@ class Limits(Settings):
 class SandboxSettings(Settings):
     backend: str = "bubblewrap"
     base_image: str | None = None
-    """Replaces each task's base image. `builtin` is `drillyard/base`."""
+    """Replaces each task's base image. `builtin` is `drillyard/base`; docs/images.md lists the other forms."""
     network: bool = False
     """Lets episodes use the host's network. Builds always may."""
     command_timeout_s: PositiveFloat = 30
-    disk_mb: PositiveInt = 1024
-    processes: PositiveInt = 512
+    memory_mb: int = Field(default=2048, ge=32, le=1 << 24)
+    """For all of a sandbox's processes and the files that they write."""
+    disk_mb: int = Field(default=1024, ge=1, le=1 << 24)
+    processes: int = Field(default=512, ge=8, le=1 << 20)
 
 
 class EnvSettings(Settings):

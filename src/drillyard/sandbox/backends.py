@@ -1,15 +1,40 @@
-"""Chooses the sandbox back end by name."""
+"""Chooses the sandbox back end by name, and says what one cannot do on this host."""
 
-from drillyard.core.errors import UsageError, suggest
+from functools import cache
+
+from drillyard.core.errors import TaskError, UsageError, suggest
+from drillyard.core.progress import log
 from drillyard.core.settings import SandboxSettings
-from drillyard.sandbox.bubblewrap import Bubblewrap
-from drillyard.sandbox.interface import Image, Sandbox
+from drillyard.sandbox.bubblewrap import Apptainer, Bubblewrap
+from drillyard.sandbox.containers import Docker, Podman
+from drillyard.sandbox.interface import Image, Need, Sandbox
 
-BACKENDS: dict[str, type[Sandbox]] = {"bubblewrap": Bubblewrap}
+BACKENDS: dict[str, type[Sandbox]] = {kind.name: kind for kind in (Bubblewrap, Apptainer, Docker, Podman)}
+
+
+@cache
+def backend(name: str) -> type[Sandbox]:
+    if name not in BACKENDS:
+        raise UsageError(f"Unknown sandbox {name!r}. {suggest(name, BACKENDS)}")
+    return BACKENDS[name]
 
 
 def open_sandbox(image: Image, settings: SandboxSettings) -> Sandbox:
     """A sandbox to enter with `async with`."""
-    if settings.backend not in BACKENDS:
-        raise UsageError(f"Unknown sandbox {settings.backend!r}. {suggest(settings.backend, BACKENDS)}")
-    return BACKENDS[settings.backend](image, settings)
+    sandbox = backend(settings.backend)(image, settings)
+    _warn_once(settings.backend)
+    return sandbox
+
+
+@cache
+def _warn_once(name: str) -> None:
+    for need, reason in backend(name).lacks().items():
+        if need in ("memory limit", "disk limit", "seccomp"):
+            log.warning("%s", reason)
+
+
+def require(need: Need, settings: SandboxSettings) -> None:
+    """Raises TaskError, naming the back ends that would do, if the chosen one lacks what a task needs."""
+    if reason := backend(settings.backend).lacks().get(need):
+        others = " or ".join(f"--sandbox {name}" for name, kind in BACKENDS.items() if need not in kind.lacks())
+        raise TaskError(f"The task needs {need}, which {settings.backend} lacks here. Pass {others}. {reason}")

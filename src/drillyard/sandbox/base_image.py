@@ -1,6 +1,10 @@
-"""`drillyard/base`: a small Debian with Python, pytest, Vim and the usual tools, made with mmdebstrap."""
+"""`drillyard/base`: a small Debian with Python, pytest, Vim and the usual tools.
+
+It is made with mmdebstrap or, on a host without that, from any Debian 12 image.
+"""
 
 import asyncio
+import os
 import shutil
 import tempfile
 from contextlib import suppress
@@ -8,10 +12,11 @@ from pathlib import Path
 
 from drillyard.core.errors import DrillyardError
 from drillyard.core.progress import log
-from drillyard.sandbox import network, store
+from drillyard.core.settings import SandboxSettings
+from drillyard.sandbox import bases, network, store
 from drillyard.sandbox.ids import id_map
 from drillyard.sandbox.interface import Image
-from drillyard.sandbox.launcher import run_on_store
+from drillyard.sandbox.launcher import run_on_store, store_job
 
 NAME = "drillyard/base"
 SUITE = "bookworm"
@@ -29,6 +34,16 @@ printf '#!/bin/sh\nexit 101\n' > usr/sbin/policy-rc.d
 chmod 755 usr/sbin/policy-rc.d
 echo 'APT::Sandbox::User "root";' > etc/apt/apt.conf.d/50drillyard
 """
+DEBIAN = "docker://docker.io/library/debian:bookworm-slim"
+_INSTALL = f"""
+grep -qx VERSION_CODENAME={SUITE} /etc/os-release || {{ echo "It is not Debian 12." >&2; exit 1; }}
+if ! dpkg -s {PACKAGES} >/dev/null 2>&1; then
+    apt-get -o APT::Sandbox::User=root update
+    DEBIAN_FRONTEND=noninteractive apt-get -o APT::Sandbox::User=root install -y --no-install-recommends {PACKAGES}
+    apt-get clean
+    rm -rf /var/lib/apt/lists/*
+fi
+{FINISH}"""
 LAYER = store.layer_name(SUITE, PACKAGES, FINISH)
 
 
@@ -39,10 +54,33 @@ async def base_image() -> Image:
 
 
 async def _build(partial: str) -> None:
-    await run_on_store(["mkdir", partial])  # fails at once on a host that cannot sandbox
-    if not shutil.which("mmdebstrap"):
-        raise DrillyardError(f"Building {NAME} needs mmdebstrap. Install it with `apt install mmdebstrap`.")
+    await run_on_store(["true"])  # fails at once on a host that cannot sandbox
     log.info("Building %s. This happens once and takes a few minutes.", NAME)
+    if source := os.environ.get("DRILLYARD_DEBIAN") or (None if shutil.which("mmdebstrap") else DEBIAN):
+        await _from_debian(source, partial)
+    else:
+        await _bootstrap(partial)
+
+
+async def _from_debian(source: str, partial: str) -> None:
+    from drillyard.sandbox.bubblewrap import builder  # which needs LAYER
+
+    remedy = "Install mmdebstrap, or set DRILLYARD_DEBIAN to a Debian 12 image: a name, a folder, a tar file or a SIF."
+    try:
+        debian = await bases.load(bases.source_of(source, trusted=True))
+    except DrillyardError as error:
+        raise DrillyardError(f"Cannot get {source}. {remedy}\n{str(error).splitlines()[-1]}") from None
+    kind = builder("apptainer" if shutil.which("apptainer") and not shutil.which("bwrap") else "bubblewrap")
+    async with kind(Image(debian.layers), SandboxSettings(network=True, disk_mb=2048, memory_mb=4096)) as sandbox:
+        done = await sandbox.exec(["sh", "-ec", _INSTALL], timeout_s=3600)
+        if done.code:
+            raise DrillyardError(f"Cannot make {NAME} from {source}. {remedy}\n{done.output[-1000:]}")
+        sandbox.settings = SandboxSettings()  # so that the /etc/hosts which FINISH wrote is kept
+        async with sandbox.snapshot() as image:
+            await store_job("flatten", layers=image.layers, target=partial)
+
+
+async def _bootstrap(partial: str) -> None:
     with tempfile.TemporaryDirectory(prefix="drillyard-") as scratch:
         archive = Path(scratch, "base.tar")
         options = [f"--aptopt={line}" for line in network.apt_options()]
@@ -65,5 +103,6 @@ async def _build(partial: str) -> None:
             raise DrillyardError(f"mmdebstrap failed:\n{ending}\nIt needs a Debian mirror and debian-archive-keyring.")
         # Device nodes cannot be made in a user namespace; each sandbox gets its own /dev.
         owners = [] if id_map().several_users else ["--no-same-owner"]
+        await run_on_store(["mkdir", partial])
         await run_on_store(["tar", "-xpC", partial, "--numeric-owner", "--exclude=./dev/*", *owners], stdin=archive)
     await run_on_store(["sh", "-ec", f'cd "$0"\n{FINISH}', partial])

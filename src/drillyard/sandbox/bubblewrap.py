@@ -1,22 +1,30 @@
-"""The default back end: bubblewrap on an overlay whose writable layer is a size-capped tmpfs."""
+"""The bubblewrap and Apptainer back ends: that program on an overlay whose writable layer is a size-capped tmpfs.
+
+The program makes a sandbox's namespaces and mounts. The warden then puts each process into them.
+"""
 
 import asyncio
-import base64
 import itertools
 import os
+import re
+import secrets
 import termios
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, closing, suppress
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
+from pathlib import Path
 from typing import Any, Self
 
 from drillyard.core.errors import FaultError
 from drillyard.core.settings import SandboxSettings
-from drillyard.sandbox import network
-from drillyard.sandbox.inside import linux
-from drillyard.sandbox.interface import MAX_OUTPUT_BYTES, Exec, Guard, Image, Process, Sandbox
-from drillyard.sandbox.launcher import Ticket, run_on_store
+from drillyard.sandbox import base_image, ids, limits, network, programs, requests, store
+from drillyard.sandbox.cold import cold_pytest
+from drillyard.sandbox.inside import linux, seccomp
+from drillyard.sandbox.interface import DEFAULT_PATH, MAX_OUTPUT_BYTES, Exec, File, Guard, Image, Need, Process, Sandbox
+from drillyard.sandbox.launcher import Ticket, run_on_store, store_job
 from drillyard.sandbox.pipes import End, HeadAndTail, pipe
+from drillyard.sandbox.recipe import Copy
 
 _DEADLINE_S = 120  # for our own machinery, on a loaded host
 _numbers = itertools.count()
@@ -42,6 +50,10 @@ class _Process:
 
 
 class Bubblewrap(Sandbox):
+    name = "bubblewrap"
+    covered: tuple[str, ...] = ()
+    """Files of the image that the program mounts its own over."""
+
     def __init__(self, image: Image, settings: SandboxSettings) -> None:
         super().__init__(image, settings)
         self._number = next(_numbers)
@@ -49,11 +61,17 @@ class Bubblewrap(Sandbox):
         self._life: Ticket | None = None
         self._lent_env: Mapping[str, str] = {}
 
+    @classmethod
+    def lacks(cls) -> Mapping[Need, str]:
+        return _lacks()
+
     async def __aenter__(self) -> Self:
+        launcher = {"launcher": self.name, "program": _program(self.name), "path": DEFAULT_PATH}
+        sizes = self.settings.model_dump(include={"disk_mb", "memory_mb", "processes"})
         try:
             reader, writer = pipe()
             end = self._own(reader)
-            self._life = Ticket(self._request("start", disk_mb=self.settings.disk_mb), [writer])
+            self._life = Ticket(self._request("start", **launcher, **sizes), [writer])
             try:
                 async with asyncio.timeout(_DEADLINE_S):
                     said = await end.read()
@@ -98,15 +116,16 @@ class Bubblewrap(Sandbox):
     ) -> dict[str, Any]:
         """A request to start a process inside."""
         variables = {**self._lent_env, **self.image.env, **(env or {})}
-        view: dict[str, Any] | None = None
-        if guard:
-            files = {name: [file.mode, base64.b64encode(file.data).decode()] for name, file in guard.files.items()}
-            view = {"files": files, "agent_paths": guard.agent_paths, "scratch_mb": self.settings.disk_mb}
-            view["reward_folder"] = guard.reward_folder
-            variables |= {"PATH": f"/.grader/bin:{variables['PATH']}", "PYTHONNOUSERSITE": "1"}
-            variables["PYTHONPATH"] = ":".join(filter(None, ("/.grader/python", variables.get("PYTHONPATH"))))
-        where = cwd or self.image.workdir
-        return self._request(op, user=user, cwd=where, env=variables, guard=view, processes=self.settings.processes)
+        return self._request(
+            op,
+            user=user,
+            cwd=cwd or self.image.workdir,
+            env=requests.guarded_env(variables) if guard else variables,
+            guard=guard and requests.view(guard, self.settings.disk_mb),
+            processes=self.settings.processes,
+            uncover=self.covered,
+            data_mb=self.settings.memory_mb if "memory limit" in self.lacks() else None,
+        )
 
     async def exec(
         self,
@@ -120,18 +139,33 @@ class Bubblewrap(Sandbox):
         guard: Guard | None = None,
     ) -> Exec:
         request = self._entry("spawn", user, cwd, env, guard) | {"argv": list(argv), "tty": False}
+        return await self._run(request, stdin, timeout_s)
+
+    async def copy(self, step: Copy, *, timeout_s: float) -> Exec:
+        """Needs no program of the image's."""
+        request = self._entry("spawn", None, "/", None, None) | {"copy": requests.copy(step)}
+        return await self._run(request, b"", timeout_s)
+
+    async def write_files(self, files: Mapping[str, File]) -> None:
+        if (done := await self.copy(Copy("", files), timeout_s=_DEADLINE_S)).code:
+            raise FaultError(f"Could not copy files into the sandbox: {done.output.strip()[-300:]}")
+
+    async def _run(self, request: dict[str, Any], stdin: bytes, timeout_s: float) -> Exec:
         pipes = pipe(), pipe()
         streams = [(self._own(reader), HeadAndTail(MAX_OUTPUT_BYTES)) for reader, _ in pipes]
         for end, kept in streams:
             end.drain(kept.add)  # this goes on after we return, so that a server left running can still print
-        ticket = Ticket(request, [linux.memory_file(stdin), *(writer for _, writer in pipes)])
-        try:
-            async with asyncio.timeout(timeout_s):
-                code, timed_out = await ticket.wait(), False
-        except TimeoutError:
-            code, timed_out = 137, True
-        finally:
-            ticket.close()
+        faults, fault_writer = os.pipe()
+        with closing(End(faults)) as fault:
+            fds = [linux.memory_file(stdin), *(writer for _, writer in pipes), fault_writer]
+            with closing(Ticket(request, fds)) as ticket:
+                try:
+                    async with asyncio.timeout(timeout_s):
+                        code, timed_out = await ticket.wait(), False
+                except TimeoutError:
+                    code, timed_out = 137, True
+            if cause := fault.read_now():
+                raise FaultError(f"Cannot enter the sandbox: {cause.decode(errors='replace')}")
         for end, kept in streams:
             end.flush(kept.add)
         return Exec(code, streams[0][1].value(), streams[1][1].value(), timed_out)
@@ -151,6 +185,8 @@ class Bubblewrap(Sandbox):
         return _Process(ticket, *ours)
 
     async def pytest(self, test_file: str, guard: Guard, *, timeout_s: float, env: Mapping[str, str]) -> Exec:
+        if not _has_builtin_python(self.image.layers, self.image.env["PATH"]):
+            return await cold_pytest(self, test_file, guard, timeout_s, env)
         pipes = os.pipe(), pipe()  # the results pipe is not for reopening
         results, output = (self._own(reader) for reader, _ in pipes)
         lines, printed = HeadAndTail(MAX_OUTPUT_BYTES), HeadAndTail(8192)
@@ -176,8 +212,55 @@ class Bubblewrap(Sandbox):
         output.flush(printed.add)
         return Exec(0, lines.value(), printed.value(), timed_out)
 
-    async def save_layer(self, path: str) -> None:
-        """Copy what has been written to `path` in the store, less what was lent for the network."""
-        lent = [f"{path}{name}" for name in network.REPLACED] if self.settings.network else []
-        script = 'cp -a --preserve=xattr /tmp/upper "$0" && { [ -L "$0/etc" ] || rm -f -- "$@"; }'
-        await run_on_store(["sh", "-c", script, path, *lent], box=self._number)
+    async def save_layer(self, path: str, skip: Sequence[str] = ()) -> None:
+        """Copy what has been written to `path` in the store, less the patterns in `skip` and what was lent."""
+        lent = map(re.escape, network.REPLACED) if self.settings.network else ()
+        await store_job("save", box=self._number, target=path, skip="|".join([*skip, *lent]))
+
+    @asynccontextmanager
+    async def snapshot(self) -> AsyncIterator[Image]:
+        # It stays among the partial layers, so that `clean` removes it once its lock is free.
+        layer = f"partial/{secrets.token_hex(12)}"
+        try:
+            async with store.locked(layer):
+                await self.save_layer(layer)
+                yield replace(self.image, layers=(*self.image.layers, layer))
+        finally:
+            await run_on_store(["rm", "-rf", layer])
+            store.forget(layer)
+
+
+class Apptainer(Bubblewrap):
+    name = "apptainer"
+    covered = ("/etc/hostname", "/etc/resolv.conf")
+
+
+def builder(backend: str) -> type[Bubblewrap]:
+    """What runs the steps of a build. A host that has Apptainer need not have bubblewrap."""
+    return Apptainer if backend == Apptainer.name else Bubblewrap
+
+
+@cache
+def _program(name: str) -> str:
+    return programs.find("bwrap" if name == Bubblewrap.name else name, f"The {name} sandbox", name)
+
+
+@cache
+def _lacks() -> dict[Need, str]:
+    lacks: dict[Need, str] = {}
+    if not ids.id_map().several_users:
+        lacks["several users"] = lacks["sudo"] = ids.advice()
+    elif "NoNewPrivs:\t1" in Path("/proc/self/status").read_text():
+        lacks["sudo"] = "drillyard was started with no-new-privileges, which sandboxes inherit."
+    if "memory" not in limits.available().homes:
+        lacks["memory limit"] = limits.ADVICE
+    if not seccomp.FILTER:
+        lacks["seccomp"] = f"There is no seccomp filter for {os.uname().machine}. Pass --sandbox docker to have one."
+    return lacks
+
+
+@lru_cache(maxsize=4096)
+def _has_builtin_python(layers: tuple[str, ...], path: str) -> bool:
+    """Whether `python3` in this image is the program that the waiting pytest runs on."""
+    above = (f"{store.store_dir() / layer}{folder}/python3" for layer in layers[1:] for folder in path.split(":"))
+    return layers[0] == base_image.LAYER and not any(map(os.path.lexists, above))

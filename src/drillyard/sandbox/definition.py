@@ -20,14 +20,14 @@ _ARGUMENT = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 _PREFIXES = {"docker": "", "localimage": "", "library": "library://", "oras": "oras://", "shub": "shub://"}
 
 
-def parse_definition(text: str, context: Mapping[str, File]) -> Recipe:
+def parse_definition(text: str, context: Mapping[str, File], below: Image) -> Recipe:
     """`context` holds the files that %files may name, by relative path."""
     given = "\n".join(body for name, _, body, _ in _sections(text) if name == "arguments")
     arguments = dict(re.findall(r"(?m)^\s*(\w+)=[\"']?(.*?)[\"']?\s*$", given))
     text = _ARGUMENT.sub(lambda match: arguments.get(match[1], match[0]), text)
     base = _base(text)
     late = f"{ENV_FOLDER}/91-environment.sh"
-    variables = {"APPTAINER_ENVIRONMENT": late, "SINGULARITY_ENVIRONMENT": late}
+    variables = {**below.env, "APPTAINER_ENVIRONMENT": late, "SINGULARITY_ENVIRONMENT": late}
     copies: list[Copy] = []
     runs: list[Run] = []
     exports = ""
@@ -49,8 +49,8 @@ def parse_definition(text: str, context: Mapping[str, File]) -> Recipe:
                 raise ValueError(f"%{name} is not supported. Move its commands to %post")
         except ValueError as error:
             raise TaskError(f"{origin}: {error}.") from None
-    script = Copy("container.def", {f"{ENV_FOLDER}/90-environment.sh": File(exports.encode())})
-    return Recipe(base, (*copies, script, *runs), Image(()).env, "/", start)
+    script = Copy("container.def", {f"{ENV_FOLDER}/90-task.sh": File(exports.encode())})
+    return Recipe(base, (*copies, script, *runs), below.env, "/", start, exports=True)
 
 
 def _sections(text: str) -> Iterator[tuple[str, list[str], str, str]]:

@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import re
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -62,6 +63,22 @@ def id_map() -> IdMap:
     if uid and uids and gids and shutil.which("newuidmap") and shutil.which("newgidmap"):
         return IdMap(((0, uid, 1), (1, uids, _COUNT - 1)), ((0, gid, 1), (1, gids, _COUNT - 1)))
     return IdMap(((0, uid, 1),), ((0, gid, 1),))
+
+
+def advice() -> str:
+    """How to get several users in a sandbox."""
+    steps = [] if shutil.which("newuidmap") and shutil.which("newgidmap") else ["install the package uidmap"]
+    if not (_subordinate("/etc/subuid") and _subordinate("/etc/subgid")):
+        ids = f"{(first := _first_free())}-{first + _COUNT - 1}"
+        steps.append(f"run `sudo usermod --add-subuids {ids} --add-subgids {ids} $USER`")
+    remedy = " and ".join(steps) or f"give this container {_COUNT} ids"
+    return f"Without subordinate ids a sandbox has only root. To mend that, {remedy}."
+
+
+def _first_free() -> int:
+    texts = (Path(path).read_text() for path in ("/etc/subuid", "/etc/subgid") if os.access(path, os.R_OK))
+    ranges = re.findall(r"(?m):(\d+):(\d+)\s*$", "\n".join(texts))
+    return max([100000, *(int(first) + int(count) for first, count in ranges)])
 
 
 def _owned(first: int) -> bool:

@@ -5,9 +5,9 @@ import io
 import tarfile
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, field
-from typing import Protocol, Self
+from typing import ClassVar, Literal, Protocol, Self
 
 from drillyard.core.errors import FaultError
 from drillyard.core.settings import SandboxSettings
@@ -15,6 +15,7 @@ from drillyard.core.settings import SandboxSettings
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 MAX_OUTPUT_BYTES = 4 << 20
 _SERVICES_S = 5
+Need = Literal["several users", "sudo", "memory limit", "disk limit", "seccomp"]
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,8 @@ class Image:
     workdir: str = "/"
     start: tuple[str, ...] = ()
     """What `Sandbox.start_services` runs: an ENTRYPOINT or a %startscript."""
-    start_user: str | None = None
+    user: str | None = None
+    """Who runs `start`, and the steps of a recipe that builds on this image."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,10 @@ class Guard:
     files: Mapping[str, File] = field(default_factory=dict)
     agent_paths: tuple[str, ...] = ()
     """System paths that the task asks the agent to change, and where its version is therefore shown."""
+    instruction: str | None = None
+    """What the agent was asked. If given, the changes under /usr that `inside/changes.py` allows are shown too."""
+    cold_grader: bool = False
+    """Lends the code that `cold.py` runs."""
     reward_folder: bool = False
     """Makes /logs/verifier an empty folder of the view's own."""
 
@@ -77,9 +83,16 @@ class Process(Protocol):
 class Sandbox(ABC):
     """A throw-away copy of an image, used with `async with`. A failure of the back end raises FaultError."""
 
+    name: ClassVar[str]
+
     def __init__(self, image: Image, settings: SandboxSettings) -> None:
         self.image = image
         self.settings = settings
+
+    @classmethod
+    @abstractmethod
+    def lacks(cls) -> Mapping[Need, str]:
+        """What this back end cannot give on this host, each with its cause and remedy."""
 
     @abstractmethod
     async def __aenter__(self) -> Self: ...
@@ -114,11 +127,19 @@ class Sandbox(ABC):
     async def pytest(self, test_file: str, guard: Guard, *, timeout_s: float, env: Mapping[str, str]) -> Exec:
         """Run /tests/<test_file> in the grader's view. `stdout` holds the lines of `inside/report.py`."""
 
+    @abstractmethod
+    def snapshot(self) -> AbstractAsyncContextManager[Image]:
+        """The files as they are now, as an image that the same back end can start any number of sandboxes from.
+
+        It lasts until the `async with` ends, even if this sandbox has closed. Processes and /dev/shm are not in it.
+        A grader trusts its /usr as it does any image's, so take it before the agent acts.
+        """
+
     async def start_services(self) -> None:
         """Run the image's start command. One that stays in the foreground is left running after a few seconds."""
         if self.image.start:
             argv = ["/bin/sh", "-c", 'exec "$@" </dev/null >/dev/null 2>&1', "-", *self.image.start]
-            process = await self.spawn(argv, user=self.image.start_user)
+            process = await self.spawn(argv, user=self.image.user)
             with suppress(TimeoutError):
                 await asyncio.wait_for(process.wait(), _SERVICES_S)
 

@@ -1,39 +1,40 @@
 """Starts this process's warden (see `inside/warden.py`) when it is first needed, and sends it requests."""
 
 import asyncio
+import dataclasses
+import itertools
 import json
 import os
 import resource
-import shutil
 import socket
 import subprocess
 import sys
 import tempfile
 import threading
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 from drillyard.core.errors import DrillyardError, FaultError
+from drillyard.core.text import printable
+from drillyard.sandbox import limits
 from drillyard.sandbox.ids import id_map
 from drillyard.sandbox.inside import linux
 from drillyard.sandbox.interface import DEFAULT_PATH
-from drillyard.sandbox.pipes import End, HeadAndTail, pipe
+from drillyard.sandbox.pipes import Capture, End
 from drillyard.sandbox.store import store_dir
 
 _START = "import sys; sys.path.append(sys.argv[2]); from inside import warden; warden.main()"
+_starts = itertools.count()
 
 
 class _Warden:
     def __init__(self) -> None:
-        bwrap = shutil.which("bwrap")
-        if not bwrap:
-            raise DrillyardError("bubblewrap is not installed. Install it, for example with `apt install bubblewrap`.")
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))  # a live sandbox takes about four
-        config = {"bwrap": bwrap, "sandbox_map": id_map().sandbox_map, "path": DEFAULT_PATH}
-        self.owner = os.getpid()
+        groups = dataclasses.asdict(limits.available()) | {"prefix": f"{limits.prefix(os.getpid())}{next(_starts)}-"}
+        config = {"sandbox_map": id_map().sandbox_map, "cgroups": groups}
         self.channel, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self.log = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the warden
         with theirs:
@@ -73,15 +74,21 @@ def _forget_in_child() -> None:
 os.register_at_fork(after_in_child=_forget_in_child)
 
 
-def namespace_advice() -> str:
-    for knob, off, on in (
-        ("user.max_user_namespaces", "0", "15000"),
-        ("kernel.unprivileged_userns_clone", "0", "1"),
-        ("kernel.apparmor_restrict_unprivileged_userns", "1", "0"),
-    ):
-        with suppress(OSError):
-            if Path("/proc/sys", *knob.split(".")).read_text().strip() == off:
-                return f"User namespaces are switched off. Switch them on with `sudo sysctl -w {knob}={on}`."
+def namespace_advice(knobs: Path = Path("/proc/sys")) -> str:
+    def is_set(knob: str, value: str) -> bool:
+        path = knobs.joinpath(*knob.split("."))
+        return os.access(path, os.R_OK) and path.read_text().strip() == value
+
+    for knob, on in (("user.max_user_namespaces", "15000"), ("kernel.unprivileged_userns_clone", "1")):
+        if is_set(knob, "0"):
+            return f"User namespaces are switched off. Switch them on with `sudo sysctl -w {knob}={on}`."
+    if is_set(knob := "kernel.apparmor_restrict_unprivileged_userns", "1"):
+        python = os.path.realpath(sys.executable)
+        return (
+            f"AppArmor restricts user namespaces, as on Ubuntu since 23.10. Run `sudo sysctl -w {knob}=0`. Or allow "
+            f'them to this Python alone: put `abi <abi/4.0>, profile drillyard "{python}" flags=(unconfined) '
+            "{ userns, }` in /etc/apparmor.d/drillyard and run `sudo systemctl reload apparmor`."
+        )
     return "drillyard needs user namespaces, which a container's own profile often forbids. Run `drillyard doctor`."
 
 
@@ -126,23 +133,19 @@ class Ticket:
         self._end.close()
 
 
-async def run_on_store(argv: Sequence[str], *, stdin: Path | None = None, box: int | None = None) -> str:
-    """Run a trusted host program in the store as the owner of its files, and return what it printed."""
-    source = os.open(stdin or os.devnull, os.O_RDONLY)
-    reader, writer = pipe()
-    end, said = End(reader), HeadAndTail(1 << 20)
-    end.drain(said.add)
-    ticket = None
-    try:
-        ticket = Ticket({"op": "store", "argv": list(argv), "box": box}, [source, writer, writer])
-        async with asyncio.timeout(3600):
-            code = await ticket.wait()
-        end.flush(said.add)
-    finally:
-        end.close()
-        if ticket:
-            ticket.close()
-    text = said.value().decode(errors="replace")
+async def store_job(job: str, *, stdin: Path | None = None, stdout: Path | None = None, **request: object) -> str:
+    """Have the warden do one of the jobs in `inside/layers.py`, and return what that printed."""
+    with open(stdin or os.devnull, "rb") as source, open(stdout or os.devnull, "wb") as sink, Capture() as said:
+        fds = [os.dup(source.fileno()), os.dup(sink.fileno()) if stdout else said.writer, said.writer]
+        with closing(Ticket({"op": "store", "job": job, **request}, fds)) as ticket:
+            async with asyncio.timeout(3600):
+                code = await ticket.wait()
+        text = os.fsdecode(said.value())
     if code:
-        raise FaultError(f"`{argv[0]}` failed in {store_dir()}: {text.strip()[-500:]}. Check the free space there.")
+        raise FaultError(f"Writing to the image cache in {store_dir()} failed: {printable(text.strip()[-500:])}")
     return text
+
+
+async def run_on_store(argv: Sequence[str], *, stdin: Path | None = None) -> str:
+    """Run a trusted host program in the store as the owner of its files, and return what it printed."""
+    return await store_job("run", argv=list(argv), path=f"{DEFAULT_PATH}:{os.environ.get('PATH', '')}", stdin=stdin)

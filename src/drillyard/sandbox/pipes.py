@@ -4,6 +4,9 @@ import asyncio
 import errno
 import os
 from collections.abc import Callable
+from typing import Self
+
+from drillyard.sandbox.interface import MAX_OUTPUT_BYTES
 
 
 class HeadAndTail:
@@ -46,10 +49,13 @@ class End:
                 return b""
             raise
 
+    async def readable(self) -> None:
+        await self._ready(self._loop.add_reader, self._loop.remove_reader)
+
     async def read(self) -> bytes:
         # Wait first even if there is data, so that an endless stream cannot starve the other episodes.
         while self.fd >= 0:
-            await self._ready(self._loop.add_reader, self._loop.remove_reader)
+            await self.readable()
             if (data := self.read_now()) is not None:
                 return data
         return b""
@@ -99,6 +105,30 @@ class End:
             self.fd = -1
             for event in self._waiters:
                 event.set()
+
+
+class Capture:
+    """A pipe whose output is kept. Hand `writer` on. With `later`, nothing is read until `start`."""
+
+    def __init__(self, *, later: bool = False) -> None:
+        reader, self.writer = pipe()
+        self.end, self._kept = End(reader), HeadAndTail(MAX_OUTPUT_BYTES)
+        if not later:
+            self.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.end.close()
+
+    def start(self, first: bytes = b"") -> None:
+        self._kept.add(first)
+        self.end.drain(self._kept.add)
+
+    def value(self) -> bytes:
+        self.end.flush(self._kept.add)
+        return self._kept.value()
 
 
 def pipe() -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 import fnmatch
 import posixpath
+import stat
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -29,6 +30,16 @@ class Copy:
 
 
 @dataclass(frozen=True)
+class MakeFolder(Run):
+    """A WORKDIR. `argv` says what it means, and `as_copy` does that without running anything of the image's."""
+
+    owner: str | None = None
+
+    def as_copy(self) -> Copy:
+        return Copy(self.origin, {self.argv[-1]: File(b"", stat.S_IFDIR | 0o755)}, self.owner)
+
+
+@dataclass(frozen=True)
 class Recipe:
     base: str
     steps: tuple[Run | Copy, ...]
@@ -36,6 +47,8 @@ class Recipe:
     workdir: str
     start: tuple[str, ...] = ()
     start_user: str | None = None
+    exports: bool = False
+    """Whether the built image has Apptainer's scripts that set variables."""
 
 
 def matches(pattern: str, context: Mapping[str, File]) -> dict[str, dict[str, File]]:

@@ -32,7 +32,7 @@ def store_dir() -> Path:
     try:
         # Layers hold set-uid files that task scripts made, so other users must not reach them.
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for folder in (path, *(path / name for name in ("layers", "partial", "locks", "empty"))):
+        for folder in (path, *(path / name for name in ("layers", "partial", "locks", "bases", "empty"))):
             folder.mkdir(exist_ok=True)
             os.chown(folder, ids.uids[0][1], ids.gids[0][1])
     except OSError as error:
@@ -69,6 +69,17 @@ def has_layer(name: str) -> bool:
     return (store_dir() / name).is_dir()
 
 
+def note_use(name: str) -> None:
+    """Pruning by age goes by the time of a layer's lock file."""
+    _lock_file(name).close()
+
+
+def last_used(name: str) -> float:
+    """In seconds since the epoch."""
+    lock = store_dir() / "locks" / Path(name).name
+    return (lock if lock.exists() else store_dir() / name).stat().st_mtime
+
+
 def is_being_built(name: str) -> bool:
     with _lock_file(name) as file:
         return not _try_lock(file)
@@ -76,6 +87,11 @@ def is_being_built(name: str) -> bool:
 
 def _lock_file(name: str) -> IO[str]:
     return (store_dir() / "locks" / Path(name).name).open("w")
+
+
+def forget(name: str) -> None:
+    """Remove the lock file of a name that nobody can ask for any more."""
+    (store_dir() / "locks" / Path(name).name).unlink(missing_ok=True)
 
 
 def _try_lock(file: IO[str]) -> bool:

@@ -8,10 +8,9 @@ from drillyard.core.errors import DrillyardError
 from drillyard.core.records import Frozen
 from drillyard.core.settings import SandboxSettings
 from drillyard.sandbox import base_image, store
-from drillyard.sandbox.backends import open_sandbox
+from drillyard.sandbox.backends import backend, open_sandbox
 from drillyard.sandbox.grader import run_tests
-from drillyard.sandbox.ids import id_map
-from drillyard.sandbox.interface import File, Guard
+from drillyard.sandbox.interface import File, Guard, Need
 from drillyard.sandbox.launcher import run_on_store
 from drillyard.sandbox.shell import Shell, ShellLost
 
@@ -27,20 +26,35 @@ class Diagnosis(Frozen):
     error: str | None = None
 
 
-async def diagnose(*, build: bool = False) -> Diagnosis:
-    checks = {"sandbox": await _sandbox(build), "users": _users(), "training": _training()}
+_PROVIDED: dict[Need, str] = {
+    "several users": "A sandbox can have several users.",
+    "sudo": "Set-uid programs such as sudo work.",
+    "memory limit": "A cgroup bounds each sandbox as a whole.",
+    "disk limit": "What a sandbox writes is capped.",
+    "seccomp": "Every process in a sandbox runs under a filter.",
+}
+_IMAGE_TOOLS = {"skopeo": "skopeo for OCI images", "unsquashfs": "squashfs-tools for SIF files"}
+
+
+async def diagnose(*, build: bool = False, sandbox: str = "bubblewrap") -> Diagnosis:
+    lacks = backend(sandbox).lacks()
+    checks = {"sandbox": await _sandbox(build, SandboxSettings(backend=sandbox))}
+    for need, detail in _PROVIDED.items():
+        found = Finding(status="note", detail=lacks[need]) if need in lacks else Finding(status="ok", detail=detail)
+        checks[need.removeprefix("several ")] = found
+    checks |= {"base images": _image_tools(), "training": _training()}
     failed = [f"{name}: {found.detail}" for name, found in checks.items() if found.status == "fail"]
     return Diagnosis(checks=checks, error=failed[0] if failed else None)
 
 
-async def _sandbox(build: bool) -> Finding:
+async def _sandbox(build: bool, settings: SandboxSettings) -> Finding:
     try:
         await run_on_store(["true"])
-        if not (build or store.has_layer(base_image.LAYER)) and shutil.which("mmdebstrap"):
+        if not (build or store.has_layer(base_image.LAYER)):
             return Finding(
                 status="note", detail="Namespaces work. The base image is built on first use, or by --build."
             )
-        async with open_sandbox(await base_image.base_image(), SandboxSettings()) as sandbox, Shell(sandbox) as shell:
+        async with open_sandbox(await base_image.base_image(), settings) as sandbox, Shell(sandbox) as shell:
             await shell.run("rm -r /var/log && mkdir /var/log && echo hello > /var/log/probe", timeout_s=30)
             probe = File(b"def test_probe(): assert open('/var/log/probe').read() == 'hello\\n'")
             outcome = await run_tests(sandbox, "test_probe.py", Guard({"test_probe.py": probe}), timeout_s=30)
@@ -51,14 +65,10 @@ async def _sandbox(build: bool) -> Finding:
     return Finding(status="ok", detail=f"Ran and graded a probe task. Images are in {store.store_dir()}.")
 
 
-def _users() -> Finding:
-    if id_map().several_users:
-        return Finding(status="ok", detail="A sandbox can have several users.")
-    return Finding(
-        status="note",
-        detail="No subordinate ids, so a sandbox has only root. Install uidmap and run "
-        "`sudo usermod --add-subuids 100000-165535 --add-subgids 100000-165535 $USER`.",
-    )
+def _image_tools() -> Finding:
+    if missing := [use for program, use in _IMAGE_TOOLS.items() if not shutil.which(program)]:
+        return Finding(status="note", detail=f"Folders and tar files work. Install {' and '.join(missing)}.")
+    return Finding(status="ok", detail="Registries, OCI archives, SIF files, folders and tar files work.")
 
 
 def _training() -> Finding:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--build", action="store_true", help="build the base image now if it is missing")
+    parser.add_argument("--sandbox", default="bubblewrap", metavar="NAME", help="the back end to try")
 
 
 def run(args: Namespace) -> int:
@@ -20,7 +21,7 @@ def run(args: Namespace) -> int:
     from drillyard.cli.output import finish
     from drillyard.upkeep.doctor import diagnose
 
-    return finish(args, asyncio.run(diagnose(build=args.build)), _show)
+    return finish(args, asyncio.run(diagnose(build=args.build, sandbox=args.sandbox)), _show)
 
 
 def _show(report: "Diagnosis") -> None:

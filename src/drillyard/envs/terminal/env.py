@@ -1,6 +1,7 @@
 """One episode of a terminal task. The tests exist only in the grader's own view, after the agent has acted."""
 
 import dataclasses
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import PurePosixPath
@@ -11,7 +12,7 @@ from drillyard.core.records import Grade, Message, Step
 from drillyard.core.settings import SandboxSettings
 from drillyard.envs.terminal import protocol, reference
 from drillyard.envs.terminal.spec import INITIAL_TESTS, SOLUTION, TEST_SCRIPT, Spec
-from drillyard.sandbox.backends import open_sandbox
+from drillyard.sandbox.backends import open_sandbox, require
 from drillyard.sandbox.build import build_recipe
 from drillyard.sandbox.grader import Outcome, run_tests
 from drillyard.sandbox.interface import Guard, Image, Sandbox
@@ -21,6 +22,7 @@ from drillyard.sandbox.shell import Shell, ShellLost
 _images: dict[tuple[str, SandboxSettings], Image] = {}
 """Those whose initial tests have passed in this process, by task digest."""
 _MAX_REMEMBERED = 4096
+_MIN_MEMORY_MB = 64  # the grader needs room too
 
 
 class TerminalEnv(Env):
@@ -71,8 +73,12 @@ class TerminalEnv(Env):
         key = self.task.digest, self.settings.sandbox
         if key in _images:
             return _images[key]
+        if self.spec.config.agent.user not in (None, "root", "0", 0):
+            if re.search(r"\bsudo\b", self.spec.text("instruction.md") + self.spec.text(SOLUTION)):
+                require("sudo", self.settings.sandbox)
+            require("several users", self.settings.sandbox)
         wanted = self.spec.config.environment
-        image = await build_recipe(self.spec.recipe(), self.settings.sandbox, timeout_s=wanted.build_timeout_sec)
+        image = await build_recipe(self.spec.recipe, self.settings.sandbox, timeout_s=wanted.build_timeout_sec)
         image = dataclasses.replace(image, env={**image.env, **wanted.env}, workdir=wanted.workdir or image.workdir)
         if self.spec.text(INITIAL_TESTS).strip():
             # In a sandbox of their own, so that nothing they write is left for the agent to find.
@@ -86,12 +92,18 @@ class TerminalEnv(Env):
 
     @asynccontextmanager
     async def _open(self, image: Image) -> AsyncIterator[Sandbox]:
-        async with open_sandbox(image, self.settings.sandbox) as sandbox:
+        """A task may lower the limits, but not raise them."""
+        settings, wanted = self.settings.sandbox, self.spec.config.environment
+        memory_mb = min(settings.memory_mb, max(wanted.memory_mb or settings.memory_mb, _MIN_MEMORY_MB))
+        sizes = {"memory_mb": memory_mb, "disk_mb": min(settings.disk_mb, wanted.storage_mb or settings.disk_mb)}
+        async with open_sandbox(image, settings.model_copy(update=sizes)) as sandbox:
             await sandbox.start_services()
             yield sandbox
 
     def _guard(self) -> Guard:
-        return Guard(self.spec.under("tests"), self.spec.config.metadata.agent_paths)
+        metadata = self.spec.config.metadata
+        instruction = None if "agent_paths" in metadata.model_fields_set else self.spec.text("instruction.md")
+        return Guard(self.spec.under("tests"), metadata.agent_paths, instruction)
 
     async def _test(self, sandbox: Sandbox, path: str) -> Outcome:
         verifier, name = self.spec.config.verifier, PurePosixPath(path).name

@@ -13,7 +13,7 @@ from drillyard.core.errors import TaskError
 from drillyard.core.records import Task
 from drillyard.sandbox.definition import parse_definition
 from drillyard.sandbox.dockerfile import parse_dockerfile
-from drillyard.sandbox.interface import File
+from drillyard.sandbox.interface import File, Image
 from drillyard.sandbox.recipe import Recipe
 
 DOCKERFILE, DEFINITION = "environment/Dockerfile", "environment/container.def"
@@ -103,12 +103,15 @@ class Spec:
         """The file that decides the reward."""
         return TEST_SCRIPT if TEST_SCRIPT in self.files and FINAL_TESTS not in self.files else FINAL_TESTS
 
-    def recipe(self) -> Recipe:
+    def recipe(self, below: Image | None = None) -> Recipe:
         """Raises TaskError if the image's description does not parse, or asks for what we cannot build."""
+        context, below = self.under("environment"), below or Image(())
+        if self.config.environment.gpus or "docker-compose.yaml" in context:
+            raise TaskError("The task needs a GPU or Docker Compose, which no sandbox offers. Run it with Harbor.")
         if self.recipe_file == DEFINITION:
-            return parse_definition(self.text(DEFINITION), self.under("environment"))
+            return parse_definition(self.text(DEFINITION), context, below)
         text = self.text(DOCKERFILE).strip() and self.text(DOCKERFILE)
-        return parse_dockerfile(text or f"FROM {self.config.environment.docker_image}", self.under("environment"))
+        return parse_dockerfile(text or f"FROM {self.config.environment.docker_image}", context, below)
 
     def text(self, name: str) -> str:
         try:

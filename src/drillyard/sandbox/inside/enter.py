@@ -4,17 +4,21 @@ import os
 import resource
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
-from . import linux, view
+from . import cgroups, linux, seccomp, users, view
 
 # Docker's defaults, less MKNOD and NET_RAW.
 AGENT_CAPABILITIES = (0, 1, 3, 4, 5, 6, 7, 8, 10, 18, 29, 31)
 # CAP_WAKE_ALARM does nothing in a user namespace. But a process may not trace, or look through /proc into, one that
 # has a capability it lacks. So this one shields the grader and all that it starts from the agent's processes.
 SHIELD = 35
-_GRADER_SPARE_PROCESSES = 64
+
+
+class Fault(Exception):
+    """Our own preparations failed, which must not pass for a failure of the program."""
 
 
 def fork_into(init: int, home: int, child: Callable[[], None], errors: int) -> int:
@@ -47,51 +51,68 @@ def redirect(stdio: Sequence[int]) -> None:
         os.dup2(fd, target)
 
 
-def enter(request: dict[str, Any], init: int, image: int | None = None) -> dict[str, str]:
-    """Join the sandbox's other namespaces and drop privileges. Returns the environment to run with.
+@contextmanager
+def no_imports() -> Iterator[None]:
+    finders, sys.meta_path = sys.meta_path, []
+    yield
+    sys.meta_path = finders
+
+
+def enter(request: dict[str, Any], init: int, doors: list[int], image: int | None = None) -> dict[str, str]:
+    """Join the sandbox's other namespaces and its cgroups, and drop privileges. Returns the environment to run with.
 
     With `image`, a mount of the untouched image, the process gets the grader's view of the files.
     """
-    finders, sys.meta_path = sys.meta_path, []
-    os.setsid()
-    linux.setns(init, linux.NEWNS | linux.NEWIPC | linux.NEWUTS | (0 if request["network"] else linux.NEWNET))
-    if image is not None:
-        view.build(image, request["guard"])
-    linux.setns(init, linux.NEWUSER)
-    processes = request["processes"] + (0 if image is None else _GRADER_SPARE_PROCESSES)
-    ceiling = resource.getrlimit(resource.RLIMIT_NPROC)[1]
-    resource.setrlimit(resource.RLIMIT_NPROC, (min(processes, ceiling) if ceiling >= 0 else processes,) * 2)
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    linux.keep_capabilities(AGENT_CAPABILITIES if image is None else (*AGENT_CAPABILITIES, SHIELD))
+    with no_imports():
+        try:
+            os.setsid()
+            with open("/proc/self/oom_score_adj", "wb", buffering=0) as file:
+                file.write(b"1000")  # when memory runs out, it goes before the sandbox's process 1 or a trainer
+            linux.setns(init, linux.NEWNS | linux.NEWIPC | linux.NEWUTS | (0 if request["network"] else linux.NEWNET))
+            linux.allow_setuid("/")
+            for path in request["uncover"]:
+                linux.detach(path)
+            if image is not None:
+                view.build(image, request["guard"])
+            cgroups.join(doors)
+            linux.setns(init, linux.NEWUSER)
+        except OSError as error:
+            raise Fault(error) from None
+        _limit(resource.RLIMIT_NPROC, request["processes"] + (0 if image is None else cgroups.SPARE_PROCESSES))
+        if request["data_mb"]:
+            _limit(resource.RLIMIT_DATA, request["data_mb"] << 20)
+        return drop_privileges(request)
+
+
+def drop_privileges(request: dict[str, Any]) -> dict[str, str]:
+    _limit(resource.RLIMIT_CORE, 0)
+    if seccomp.FILTER:
+        linux.install_filter(seccomp.FILTER)
+    linux.keep_capabilities((*AGENT_CAPABILITIES, SHIELD) if request["guard"] else AGENT_CAPABILITIES)
     os.umask(0o022)
-    env = {**_become(request["user"]), **request["env"]}
+    user = users.ROOT
+    if request["user"] not in (None, "root", "0"):
+        user = users.find(request["user"])
+        os.setgroups(user.groups)
+        os.setgid(user.gid)
+        os.setuid(user.uid)
     linux.prctl(4, 0)  # PR_SET_DUMPABLE
     try:
         os.chdir(request["cwd"])
     except OSError:  # the agent may have removed it
         os.chdir("/")
-    sys.meta_path = finders
-    return env
+    return {"HOME": user.home, "USER": user.name, "LOGNAME": user.name, **request["env"]}
 
 
-def _become(user: str | None) -> dict[str, str]:
-    """Switch to `name`, `uid` or either with `:group`. The files are parsed here, as NSS would load libraries."""
-    if user in (None, "root", "0"):
-        return {"HOME": "/root", "USER": "root", "LOGNAME": "root"}
-    name, _, group = str(user).partition(":")
-    row = next((row for row in _table("/etc/passwd", 7) if name in (row[0], row[2])), None)
-    if row is None and not name.isdigit():
-        raise LookupError(f"no user named {name} in /etc/passwd")
-    row = row or [name, "", name, "0", "", "/", ""]
-    groups = _table("/etc/group", 4)
-    gid = int(next((entry[2] for entry in groups if entry[0] == group), group or row[3]))
-    os.setgroups([int(entry[2]) for entry in groups if row[0] in entry[3].split(",")])
-    os.setgid(gid)
-    os.setuid(int(row[2]))
-    return {"HOME": row[5], "USER": row[0], "LOGNAME": row[0]}
+def _limit(kind: int, value: int) -> None:
+    ceiling = resource.getrlimit(kind)[1]
+    resource.setrlimit(kind, (min(value, ceiling) if ceiling >= 0 else value,) * 2)
 
 
-def _table(path: str, width: int) -> list[list[str]]:
-    with open(path, "rb") as file:
-        rows = [line.split(":") for line in file.read(1 << 20).decode(errors="replace").split("\n")]
-    return [row for row in rows if len(row) == width]
+def run(argv: list[str], env: dict[str, str]) -> None:
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(argv[0], argv, env)
+    except OSError as error:
+        raise OSError(f"{argv[0]}: {error.strerror}") from None

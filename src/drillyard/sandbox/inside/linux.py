@@ -14,7 +14,7 @@ AT_FDCWD = -100
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.syscall.restype = ctypes.c_long
 # The mount calls have the same numbers on every architecture.
-_OPEN_TREE, _MOVE_MOUNT, _FSOPEN, _FSCONFIG, _FSMOUNT = 428, 429, 430, 431, 432
+_OPEN_TREE, _MOVE_MOUNT, _FSOPEN, _FSCONFIG, _FSMOUNT, _MOUNT_SETATTR = 428, 429, 430, 431, 432, 442
 
 
 def _checked(what: str, result: int) -> int:
@@ -39,6 +39,23 @@ def setns(fd: int, flags: int) -> None:
 
 def prctl(option: int, value: int) -> None:
     _checked("prctl", _libc.prctl(option, *(ctypes.c_ulong(word) for word in (value, 0, 0, 0))))
+
+
+def install_filter(program: bytes) -> None:
+    """Apply a seccomp filter. With CAP_SYS_ADMIN this needs no `no_new_privs`, which would break sudo."""
+    rows = ctypes.create_string_buffer(program, len(program))
+    header = (ctypes.c_ulong * 2)(len(program) // 8, ctypes.addressof(rows))
+    _checked("seccomp", _libc.prctl(22, ctypes.c_ulong(2), header, 0, 0))
+
+
+def allow_setuid(path: str) -> None:
+    attributes = (ctypes.c_uint64 * 4)(0, 2, 0, 0)  # clear MOUNT_ATTR_NOSUID
+    _syscall("allow set-uid", _MOUNT_SETATTR, AT_FDCWD, path, 0, ctypes.addressof(attributes), 32)
+
+
+def detach(path: str) -> None:
+    """Unmount `path` if it is a mount."""
+    _libc.umount2(os.fsencode(path), 2 | 8)  # MNT_DETACH | UMOUNT_NOFOLLOW
 
 
 def private_mounts() -> None:

@@ -1,4 +1,9 @@
-"""Runs one test file under pytest and reports each test as a line of JSON, on a descriptor that no child inherits."""
+"""Runs one test file under pytest and reports each test as a line of JSON, on a descriptor that no child inherits.
+
+An image's own Python and pytest may run this, so it keeps to what old versions have.
+"""
+
+from __future__ import annotations
 
 import json
 import os
@@ -8,7 +13,10 @@ from typing import Any, Literal
 
 import pytest
 
+from . import lookup
+
 _MAX_MESSAGE = 1000
+_NO_PLUGINS = "PYTEST_DISABLE_PLUGIN_AUTOLOAD"
 # No ini file, no plugin and no conftest.py from outside /tests, which the agent never sees.
 _OPTIONS = [
     "-c",
@@ -30,13 +38,17 @@ class Reporter:
 
     def run(self, session: pytest.Session, name: str) -> None:
         sys.path.append("/tests")
+        folders = [os.getcwd(), *os.environ.get("PYTHONPATH", "").split(":")]
+        lookup.install([folder for folder in folders if folder and not folder.startswith("/.grader")])
+        os.environ.pop(_NO_PLUGINS, None)  # a test may run pytest on the agent's project
         if os.path.exists("/tests/conftest.py"):  # pytest looked for it when it started, before there were tests
             session.config.pluginmanager.import_plugin("conftest")
         items = session.perform_collect([f"/tests/{name}"])
         with suppress(OSError):  # tests may run the agent's programs, which must not read the answers
             os.unlink(f"/tests/{name}")
         self.say(collected=[item.nodeid for item in items if isinstance(item, pytest.Item)])
-        for item, following in zip(items, [*items[1:], None], strict=False):
+        for index, item in enumerate(items, 1):
+            following = items[index] if index < len(items) else None
             session.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
         sys.stdout.flush()
         self.say(finished=True)
@@ -56,6 +68,15 @@ class Reporter:
             self.say(test=report.nodeid, outcome=report.outcome, message=str(report.longrepr or ""))
 
 
+class Once(Reporter):
+    def __init__(self, results: int, name: str) -> None:
+        self.results, self._name = results, name
+
+    def pytest_collection(self, session: pytest.Session) -> None:
+        self.run(session, self._name)
+        os._exit(0)
+
+
 def start(plugin: Reporter) -> None:
-    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    os.environ[_NO_PLUGINS] = "1"
     pytest.main([*_OPTIONS, *(f"-pno:{name}" for name in _UNUSED_PLUGINS)], plugins=[plugin])

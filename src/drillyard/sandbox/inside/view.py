@@ -10,7 +10,7 @@ import stat
 from contextlib import suppress
 from typing import Any
 
-from . import linux
+from . import changes, files, linux
 
 MAX_ROOT_ENTRIES = 2000
 _SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32")
@@ -26,17 +26,14 @@ _WRAPPERS = {
     "git": 'case " $* " in *" config "*) ;; *) export GIT_CONFIG_GLOBAL=/.grader/gitconfig GIT_CONFIG_NOSYSTEM=1\n'
     'esac; exec {} "$@"',
 }
-# `python -c` and `python -m` look in the working folder first, where the agent could shadow `json`. This puts it last.
-_SITECUSTOMIZE = b"""
-import os, sys
-class WorkingFolderLast:
-    @classmethod
-    def find_spec(cls, name, path=None, target=None):
-        if getattr(sys, "argv", "?")[0] in ("-c", "-m", "-", "") and sys.path[0] in ("", os.getcwd()):
-            sys.path.append(sys.path.pop(0))
-            sys.meta_path = [finder for finder in sys.meta_path if finder is not cls]
-sys.meta_path.insert(0, WorkingFolderLast)
-"""
+
+
+def _source(name: str) -> bytes:
+    with open(os.path.join(os.path.dirname(__file__), name), "rb") as file:
+        return file.read()
+
+
+_COLD_GRADER = {name: _source(name) for name in ("cold.py", "lookup.py", "report.py")}
 
 
 class Wrecked(Exception):
@@ -68,15 +65,21 @@ def build(image: int, guard: dict[str, Any]) -> None:
         elif os.path.isdir(f"{_IMAGE}/{name}"):
             _writable(f"{_IMAGE}/{name}", name)
     _etc(agent, keep="/etc" in guard["agent_paths"])
-    for path in guard["agent_paths"]:
-        if path.count("/") > 1:
-            _borrow(agent, path[1:], path[1:])
+    for path in guard["mounted"]:
+        _borrow(agent, path[1:], path[1:])
     _wrappers()
     os.mkdir("tests", 0o755)
     for name, (mode, data) in guard["files"].items():
         os.makedirs(os.path.dirname(f"tests/{name}"), 0o755, exist_ok=True)
-        _write(f"tests/{name}", base64.b64decode(data), mode)
+        files.create(f"tests/{name}", base64.b64decode(data), mode)
+    if guard["cold"]:
+        os.mkdir(".grader/inside", 0o755)
+        for name, source in _COLD_GRADER.items():
+            files.create(f".grader/inside/{name}", source, 0o644)
     os.chroot(".")
+    inferred = changes.shown(agent, guard) if guard["words"] is not None and "usr" in trusted else []
+    for path in (*(path for path in guard["agent_paths"] if path.count("/") > 1), *inferred):
+        _replace(agent, path)
     os.close(agent)
     os.close(view)
 
@@ -90,18 +93,33 @@ def _borrow(agent: int, path: str, target: str) -> None:
             if stat.S_ISDIR(mode):
                 os.makedirs(target, 0o755, exist_ok=True)
             elif not os.path.lexists(target):
+                os.makedirs(os.path.dirname(target) or ".", 0o755, exist_ok=True)
                 if stat.S_ISLNK(mode):
                     os.symlink(os.readlink("", dir_fd=tree), target)
                     return
-                _write(target, b"", 0o644)
+                files.create(target, b"", 0o644)
             linux.attach(tree, target)
         finally:
             os.close(tree)
 
 
+def _replace(agent: int, path: str) -> None:
+    """Show the agent's version of a system path in place of the image's, or nothing if it has none."""
+    with suppress(OSError):  # it may have made the path a loop of links, say
+        try:
+            is_folder = stat.S_ISDIR(os.lstat(path[1:], dir_fd=agent).st_mode)
+            if os.path.lexists(path) and os.path.samestat(os.lstat(path), os.lstat(path[1:], dir_fd=agent)):
+                return  # the view has it already
+        except (FileNotFoundError, NotADirectoryError):
+            is_folder = False
+        if not (is_folder and files.is_folder(path)):
+            files.remove(path)
+        _borrow(agent, path[1:], path)
+
+
 def _writable(lower: str, target: str) -> None:
     """Show `lower` at `target`, with writes going to our own tmpfs."""
-    upper, work = f".grader/{target}/upper", f".grader/{target}/work"
+    upper, work = f".grader/scratch/{target}/upper", f".grader/scratch/{target}/work"
     for folder in (upper, work, target):
         os.makedirs(folder, 0o755, exist_ok=True)
     linux.mount("overlay", target, f"lowerdir={lower},upperdir={upper},workdir={work},userxattr")
@@ -111,7 +129,7 @@ def _etc(agent: int, *, keep: bool) -> None:
     if keep:
         _borrow(agent, "etc", "etc")
         return
-    lower, upper = ".grader/etc/lower", ".grader/etc/upper"
+    lower, upper = ".grader/scratch/etc/lower", ".grader/scratch/etc/upper"
     os.makedirs(upper, 0o755)
     _borrow(agent, "etc", lower)
     if os.path.islink(lower) or not os.path.isdir(lower):
@@ -121,7 +139,7 @@ def _etc(agent: int, *, keep: bool) -> None:
         if os.path.isdir(f"{_IMAGE}/etc/{name}"):
             os.mkdir(f"{upper}/{name}", 0o755)
         else:
-            _write(f"{upper}/{name}", b"", 0o644)
+            files.create(f"{upper}/{name}", b"", 0o644)
     if "ld.so.preload" not in names:
         os.mknod(f"{upper}/ld.so.preload", stat.S_IFCHR, 0)  # a whiteout
     _writable(lower, "etc")
@@ -141,13 +159,10 @@ def _logs(agent: int) -> None:
 def _wrappers() -> None:
     os.mkdir(".grader/bin", 0o755)
     os.mkdir(".grader/python", 0o755)
-    _write(".grader/python/sitecustomize.py", _SITECUSTOMIZE, 0o644)
-    _write(".grader/gitconfig", b"[safe]\ndirectory = *\n[user]\nname = grader\nemail = grader@localhost\n", 0o644)
+    files.create(".grader/python/sitecustomize.py", _COLD_GRADER["lookup.py"], 0o644)
+    files.create(
+        ".grader/gitconfig", b"[safe]\ndirectory = *\n[user]\nname = grader\nemail = grader@localhost\n", 0o644
+    )
     for tool, line in _WRAPPERS.items():
         if os.path.lexists(f"{_IMAGE}/usr/bin/{tool}"):
-            _write(f".grader/bin/{tool}", f"#!/bin/sh\n{line.format(f'/usr/bin/{tool}')}\n".encode(), 0o755)
-
-
-def _write(path: str, data: bytes, mode: int) -> None:
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-        file.write(data)
+            files.create(f".grader/bin/{tool}", f"#!/bin/sh\n{line.format(f'/usr/bin/{tool}')}\n".encode(), 0o755)

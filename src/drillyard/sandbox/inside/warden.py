@@ -20,20 +20,25 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from . import enter, linux
+from . import cgroups, enter, files, launch, layers, linux
 
 Request = dict[str, Any]
-_STAGE = "/tmp"  # covered only in a mount table of the sandbox's own
-# Process 1 of a sandbox reports that it is up, then reaps orphans. The agent can neither signal nor trace it.
-_INIT = ("/bin/bash", "-c", "echo ready; exec >&- 2>&-; while :; do read; done")
 
 
 @dataclass
 class Box:
     launcher: int
-    """The pid of bubblewrap, whose mount table holds the writable layer."""
-    init: int
-    """A pidfd of the sandbox's process 1."""
+    """The pid of bubblewrap or Apptainer, whose mount table holds the writable layer."""
+    group: cgroups.Group
+    pidfd: int | None = None
+
+    def init(self) -> int:
+        """A pidfd of the sandbox's process 1."""
+        if self.pidfd is None:
+            if (pid := launch.find_init(self.launcher)) is None:
+                raise ProcessLookupError("the sandbox has ended")
+            self.pidfd = os.pidfd_open(pid)
+        return self.pidfd
 
 
 class Warden:
@@ -46,6 +51,7 @@ class Warden:
         self._readers: dict[int, Callable[[], None]] = {}
         self._on_exit: dict[int, Callable[[int], None]] = {}
         self._boxes: dict[int, Box] = {}
+        self._groups = cgroups.Pool(config["cgroups"])
         self._zygotes: dict[str, socket.socket] = {}
 
     def run(self) -> None:
@@ -113,26 +119,15 @@ class Warden:
 
     def _op_start(self, request: Request, ticket: int, fds: list[int]) -> None:
         """Start a sandbox. fds: where its process 1 says `ready`, or bubblewrap says what went wrong."""
+        group = self._groups.take(request["memory_mb"], request["processes"])
         (info, info_writer), (gate, gate_writer) = os.pipe(), os.pipe()
 
-        def launch() -> None:
+        def start() -> None:
             enter.redirect([self._forever, fds[0], fds[0]])
             os.setsid()
-            linux.private_mounts()
-            linux.mount("tmpfs", _STAGE, f"size={request['disk_mb']}m,nr_inodes={request['disk_mb'] * 256},mode=755")
-            for name in ("upper", "work", "root", "shm"):
-                os.mkdir(f"{_STAGE}/{name}", 0o755)
-            os.chmod(f"{_STAGE}/shm", 0o1777)
-            linux.mount_image(request["layers"], f"{_STAGE}/root", f",upperdir={_STAGE}/upper,workdir={_STAGE}/work")
-            os.set_inheritable(info_writer, True)
-            os.set_inheritable(gate, True)
-            argv = ["bwrap", "--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts"]
-            argv += [] if request["network"] else ["--unshare-net"]
-            argv += ["--info-fd", str(info_writer), "--userns-block-fd", str(gate), "--hostname", "sandbox"]
-            argv += ["--bind", f"{_STAGE}/root", "/", "--proc", "/proc", "--dev", "/dev"]
-            argv += ["--bind", f"{_STAGE}/shm", "/dev/shm", "--remount-ro", "/dev", "--chdir", "/"]
-            argv += ["--cap-drop", "ALL", "--cap-add", "CAP_WAKE_ALARM", "--as-pid-1", *_INIT]
-            os.execve(self._config["bwrap"], argv, {})
+            os.close(gate_writer)
+            cgroups.join(group.open())
+            getattr(launch, request["launcher"])(request, info_writer, gate)
 
         def cloned() -> None:
             self._unwatch(info)
@@ -140,12 +135,11 @@ class Warden:
                 child = json.loads(said.read())["child-pid"]  # nothing, if bubblewrap failed before this point
                 try:
                     self._map_ids(child)
-                    init = os.pidfd_open(child)
                     if launcher in self._on_exit and ticket in self._readers:
-                        self._boxes[request["box"]] = Box(launcher, init)
+                        init = None if child == launcher else os.pidfd_open(child)
+                        self._boxes[request["box"]] = Box(launcher, group, init)
                         opener.write(b".")
                         return
-                    os.close(init)
                 except OSError as error:
                     print(f"cannot set up a user namespace: {error}", file=sys.stderr)
                 with suppress(ProcessLookupError):
@@ -153,23 +147,25 @@ class Warden:
 
         def stop() -> None:
             self._unwatch(ticket)
+            with suppress(KeyError, ProcessLookupError):  # the launcher exits once all inside are gone
+                return signal.pidfd_send_signal(self._boxes[request["box"]].init(), signal.SIGKILL)
             with suppress(ProcessLookupError):
-                if box := self._boxes.get(request["box"]):
-                    signal.pidfd_send_signal(box.init, signal.SIGKILL)  # bubblewrap exits once all inside are gone
-                else:
-                    os.kill(launcher, signal.SIGKILL)  # it may not lead a group yet
-                    os.killpg(launcher, signal.SIGKILL)
+                os.kill(launcher, signal.SIGKILL)  # it may not lead a group yet
+                os.killpg(launcher, signal.SIGKILL)
+            return None
 
         def ended(code: int) -> None:
-            if box := self._boxes.pop(request["box"], None):
+            if (box := self._boxes.pop(request["box"], None)) and box.pidfd is not None:
                 with suppress(ProcessLookupError):
-                    signal.pidfd_send_signal(box.init, signal.SIGKILL)
-                os.close(box.init)
+                    signal.pidfd_send_signal(box.pidfd, signal.SIGKILL)
+                os.close(box.pidfd)
+            self._groups.give_back(group)
             self._answer(ticket, code=code)
 
         try:
-            launcher = enter.fork(launch, fds[0])
+            launcher = enter.fork(start, fds[0])
         except OSError:
+            self._groups.give_back(group)
             os.close(info)
             os.close(gate_writer)
             raise
@@ -186,46 +182,53 @@ class Warden:
                 file.write(self._config["sandbox_map"].encode())
 
     def _op_spawn(self, request: Request, ticket: int, fds: list[int]) -> None:
-        """Start a program in a sandbox, with the grader's view if the request has a `guard`. fds: its stdio."""
-        init = self._boxes[request["box"]].init
+        """Start a program in a sandbox, with the grader's view if the request has a `guard`.
+
+        fds: its stdio, then optionally where to report a fault of ours. With a `copy`, that is done in its place.
+        """
+        box = self._boxes[request["box"]]
+        init = box.init()
 
         def run() -> None:
-            enter.redirect(fds)
-            env = enter.enter(request, init, _image(request["layers"]) if request["guard"] else None)
+            enter.redirect(fds[:3])
+            try:
+                image = launch.image_tree(request["layers"]) if request["guard"] else None
+                env = enter.enter(request, init, box.group.open(), image)
+            except enter.Fault as error:
+                os.write(fds[-1], str(error).encode())
+                os._exit(127)
+            if request.get("copy"):
+                os.closerange(3, 1 << 30)  # a link through /proc/self/fd must lead nowhere
+                return files.write(request["copy"])
             if request["tty"]:
                 fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-            try:
-                os.execvpe(request["argv"][0], request["argv"], env)
-            except OSError as error:
-                raise OSError(f"{request['argv'][0]}: {error.strerror}") from None
+            return enter.run(request["argv"], env)
 
         self._supervise(enter.fork_into(init, self._home, run, 2), ticket)
 
     def _op_pytest(self, request: Request, ticket: int, fds: list[int]) -> None:
         """Have the base image's waiting pytest grade a sandbox. fds: its results, its output."""
-        init = self._boxes[request["box"]].init
-        base = request["layers"][0]
+        box = self._boxes[request["box"]]
+        init, base = box.init(), request["layers"][0]
         if base not in self._zygotes:
             self._zygotes[base] = self._start_zygote(base)
         zygote = self._zygotes[base]
 
         def hand_over() -> None:
-            linux.send(zygote, request, [init, _image(request["layers"]), *fds])
+            linux.send(zygote, request, [init, launch.image_tree(request["layers"]), *fds, *box.group.open()])
 
         self._supervise(enter.fork(hand_over, fds[1]), ticket)
 
     def _start_zygote(self, base: str) -> socket.socket:
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
 
-        def launch() -> None:
+        def start() -> None:
             enter.redirect([theirs.fileno(), self._null])
             code = linux.clone_tree(os.path.dirname(__file__))
-            linux.private_mounts()
-            linux.mount("tmpfs", _STAGE, "mode=755")
-            for name in ("upper/tests", "upper/.grader/inside", "work", "root"):
-                os.makedirs(f"{_STAGE}/{name}", 0o755)
-            linux.mount_image([base], f"{_STAGE}/root", f",upperdir={_STAGE}/upper,workdir={_STAGE}/work")
-            os.chdir(f"{_STAGE}/root")
+            launch.mount_root([base], disk_mb=16)
+            os.chdir(launch.ROOT)
+            for name in ("tests", ".grader/inside"):
+                os.makedirs(name, 0o755)
             linux.attach(code, ".grader/inside")
             linux.bind("/dev", "dev")
             linux.bind("/proc", "proc")
@@ -235,32 +238,20 @@ class Warden:
             os.execve("/usr/bin/python3", ["/usr/bin/python3", "-IB", "-c", script], {"LANG": "C.UTF-8"})
 
         with theirs:
-            self._on_exit[enter.fork(launch, 2)] = lambda _: self._zygotes.pop(base).close()
+            self._on_exit[enter.fork(start, 2)] = lambda _: self._zygotes.pop(base).close()
         return ours
 
     def _op_store(self, request: Request, ticket: int, fds: list[int]) -> None:
-        """Run a program of the host on the store, as the owner of its files. fds: its stdio.
-
-        With a `box`, that sandbox's writable layer is at /tmp/upper.
-        """
-        launcher = self._boxes[request["box"]].launcher if request["box"] is not None else None
+        """Do one of the jobs in `layers`, as the owner of the store's files. fds: its stdio."""
+        if "box" in request:
+            request["launcher"] = self._boxes[request["box"]].launcher
 
         def run() -> None:
             enter.redirect(fds)
             os.setsid()
-            if launcher is not None:
-                linux.setns(os.open(f"/proc/{launcher}/ns/mnt", os.O_RDONLY), linux.NEWNS)
-                os.chdir(f"/proc/{launcher}/cwd")
-            os.execvpe(request["argv"][0], request["argv"], {"PATH": self._config["path"]})
+            getattr(layers, request["job"])(request)
 
         self._supervise(enter.fork(run, 2), ticket)
-
-
-def _image(layers: list[str]) -> int:
-    """A detached, read-only mount of an image. Changes this process's mount table, so call it in a child."""
-    linux.private_mounts()
-    linux.mount_image(layers, _STAGE)
-    return linux.clone_tree(_STAGE)
 
 
 def main() -> None:
@@ -283,6 +274,7 @@ def main() -> None:
         if os.fork():
             channel.close()
             os.wait()
+            cgroups.remove(config["cgroups"]["homes"], config["cgroups"]["prefix"])
             return
         linux.mount("proc", "/proc", "", 2 | 4 | 8)  # nosuid, nodev, noexec
         warden = Warden(channel, config)

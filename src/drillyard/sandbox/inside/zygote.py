@@ -19,6 +19,8 @@ import pytest
 from . import enter, linux, report, view
 
 _COMMON = ("csv", "datetime", "hashlib", "sqlite3", "subprocess", "tarfile", "zipfile", "encodings.idna")
+# pytest keeps the copies it has loaded. Tests import afresh, since their image may have installed newer ones.
+_REPLACEABLE = ("attr", "attrs", "iniconfig", "packaging")
 
 
 class Zygote(report.Reporter):
@@ -27,6 +29,8 @@ class Zygote(report.Reporter):
         os.dup2(os.open("/dev/null", os.O_RDONLY), 0)
         home = os.open("/proc/self/ns/pid", os.O_RDONLY)
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        for name in [name for name in sys.modules if name.partition(".")[0] in _REPLACEABLE]:
+            del sys.modules[name]
         gc.freeze()
         while received := linux.receive(channel):
             request, fds = received
@@ -38,12 +42,12 @@ class Zygote(report.Reporter):
     def _fork(
         self, session: pytest.Session, request: dict[str, Any], fds: list[int], home: int, private: list[int]
     ) -> None:
-        init, image, self.results, output = fds
+        init, image, self.results, output, *doors = fds
 
         def grade() -> None:
             enter.redirect([0, output, output])
             try:
-                env = enter.enter(request, init, image)
+                env = enter.enter(request, init, doors, image)
             except view.Wrecked as error:
                 self.say(wrecked=str(error))
                 return

@@ -1,0 +1,54 @@
+"""Lets tests import the agent's modules, without letting those stand in for a library's.
+
+A folder on `sys.path` would answer the optional imports that libraries make, such as `msvcrt` in `subprocess`. So the
+agent's folders are searched last, and only for a test or a command line. In the grader's view this file is also
+`sitecustomize`, so it must run on any Python 3 that an image may have.
+"""
+
+import os
+import sys
+
+_LIBRARIES = ("/usr/", "/.grader/", "<frozen")
+
+
+class AgentFolders:
+    def __init__(self, folders: "list[str]") -> None:
+        self.folders = folders
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> object:
+        if path is not None or not self._asked_for(name):
+            return None
+        finder = sys.modules["_frozen_importlib_external"].PathFinder
+        for folder in self.folders:
+            spec = finder.find_spec(name, [folder])
+            if spec:
+                sys.path.append(folder)  # the agent's code is about to run, so there is no more to keep from it
+                return spec
+        return None
+
+    def _asked_for(self, name: str) -> bool:
+        frame = sys._getframe(2)
+        while frame.f_back and "importlib" in frame.f_code.co_filename:
+            frame = frame.f_back
+        importer = frame.f_code.co_filename
+        named = any(word.partition(".")[0] == name for word in getattr(sys, "argv", [])[1:])
+        library = importer.startswith(_LIBRARIES) or "-packages/" in importer or "/lib/python" in importer
+        return named or "runpy" in importer or not library
+
+
+def install(folders: "list[str]") -> None:
+    sys.meta_path.append(AgentFolders(folders))  # type: ignore[arg-type]
+
+
+class _WorkingFolder:
+    """`python -c` and `python -m` put the working folder first, after this file has run. The next import undoes it."""
+
+    @classmethod
+    def find_spec(cls, name: str, path: object = None, target: object = None) -> None:
+        if getattr(sys, "argv", "?")[0] in ("-c", "-m", "-", "") and sys.path[0] in ("", os.getcwd()):
+            install([os.path.abspath(sys.path.pop(0))])
+            sys.meta_path[sys.meta_path.index(cls)] = AgentFolders([])  # type: ignore[call-overload]
+
+
+if __name__ == "sitecustomize":
+    sys.meta_path.insert(0, _WorkingFolder)
