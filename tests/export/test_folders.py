@@ -106,7 +106,7 @@ async def test_conversion_keeps_awkward_files_users_and_variables(tmp_path, size
         "RUN <<'EOF'\ncat > made <<END\n%files $GREETING\nEND\nEOF"
     )
     task = make_task(setup=setup, more={"environment/data/a b": awkward, "environment/data/big": "x" * size})
-    look = "pwd; cat made; stat -c '%U %a' made /srv/data/*; md5sum /srv/data/*"
+    look = "pwd; echo $GREETING; cat made; stat -c '%U %a' made /srv/data/*; md5sum /srv/data/*"
     before = seen(await play(task, look))
     assert "%files a b\nguest" in before
     for files_of in (endless_files, harbor_files):
@@ -138,6 +138,7 @@ async def test_folders_are_split_on_request_and_nothing_is_written_over(tmp_path
             await export(tasks, ExportSettings(format="harbor", hold_out=["a"]), tmp_path / folder)
 
 
+@pytest.mark.slow
 def test_generate_writes_endless_folders(tmp_path):
     cli("generate", "terminal", "--num-tasks", 1, "--family", "copy-file", "--format", "endless", "--out-dir", tmp_path)
     (folder,) = tmp_path.glob("copy-file-*")

@@ -13,8 +13,14 @@ from drillyard.evaluate.identity import problem_of
 from drillyard.generate.maker import GenerateSettings, maker
 from drillyard.generate.terminal.family import all_families, make_task
 
-# The first family of each category is proven in the quick tests, and the rest in the slow ones.
-QUICK = {family.category: name for name, family in reversed(all_families().items())}.values()
+QUICK = (
+    "copy-file",
+    "csv-totals",
+    "git-revert",
+    "sqlite-import",
+    "stale-lock",
+    "ticket-queue",
+)  # the rest are slow tests
 MEASURED = ("copy-file", "delete-file", "make-file", "make-folder", "rename-file", "write-word")
 
 
