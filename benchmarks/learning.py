@@ -53,10 +53,10 @@ class Experiment:
 
 GUIDED = {"guide": True, "curriculum": True, "group_size": 4, "learning_rate": 2e-5}
 EXPERIMENTS = {
-    "guided": Experiment(STALLING, {"guide": True, "curriculum": True, "group_size": 4, "steps": 44}),
+    "guided": Experiment(STALLING, {**GUIDED, "guide_weight": 16, "steps": 40, "tasks_per_step": 8, "group_size": 3}),
     "two-turns": Experiment(TWO_TURNS, {**GUIDED, "guide_weight": 2, "steps": 16, "tasks_per_step": 4}),
     "ppo": Experiment(quickstart.FAMILIES, {"algorithm": "ppo", "steps": 16, "group_size": 4, "minibatches": 2}),
-    "grpo": Experiment(STALLING, {"steps": 16, "group_size": 4}, as_costly_as="guided"),
+    "grpo": Experiment(STALLING, {"steps": 24}, as_costly_as="guided"),
     "supervised": Experiment(STALLING, {"steps": 0}, as_costly_as="guided"),
 }
 
