@@ -29,7 +29,7 @@ from drillyard.train.training import train
 
 STALLING = (*quickstart.FAMILIES, "count-lines", "write-word")
 TWO_TURNS = ("read-then-delete", "read-then-make-folder", "read-then-rename")
-UNSEEN = ("make-executable",)
+UNSEEN = ("make-executable", "unique-lines")
 HELD_OUT, TRAINING = 105, 140
 # Wordings that no family has, filled from the words of the reference command.
 OTHER_WORDINGS = {

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import httpx
 import PIL.Image
 import pytest
-from support import PROGRAM, cli
+from support import PROGRAM, chat_server, cli
 
 from drillyard import Episode, Fault, Grade, Image, Message, Reply, Step, Task, Text
 from drillyard.core.files import Journal
@@ -115,6 +115,15 @@ def test_a_large_run_is_never_held_in_memory(run):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert index.query("count(*)", {})[0][0] == 1500 and peak < path.stat().st_size / 8
+
+
+def test_a_generation_run_shows_its_yield_and_rejects(tmp_path):
+    with chat_server(lambda _: MARKUP) as server:
+        model = ("--model", "scripted", "--base-url", server.url, "--max-attempts", 2)
+        cli("generate", "terminal", *model, "--num-tasks", 1, "--out-dir", tmp_path, code=1)
+    cli("view", tmp_path, "--out", tmp_path / "report.html")
+    report = (tmp_path / "report.html").read_text()
+    assert "0 of 2" in report and "final tests" in report and report.count('<td class="failed">') == 2
 
 
 def test_a_folder_that_is_no_run_names_those_inside(run):
