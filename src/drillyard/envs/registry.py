@@ -19,6 +19,7 @@ _BUILT_IN = {
     "vimgolf-single-turn": "drillyard.envs.vimgolf:SINGLE_TURN_WORLD",
     "vimgolf-multi-turn": "drillyard.envs.vimgolf:MULTI_TURN_WORLD",
     "vimgolf-gym": "drillyard.envs.vimgolf:GYM_WORLD",
+    "android": "drillyard.envs.android:WORLD",
 }
 
 
