@@ -1,0 +1,128 @@
+"""What SmolLM2-135M learns on the easy phone tasks from per-turn GRPO. It resumes. docs/android.md has the method.
+
+python benchmarks/phone_learning.py runs/phone [--seed 0] [--steps 16]
+"""
+
+import argparse
+import asyncio
+import json
+import logging
+import time
+from pathlib import Path
+from random import Random
+from statistics import fmean
+
+from drillyard.core.files import Journal, atomic_folder
+from drillyard.core.records import Task
+from drillyard.core.settings import EnvSettings, Limits
+from drillyard.envs.android.actions import reply_of
+from drillyard.envs.android.phone.apps import APPS
+from drillyard.envs.android.solver import DONE
+from drillyard.envs.android.spec import IN_DISTRIBUTION, TRAIN
+from drillyard.envs.registry import TaskSet, open_env
+from drillyard.generate.maker import GenerateSettings, maker
+from drillyard.policies.scripted import Script
+from drillyard.rollout.episode import run_episode
+from drillyard.rollout.run_folder import RunFolder
+from drillyard.train.demonstrations import _Dictation, imitation_rows
+from drillyard.train.learner import Learner
+from drillyard.train.settings import TrainSettings
+from drillyard.train.training import train
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# With a cost per step, a group in which every attempt fails would teach the policy to give up sooner.
+ENV = EnvSettings(
+    limits=Limits(max_turns=2, max_tokens=20),
+    options={"android": {"prompt": "terse", "rewards": {"step": 0}}},
+)
+WARM_STEPS, WARM_EPISODES, CLAIM_SHARE = 8, 5, 0.4
+
+
+def easy_tasks(split: str, per_family: int) -> list[Task]:
+    """The families take turns."""
+    supply = maker("phone").tasks(GenerateSettings(difficulties=("easy",)))
+    by_family: dict[str, list[Task]] = {}
+    for task in map(supply, range(600)):
+        if task.labels["split"] == split:
+            by_family.setdefault(task.labels["family"], []).append(task)
+    return [tasks[number] for number in range(per_family) for tasks in by_family.values()]
+
+
+async def blind_actions(task: Task, first: str | None = None) -> list[str]:
+    """Every tap on the screen, or on the home screen every app. The goal plays no part."""
+    async with open_env(task, ENV) as env:
+        shown = (await env.reset())[-1].text.splitlines()[1:]
+        if first:
+            shown = (await env.step(first)).observation[0].text.splitlines()
+    if [line.partition(" ")[2] for line in shown] == list(APPS):
+        return [reply_of("open_app", app_name=app) for app in APPS]
+    return [reply_of("click", index=index) for index in range(len(shown))]
+
+
+async def teach_format(tasks: list[Task], folder: Path, seed: int) -> None:
+    """Imitates a policy that acts at random and sometimes claims success. No reference solution is used."""
+    learner, rng = Learner(TrainSettings(model=MODEL, learning_rate=1e-4)), Random(seed)
+    for step in range(WARM_STEPS):
+        episodes = []
+        for task in tasks[step * WARM_EPISODES : (step + 1) * WARM_EPISODES]:
+            first = rng.choice(await blind_actions(task))
+            second = DONE if rng.random() < CLAIM_SHARE else rng.choice(await blind_actions(task, first))
+            episodes.append(await run_episode(task, _Dictation(Script(first, second), learner.model), settings=ENV))
+        rate = 2e-4 * min(1, 2 * (1 - step / WARM_STEPS))
+        print(f"format, step {step + 1}: loss {learner.update(imitation_rows(episodes, 'token'), rate)['loss']:.2f}")
+    with atomic_folder(folder) as partial:
+        learner.model.save(partial)
+
+
+async def chance(task: Task) -> float:
+    """The pass rate of one random action followed by a claim of success."""
+    scripts = [Script(action, DONE) for action in await blind_actions(task)]
+    return fmean([(await run_episode(task, script, settings=ENV)).passed for script in scripts])
+
+
+async def run(out: Path, seed: int, steps: int) -> None:
+    training, held_out = easy_tasks(TRAIN, 60), easy_tasks(IN_DISTRIBUTION, 10)
+    if not (out / "start").exists():
+        await teach_format(training, out / "start", seed)
+    settings = TrainSettings(
+        model=str(out / "start"),
+        limits=ENV.limits,
+        options=ENV.options,
+        per_turn=True,
+        seed=seed,
+        steps=steps,
+        tasks_per_step=4,
+        group_size=6,
+        learning_rate=2e-5,
+        eval_every=1000,
+        checkpoint_every=4,
+    )
+    await train(TaskSet(tuple(training)), settings, out / "train", TaskSet(tuple(held_out)))
+    passes: dict[int, dict[str, list[bool]]] = {}
+    for slot, episode in RunFolder(out / "train").episodes():
+        if slot.phase == "eval":
+            passes.setdefault(slot.step, {}).setdefault(episode.task.labels["family"], []).append(episode.passed)
+    result = {
+        "held_out_tasks": len(held_out),
+        "chance": fmean([await chance(task) for task in held_out]),
+        "held_out": {step: fmean(map(fmean, families.values())) for step, families in passes.items()},
+        "by_family": {step: {name: fmean(own) for name, own in by.items()} for step, by in passes.items()},
+        "curve": [round(line["pass_rate"], 2) for line in Journal(out / "train" / "metrics.jsonl")],
+        "cpu_s": round(time.process_time()),
+    }
+    print(json.dumps(result))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--steps", type=int, default=16)
+    args = parser.parse_args()
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("drillyard").setLevel(logging.INFO)
+    asyncio.run(run(args.out, args.seed, args.steps))
+
+
+if __name__ == "__main__":
+    main()

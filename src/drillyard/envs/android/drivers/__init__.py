@@ -1,0 +1,1 @@
+"""Devices outside this process."""

@@ -1,0 +1,1 @@
+"""Programs that run in another Python environment. They import nothing from drillyard."""

@@ -1,0 +1,1 @@
+"""The simulated phone. It is not Android, and its scores are not AndroidWorld scores."""
