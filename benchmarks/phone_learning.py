@@ -1,6 +1,6 @@
 """What SmolLM2-135M learns on the easy phone tasks from per-turn GRPO. It resumes. docs/android.md has the method.
 
-python benchmarks/phone_learning.py runs/phone [--seed 0] [--steps 16]
+python benchmarks/phone_learning.py runs/phone [--seed 0] [--steps 14]
 """
 
 import argparse
@@ -24,8 +24,10 @@ from drillyard.generate.maker import GenerateSettings, maker
 from drillyard.policies.scripted import Script
 from drillyard.rollout.episode import run_episode
 from drillyard.rollout.run_folder import RunFolder
-from drillyard.train.demonstrations import _Dictation, imitation_rows
+from drillyard.train.credit import Row
+from drillyard.train.demonstrations import _Dictation
 from drillyard.train.learner import Learner
+from drillyard.train.samples import samples_of
 from drillyard.train.settings import TrainSettings
 from drillyard.train.training import train
 
@@ -35,7 +37,7 @@ ENV = EnvSettings(
     limits=Limits(max_turns=2, max_tokens=20),
     options={"android": {"prompt": "terse", "rewards": {"step": 0}}},
 )
-WARM_STEPS, WARM_EPISODES, CLAIM_SHARE = 8, 5, 0.4
+WARM_STEPS, WARM_TASKS = 8, 5
 
 
 def easy_tasks(split: str, per_family: int) -> list[Task]:
@@ -48,35 +50,35 @@ def easy_tasks(split: str, per_family: int) -> list[Task]:
     return [tasks[number] for number in range(per_family) for tasks in by_family.values()]
 
 
-async def blind_actions(task: Task, first: str | None = None) -> list[str]:
-    """Every tap on the screen, or on the home screen every app. The goal plays no part."""
+async def blind_scripts(task: Task) -> list[Script]:
+    """Every tap on the screen, or on the home screen every app, and then a claim of success. The goal plays no part."""
     async with open_env(task, ENV) as env:
-        shown = (await env.reset())[-1].text.splitlines()[1:]
-        if first:
-            shown = (await env.step(first)).observation[0].text.splitlines()
-    if [line.partition(" ")[2] for line in shown] == list(APPS):
-        return [reply_of("open_app", app_name=app) for app in APPS]
-    return [reply_of("click", index=index) for index in range(len(shown))]
+        shown = [line.partition(" ")[2] for line in (await env.reset())[-1].text.splitlines()[1:]]
+    if shown == list(APPS):
+        return [Script(reply_of("open_app", app_name=app), DONE) for app in APPS]
+    return [Script(reply_of("click", index=index), DONE) for index in range(len(shown))]
 
 
 async def teach_format(tasks: list[Task], folder: Path, seed: int) -> None:
-    """Imitates a policy that acts at random and sometimes claims success. No reference solution is used."""
-    learner, rng = Learner(TrainSettings(model=MODEL, learning_rate=1e-4)), Random(seed)
+    """Imitates all the blind scripts alike, right or wrong. No reference solution is used."""
+    learner, rng = Learner(TrainSettings(model=MODEL)), Random(seed)
     for step in range(WARM_STEPS):
-        episodes = []
-        for task in tasks[step * WARM_EPISODES : (step + 1) * WARM_EPISODES]:
-            first = rng.choice(await blind_actions(task))
-            second = DONE if rng.random() < CLAIM_SHARE else rng.choice(await blind_actions(task, first))
-            episodes.append(await run_episode(task, _Dictation(Script(first, second), learner.model), settings=ENV))
-        rate = 2e-4 * min(1, 2 * (1 - step / WARM_STEPS))
-        print(f"format, step {step + 1}: loss {learner.update(imitation_rows(episodes, 'token'), rate)['loss']:.2f}")
+        rows = []
+        for task in tasks[step * WARM_TASKS : (step + 1) * WARM_TASKS]:
+            dictated = [_Dictation(script, learner.model) for script in await blind_scripts(task)]
+            turns = [samples_of(await run_episode(task, policy, settings=ENV), merge=False) for policy in dictated]
+            # First turns share their prompt and cost little. Second turns do not, so one stands for all.
+            shares = [(first, 1 / len(turns)) for first, _ in turns] + [(rng.choice(turns)[1], 1.0)]
+            rows += [Row(sample, 0, share / (len(sample.positions) * WARM_TASKS)) for sample, share in shares]
+        rate = 1.5e-4 * min(1, 2 * (1 - step / WARM_STEPS))
+        print(f"format, step {step + 1}: loss {learner.update(rows, rate)['loss']:.2f}")
     with atomic_folder(folder) as partial:
         learner.model.save(partial)
 
 
 async def chance(task: Task) -> float:
     """The pass rate of one random action followed by a claim of success."""
-    scripts = [Script(action, DONE) for action in await blind_actions(task)]
+    scripts = await blind_scripts(task)
     return fmean([(await run_episode(task, script, settings=ENV)).passed for script in scripts])
 
 
@@ -91,11 +93,11 @@ async def run(out: Path, seed: int, steps: int) -> None:
         per_turn=True,
         seed=seed,
         steps=steps,
-        tasks_per_step=4,
+        tasks_per_step=5,
         group_size=6,
         learning_rate=2e-5,
         eval_every=1000,
-        checkpoint_every=4,
+        checkpoint_every=1000,
     )
     await train(TaskSet(tuple(training)), settings, out / "train", TaskSet(tuple(held_out)))
     passes: dict[int, dict[str, list[bool]]] = {}
@@ -117,7 +119,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--steps", type=int, default=16)
+    parser.add_argument("--steps", type=int, default=14)
     args = parser.parse_args()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("drillyard").setLevel(logging.INFO)

@@ -148,7 +148,7 @@ def reply_of(action_type: str, **fields: object) -> str:
     return "Action: " + json.dumps({"action_type": action_type, **fields}, separators=(",", ":"), ensure_ascii=False)
 
 
-_SHORT_FORMS = {
+_SHORT_FORMS: dict[str, tuple[str, dict[str, object]]] = {
     r"(?:click|tap) (?P<index>\d+)": ("click", {}),
     r"(?:click|tap) (?P<x>\d+) (?P<y>\d+)": ("click", {}),
     r"hold (?P<index>\d+)": ("long_press", {}),
