@@ -1,6 +1,6 @@
-"""What SmolLM2-135M learns on the easy phone tasks from per-turn GRPO. It resumes. docs/android.md has the method.
+"""What SmolLM2-135M learns on the easy phone tasks from per-turn GRPO. docs/android.md has the method.
 
-python benchmarks/phone_learning.py runs/phone [--seed 0] [--steps 14]
+python benchmarks/phone_learning.py runs/phone [--seed 0] [--steps 14] [--guided-steps 12]
 """
 
 import argparse
@@ -20,6 +20,7 @@ from drillyard.envs.android.phone.apps import APPS
 from drillyard.envs.android.solver import DONE
 from drillyard.envs.android.spec import IN_DISTRIBUTION, TRAIN
 from drillyard.envs.registry import TaskSet, open_env
+from drillyard.evaluate.evaluation import EvalSettings, evaluate
 from drillyard.generate.maker import GenerateSettings, maker
 from drillyard.policies.scripted import Script
 from drillyard.rollout.episode import run_episode
@@ -82,7 +83,7 @@ async def chance(task: Task) -> float:
     return fmean([(await run_episode(task, script, settings=ENV)).passed for script in scripts])
 
 
-async def run(out: Path, seed: int, steps: int) -> None:
+async def run(out: Path, seed: int, steps: int, guided_steps: int) -> None:
     training, held_out = easy_tasks(TRAIN, 60), easy_tasks(IN_DISTRIBUTION, 10)
     if not (out / "start").exists():
         await teach_format(training, out / "start", seed)
@@ -99,7 +100,8 @@ async def run(out: Path, seed: int, steps: int) -> None:
         eval_every=1000,
         checkpoint_every=1000,
     )
-    await train(TaskSet(tuple(training)), settings, out / "train", TaskSet(tuple(held_out)))
+    if not (out / "train" / "model").exists():
+        await train(TaskSet(tuple(training)), settings, out / "train", TaskSet(tuple(held_out)))
     passes: dict[int, dict[str, list[bool]]] = {}
     for slot, episode in RunFolder(out / "train").episodes():
         if slot.phase == "eval":
@@ -112,7 +114,15 @@ async def run(out: Path, seed: int, steps: int) -> None:
         "curve": [round(line["pass_rate"], 2) for line in Journal(out / "train" / "metrics.jsonl")],
         "cpu_s": round(time.process_time()),
     }
-    print(json.dumps(result))
+    print(json.dumps(result), flush=True)
+    if guided_steps:  # no longer reinforcement learning alone: a group in which all fail gets the reference solution
+        more = {"model": str(out / "train" / "model"), "guide": True, "steps": guided_steps, "group_size": 4}
+        more |= {"seed": seed + 1, "learning_rate": 5e-5}
+        guided = await train(TaskSet(tuple(training)), settings.model_copy(update=more), out / "guided")
+        scoring = EvalSettings(model=guided.model, limits=ENV.limits, options=ENV.options, temperature=0, jobs=64)
+        report = await evaluate(TaskSet(tuple(held_out)), scoring)
+        by_family = {name: rate.pass_rate for name, rate in report.by["family"].items()}
+        print(json.dumps({"guided": report.pass_at_k[1], "by_family": by_family, "cpu_s": round(time.process_time())}))
 
 
 def main() -> None:
@@ -120,10 +130,11 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--steps", type=int, default=14)
+    parser.add_argument("--guided-steps", type=int, default=12, help="afterwards, with --guide")
     args = parser.parse_args()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("drillyard").setLevel(logging.INFO)
-    asyncio.run(run(args.out, args.seed, args.steps))
+    asyncio.run(run(args.out, args.seed, args.steps, args.guided_steps))
 
 
 if __name__ == "__main__":

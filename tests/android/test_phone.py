@@ -42,8 +42,9 @@ async def test_the_solver_passes_while_nop_and_a_bare_claim_fail(family):
 async def test_every_check_notices_a_side_effect(family):
     task = make_task(family, 0)
     replies = [turn.reply.text for turn in (await run_episode(task, Oracle())).turns]
-    episode = await play(task, *replies[:-1], "open Settings", "click 1", "click 1", "done")
-    assert not episode.passed and "Side effect: settings/Display" in episode.grade.evidence
+    spare = 1 if "Location" in task.spec["goal"] else 0
+    episode = await play(task, *replies[:-1], "open Settings", "click 2", f"click {spare}", "done")
+    assert not episode.passed and "settings/Privacy" in episode.grade.evidence
 
 
 def test_the_world_keeps_the_contract():
@@ -103,7 +104,9 @@ async def test_check_flags_a_task_that_starts_solved_or_asks_for_what_no_screen_
 
 def test_defect_6_splits_and_names_are_honoured(tmp_path):
     folder = tmp_path / "tâches à faire"
-    assert cli("generate", "phone", "--num-tasks", 86, "--out-dir", folder, "--json").json["rejected"] == 0
+    assert (
+        cli("generate", "phone", "--num-tasks", 2 * len(TEMPLATES), "--out-dir", folder, "--json").json["rejected"] == 0
+    )
     train, near, far = ({task.labels["family"] for task in load_tasks(folder, split=s).tasks} for s in SPLITS)
     assert far == set(UNSEEN) and not far & (train | near) and near & train
     report = cli("eval", folder, "--split", SPLITS[2], "--model", "oracle", "--json").json
