@@ -5,6 +5,7 @@ import gzip
 import hashlib
 import io
 import json
+import os
 import socket
 import subprocess
 import tarfile
@@ -30,11 +31,16 @@ def rootfs(image):
 
 
 @pytest.fixture
-def passes(tmp_path, own_cache):
+def empty_cache(tmp_path):
+    return {**os.environ, "DRILLYARD_CACHE": str(tmp_path / "cache")}
+
+
+@pytest.fixture
+def passes(tmp_path, empty_cache):
     def run(base, *flags, check="true"):
         more = {"environment/Dockerfile": f"FROM {base}\nRUN touch /built", "tests/test.sh": CHECK.format(check)}
         task = write_task(tmp_path / "task", tests=None, more=more)
-        return cli("eval", task, "--model", "oracle", "--json", *flags, env=own_cache).json["passed"] == 1
+        return cli("eval", task, "--model", "oracle", "--json", *flags, env=empty_cache).json["passed"] == 1
 
     return run
 
@@ -95,10 +101,10 @@ def test_an_oci_archive(oci, passes, tmp_path):
 
 
 @pytest.mark.parametrize("content", [None, b"", b"not an archive" * 100, b"\0" * 32 + b"SIF_MAGIC"], ids=range(4))
-def test_a_bad_base_image_is_named(tmp_path, own_cache, content):
+def test_a_bad_base_image_is_named(tmp_path, empty_cache, content):
     if content is not None:
         (tmp_path / "base").write_bytes(content)
-    done = cli("check", write_task(tmp_path / "t"), "--base-image", tmp_path / "base", code=1, env=own_cache)
+    done = cli("check", write_task(tmp_path / "t"), "--base-image", tmp_path / "base", code=1, env=empty_cache)
     assert str(tmp_path / "base") in done.stdout + done.stderr
 
 

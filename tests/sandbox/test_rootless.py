@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -16,16 +17,27 @@ from drillyard.sandbox.launcher import store_job
 pytestmark = pytest.mark.slow
 
 
+@contextmanager
+def cache_in_memory(home):
+    """Yields a process whose mount table has it. Removing four images from a disk can take minutes."""
+    script = 'mkdir "$0" && mount -t tmpfs -o uid=4242,mode=700 none "$0" && echo && read _'
+    argv = ["unshare", "--mount", "sh", "-c", script, f"{home}/cache"]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        assert holder.stdout.readline()
+        yield holder.pid
+
+
 @pytest.fixture(scope="module")
 def as_user(image):
-    with tempfile.TemporaryDirectory(prefix="tester-", dir="/var/tmp") as home:
+    with tempfile.TemporaryDirectory(prefix="tester-", dir="/var/tmp") as home, cache_in_memory(home) as holder:
         asyncio.run(store_job("pack", layer=image.layers[0], skip=(), stdout=Path(home, "debian.tar")))
 
         def run(*command, ids="tester:300000:65536"):
             folders = [sys.base_prefix, sys.prefix, ROOT, (ROOT / ".venv-apptainer").resolve()]
-            argv = ["unshare", "--mount", "bash", Path(__file__).with_name("as_user.bash"), home, ids, *folders, "--"]
+            argv = ["nsenter", "-m", "-t", str(holder), f"--wdns={home}", "unshare", "--mount"]
+            argv += ["bash", Path(__file__).with_name("as_user.bash"), home, ids, *folders, "--"]
             env = {"PATH": os.environ["PATH"], "PYTHONPATH": f"{ROOT}/src", "DRILLYARD_DEBIAN": f"{home}/debian.tar"}
-            return subprocess.run([*argv, *command], capture_output=True, text=True, timeout=900, env=env, cwd=home)
+            return subprocess.run([*argv, *command], capture_output=True, text=True, timeout=900, env=env)
 
         run.home = Path(home)
         yield run
@@ -33,8 +45,9 @@ def as_user(image):
 
 def test_the_suite_passes_as_an_ordinary_user(as_user):
     files = [ROOT / "tests" / name for name in ("sandbox/test_contract.py", "sandbox/test_build.py", "terminal/test_grading.py")]  # fmt: skip
+    left_out = "not docker] and not podman and not apt_pip and not leftovers_do_not_fail"
     options = ["-q", "-pno:cacheprovider", f"--basetemp={as_user.home}/tmp", "-m", ""]
-    done = as_user(sys.executable, "-m", "pytest", *options, *files, "-k", "not docker] and not podman and not apt_pip")
+    done = as_user(sys.executable, "-m", "pytest", *options, *files, "-k", left_out)
     assert done.returncode == 0, done.stdout[-6000:] + done.stderr
     checks = json.loads(as_user(*PROGRAM, "doctor", "--json").stdout)["checks"]
     assert (checks["sandbox"]["status"], checks["users"]["status"]) == ("ok", "ok")

@@ -75,7 +75,6 @@ async def _from_debian(source: str, partial: str) -> None:
         done = await sandbox.exec(["sh", "-ec", _INSTALL], timeout_s=3600)
         if done.code:
             raise DrillyardError(f"Cannot make {NAME} from {source}. {remedy}\n{done.output[-1000:]}")
-        sandbox.settings = SandboxSettings()  # so that the /etc/hosts which FINISH wrote is kept
         async with sandbox.snapshot() as image:
             await store_job("flatten", layers=image.layers, target=partial)
 

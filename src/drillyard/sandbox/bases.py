@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import io
 import json
 import os
 import re
@@ -144,11 +145,9 @@ async def _unpack(archive: Path, partial: str) -> None:
 def _archive_of(files: dict[str, bytes], scratch: Path) -> Path:
     with tarfile.open(scratch / "files.tar", "w") as archive:
         for name, data in files.items():
-            (scratch / "file").write_bytes(data)
             entry = tarfile.TarInfo(name)
             entry.size = len(data)
-            with (scratch / "file").open("rb") as file:
-                archive.addfile(entry, file)
+            archive.addfile(entry, io.BytesIO(data))
     return scratch / "files.tar"
 
 

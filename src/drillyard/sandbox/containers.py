@@ -83,13 +83,11 @@ class Docker(Sandbox):
             argv = [*self._run(self._container, _AGENT_CAPABILITIES, self.settings.processes), "--hostname", "sandbox"]
             argv += ["--network", "host" if self.settings.network else "none", "--ipc", "shareable"]
             argv += ["--add-host", "sandbox:127.0.0.1", self._tag, "/bin/bash", "-c", launch.INIT]
-            stdin, feeder = os.pipe()
-            with closing(End(feeder)) as _, Capture() as errors:
-                reader, stdout = os.pipe()
-                with closing(End(reader)) as said:
-                    self._life = End(os.dup(feeder)), Program(argv, [stdin, stdout, errors.writer])
-                    if (await _first_line(said))[0] != b"ready":
-                        raise FaultError(f"The sandbox did not start: {errors.value().decode(errors='replace')}")
+            (stdin, feeder), (reader, stdout) = os.pipe(), os.pipe()
+            with Capture() as errors, closing(End(reader)) as said:
+                self._life = End(feeder), Program(argv, [stdin, stdout, errors.writer])
+                if (await _first_line(said))[0] != b"ready":
+                    raise FaultError(f"The sandbox did not start: {errors.value().decode(errors='replace').strip()}")
             if self.settings.network:
                 files, self._lent_env = network.lent()
                 await self.write_files({path: file for path, file in files.items() if path not in MOUNTED})

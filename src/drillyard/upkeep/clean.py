@@ -54,7 +54,8 @@ def _prune(root: Path, bases: bool, used_before: float) -> None:
     for layer in (root / "layers").iterdir():
         name = f"layers/{layer.name}"
         if name not in kept and store.last_used(name) <= used_before:
-            layer.rename(root / "partial" / f"{layer.name}.removed")  # never half a layer under its name
+            layer.rename(root / "partial" / f"removed.{layer.name}")  # never half a layer under its name
+            store.forget(name)
 
 
 async def _size_mb() -> int:

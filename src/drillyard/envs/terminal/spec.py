@@ -110,8 +110,8 @@ class Spec:
             raise TaskError("The task needs a GPU or Docker Compose, which no sandbox offers. Run it with Harbor.")
         if self.recipe_file == DEFINITION:
             return parse_definition(self.text(DEFINITION), context, below)
-        text = self.text(DOCKERFILE).strip() and self.text(DOCKERFILE)
-        return parse_dockerfile(text or f"FROM {self.config.environment.docker_image}", context, below)
+        text, ready = self.text(DOCKERFILE), self.config.environment.docker_image
+        return parse_dockerfile(f"FROM {ready}" if ready and not text.strip() else text, context, below)
 
     def text(self, name: str) -> str:
         try:
