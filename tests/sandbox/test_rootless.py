@@ -6,7 +6,6 @@ import os
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -17,27 +16,16 @@ from drillyard.sandbox.launcher import store_job
 pytestmark = pytest.mark.slow
 
 
-@contextmanager
-def cache_in_memory(home):
-    """Yields a process whose mount table has it. Removing four images from a disk can take minutes."""
-    script = 'mkdir "$0" && mount -t tmpfs -o uid=4242,mode=700 none "$0" && echo && read _'
-    argv = ["unshare", "--mount", "sh", "-c", script, f"{home}/cache"]
-    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
-        assert holder.stdout.readline()
-        yield holder.pid
-
-
 @pytest.fixture(scope="module")
 def as_user(image):
-    with tempfile.TemporaryDirectory(prefix="tester-", dir="/var/tmp") as home, cache_in_memory(home) as holder:
+    with tempfile.TemporaryDirectory(prefix="tester-", dir="/var/tmp") as home:
         asyncio.run(store_job("pack", layer=image.layers[0], skip=(), stdout=Path(home, "debian.tar")))
 
         def run(*command, ids="tester:300000:65536"):
             folders = [sys.base_prefix, sys.prefix, ROOT, (ROOT / ".venv-apptainer").resolve()]
-            argv = ["nsenter", "-m", "-t", str(holder), f"--wdns={home}", "unshare", "--mount"]
-            argv += ["bash", Path(__file__).with_name("as_user.bash"), home, ids, *folders, "--"]
+            argv = ["unshare", "--mount", "bash", Path(__file__).with_name("as_user.bash"), home, ids, *folders, "--"]
             env = {"PATH": os.environ["PATH"], "PYTHONPATH": f"{ROOT}/src", "DRILLYARD_DEBIAN": f"{home}/debian.tar"}
-            return subprocess.run([*argv, *command], capture_output=True, text=True, timeout=900, env=env)
+            return subprocess.run([*argv, *command], capture_output=True, text=True, timeout=900, env=env, cwd=home)
 
         run.home = Path(home)
         yield run
