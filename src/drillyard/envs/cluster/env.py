@@ -1,0 +1,45 @@
+"""Stands in for an environment of any world that runs on a worker."""
+
+from collections.abc import AsyncIterator
+
+from drillyard.core.protocols import Env
+from drillyard.core.records import Grade, Message, Step, Task, Verdict
+from drillyard.core.settings import EnvSettings
+from drillyard.envs.cluster.pool import pool
+
+
+def _for_worker(settings: EnvSettings) -> EnvSettings:
+    return EnvSettings(limits=settings.limits, sandbox=settings.sandbox, options=settings.options)
+
+
+class ClusterEnv(Env):
+    async def reset(self) -> list[Message]:
+        self._call = await self.resources.enter_async_context(pool(str(self.settings.ray)).place())
+        answer = await self._call("reset", self.task, _for_worker(self.settings))
+        opening, self.opening_brief, self._solvable, self._give_up = answer
+        return list(opening)
+
+    async def step(self, text: str) -> Step:
+        step: Step
+        step, self._give_up = await self._call("step", text)
+        return step
+
+    async def grade(self) -> Grade:
+        grade: Grade = await self._call("grade")
+        return grade
+
+    def solution(self) -> AsyncIterator[str] | None:
+        return self._solve() if self._solvable else None
+
+    def give_up(self) -> str:
+        return str(self._give_up)
+
+    async def _solve(self) -> AsyncIterator[str]:
+        while (text := await self._call("solve")) is not None:
+            yield text
+
+
+async def audit(task: Task, settings: EnvSettings) -> Verdict | None:
+    async with pool(str(settings.ray)).place() as call:
+        verdict: Verdict | None = await call("audit", task, _for_worker(settings))
+    return verdict

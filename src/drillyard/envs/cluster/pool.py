@@ -1,0 +1,104 @@
+"""One worker for each CPU of the cluster, started when it is first needed. Nodes may come and go."""
+
+import asyncio
+import os
+import time
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from functools import cache, partial
+from importlib.metadata import version
+from importlib.util import find_spec
+from typing import Any
+
+from drillyard.core.errors import DrillyardError, FaultError, UsageError
+from drillyard.envs.cluster.worker import Worker
+
+_REFRESH_S, _SHUN_S = 10, 60
+_DEADLINE_S = 7200  # above any limit of an episode's own, so only a frozen node meets it
+_CLOSE_S = 120
+
+
+def require_ray() -> None:
+    if not find_spec("ray"):
+        raise DrillyardError("This needs Ray. Run `pip install 'ray[default]'`, at the cluster's version.")
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+
+
+@dataclass
+class _Place:
+    node: str
+    actor: Any = None
+    episodes: int = 0
+
+
+class Pool:
+    def __init__(self, address: str) -> None:
+        if address != "auto" and ":" not in address:  # Ray would start a cluster of its own
+            raise UsageError(f"--ray takes a running cluster, as HOST:PORT or `auto`, not {address!r}.")
+        require_ray()
+        import ray
+
+        try:
+            ray.init(address, ignore_reinit_error=True, logging_level="error", log_to_driver=False)
+        except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+            raise DrillyardError(f"Cannot join the Ray cluster at {address}: {error}\nCheck `ray status`.") from None
+        self._ray: Any = ray
+        self._class: Any = ray.remote(Worker)
+        self._places: dict[tuple[str, int], _Place] = {}
+        self._shunned: dict[str, float] = {}
+        self._refreshed = float("-inf")
+
+    @asynccontextmanager
+    async def place(self) -> AsyncIterator[Callable[..., Awaitable[Any]]]:
+        """Yields a way to call the least busy worker about one episode. Whatever that opens there is closed after."""
+        place = self._least_busy()
+        call = partial(self._call, place, uuid.uuid4().hex)
+        place.episodes += 1
+        try:
+            yield call
+        finally:
+            place.episodes -= 1
+            with suppress(FaultError):  # a grade that has arrived stands, even if its node is lost now
+                await call("close", deadline_s=_CLOSE_S)
+
+    def _least_busy(self) -> _Place:
+        now = time.monotonic()
+        if now - self._refreshed > _REFRESH_S:
+            nodes = {node["NodeID"]: int(node["Resources"].get("CPU", 0)) for node in self._ray.nodes() if node["Alive"]}
+            keys = sorted((cpu, node) for node, cpus in nodes.items() for cpu in range(cpus))
+            self._places = {(node, cpu): self._places.get((node, cpu)) or _Place(node) for cpu, node in keys}
+            self._refreshed = now
+        if not self._places:
+            raise FaultError("No node of the Ray cluster has a CPU. Check `ray status`.")
+        place = min(self._places.values(), key=lambda place: (self._shunned.get(place.node, 0) > now, place.episodes))
+        if place.actor is None:
+            there = self._ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(place.node, soft=False)
+            # It reserves no CPU, so that it cannot keep a trainer or a queued job from starting.
+            options = self._class.options(num_cpus=0, scheduling_strategy=there, max_concurrency=10_000)
+            place.actor = options.remote(version("drillyard"))
+        return place
+
+    async def _call(self, place: _Place, episode: str, method: str, *args: Any, deadline_s: float = _DEADLINE_S) -> Any:
+        errors = self._ray.exceptions
+        try:
+            async with asyncio.timeout(deadline_s):
+                result = await place.actor.call.remote(episode, method, *args)
+        except errors.RayTaskError:  # a bug, which is no fault to retry
+            raise
+        except (errors.RayError, TimeoutError) as error:
+            # Ray may take a while to call the node dead. Until then, retries go elsewhere.
+            self._shunned[place.node] = time.monotonic() + _SHUN_S
+            self._places = {key: _Place(own.node) if own is place else own for key, own in self._places.items()}
+            self._refreshed = float("-inf")
+            said = str(error).strip().splitlines() or ["it did not answer"]
+            raise FaultError(f"The worker on Ray node {place.node[:8]} is lost: {said[-1][:300]}") from None
+        if isinstance(result, DrillyardError):
+            raise result
+        return result
+
+
+@cache
+def pool(address: str) -> Pool:
+    return Pool(address)

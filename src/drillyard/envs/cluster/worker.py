@@ -1,0 +1,67 @@
+"""The actor that holds environments on a node. It ends with the process that made it, and its sandboxes with it."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+
+from drillyard.core.errors import DrillyardError
+from drillyard.core.protocols import Env
+from drillyard.core.records import Task, Verdict
+from drillyard.core.settings import EnvSettings
+from drillyard.envs.registry import open_env, world
+
+
+@dataclass
+class _Held:
+    env: Env
+    solution: AsyncIterator[str] | None = None
+
+
+class Worker:
+    def __init__(self, callers_version: str) -> None:
+        self._callers_version, self._version = callers_version, version("drillyard")
+        self._held: dict[str, _Held] = {}
+        self._running: dict[str, asyncio.Task[Any]] = {}
+
+    async def call(self, episode: str, method: str, *args: Any) -> Any:
+        """A call first cancels the episode's last one, which its caller must have given up on. Our errors are returned."""
+        if self._version != self._callers_version:
+            return DrillyardError(f"A node has drillyard {self._version}. Install {self._callers_version} on every node.")
+        if earlier := self._running.get(episode):
+            earlier.cancel()
+            await asyncio.wait([earlier])
+        running = self._running[episode] = asyncio.create_task(getattr(self, f"_{method}")(episode, *args))
+        await asyncio.wait([running])
+        if self._running.get(episode) is running:
+            del self._running[episode]
+        try:
+            return None if running.cancelled() else running.result()
+        except DrillyardError as error:
+            return error
+
+    async def _reset(self, episode: str, task: Task, settings: EnvSettings) -> Any:
+        held = self._held[episode] = _Held(open_env(task, settings))
+        opening = await held.env.reset()
+        held.solution = held.env.solution()
+        return opening, held.env.opening_brief, held.solution is not None, held.env.give_up()
+
+    async def _step(self, episode: str, text: str) -> Any:
+        env = self._held[episode].env
+        return await env.step(text), env.give_up()
+
+    async def _solve(self, episode: str) -> str | None:
+        solution = self._held[episode].solution
+        return await anext(solution, None) if solution else None
+
+    async def _grade(self, episode: str) -> Any:
+        return await self._held[episode].env.grade()
+
+    async def _close(self, episode: str) -> None:
+        if held := self._held.pop(episode, None):
+            await held.env.__aexit__(None, None, None)
+
+    async def _audit(self, episode: str, task: Task, settings: EnvSettings) -> Verdict | None:
+        audit = world(task.env).audit
+        return await audit(task, settings) if audit else None
