@@ -27,7 +27,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FAMILIES = ("copy-file", "delete-file", "make-file", "make-folder", "rename-file")
 LIMITS = Limits(max_turns=1, max_tokens=24)
 SANDBOX = SandboxSettings(command_timeout_s=5)
-HELD_OUT, TRAINING = 120, 180
+HELD_OUT, TRAINING = 120, 150
 # The model knows some shell but not our reply format, and RL can only strengthen what it already samples. These teach
 # the format. None of them changes a file, so none solves a task of FAMILIES.
 _FORMAT_LESSONS = (
@@ -86,7 +86,7 @@ async def make_tasks(out_dir: Path, seed: int) -> tuple[TaskSet, TaskSet]:
     """Training and held-out tasks. No instruction is in both."""
     sets = []
     for name, count, own_seed in (("training", TRAINING, 2 * seed), ("held-out", HELD_OUT, 2 * seed + 1)):
-        settings = GenerateSettings(num_tasks=count, seed=own_seed, families=FAMILIES)
+        settings = GenerateSettings(num_tasks=count, seed=own_seed, families=FAMILIES, repeats=1)
         if error := (await generate("terminal", settings, out_dir / "tasks" / name)).error:
             raise DrillyardError(error)
         sets.append(load_tasks(out_dir / "tasks" / name))

@@ -6,7 +6,9 @@ import sys
 from ray.cluster_utils import Cluster
 
 cluster = Cluster()
-head = cluster.add_node(num_cpus=1, num_gpus=1, include_dashboard=True, dashboard_port=8265, object_store_memory=100 << 20)
+head = cluster.add_node(
+    num_cpus=1, num_gpus=1, include_dashboard=True, dashboard_port=8265, object_store_memory=100 << 20
+)
 other = cluster.add_node(num_cpus=1, object_store_memory=100 << 20)
 print(json.dumps({"address": cluster.address}), flush=True)
 for _ in sys.stdin:

@@ -47,7 +47,9 @@ def cluster(image):
             program = ["nsenter", f"--net=/proc/{process.pid}/ns/net", BIN / "python", "-m", "drillyard"]
 
             def start(*args):
-                return subprocess.Popen([*program, *map(str, args)], env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+                return subprocess.Popen(
+                    [*program, *map(str, args)], env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+                )
 
             def finish(started, code=0):
                 out, err = started.communicate(timeout=900)
@@ -77,7 +79,19 @@ def test_generate_check_and_train_match_a_local_run(cluster, tmp_path, tiny_mode
     verdicts = cluster.run("check", tmp_path / "here", *cluster.flags, code=1)
     assert verdicts == cli("check", tmp_path / "here", "--json", code=1).json
     assert {verdict["status"] for verdict in verdicts["tasks"].values()} == {"ok", "weak", "broken"}
-    train = ("train", tmp_path / "there", "--model", tiny_model, "--guide", "--steps", 2, "--max-turns", 1, "--max-tokens", 2)
+    train = (
+        "train",
+        tmp_path / "there",
+        "--model",
+        tiny_model,
+        "--guide",
+        "--steps",
+        2,
+        "--max-turns",
+        1,
+        "--max-tokens",
+        2,
+    )
     cluster.run(*train, "--set", "group_size=2", "--out-dir", tmp_path / "a", *cluster.flags)
     cli(*train, "--set", "group_size=2", "--out-dir", tmp_path / "b")
     there, here = ([line["grad_norm"] for line in Journal(tmp_path / run / "metrics.jsonl")] for run in "ab")

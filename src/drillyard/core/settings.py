@@ -58,6 +58,8 @@ class EnvSettings(Settings):
     sandbox: SandboxSettings = SandboxSettings()
     options: Mapping[str, Mapping[str, JsonValue]] = {}
     """Each world's own settings, by environment name."""
+    ray: str | None = None
+    """The address of a Ray cluster on whose nodes the environments run."""
 
     def options_for(self, env: str, model: type[M]) -> M:
         return validate(model, self.options.get(env, {}), prefix=f"options.{env}.")
@@ -72,6 +74,8 @@ class ModelSettings(Settings):
     context_tokens: PositiveInt | None = None
     """For a local model: prompt plus reply. None takes the model's own limit."""
     device: str = "auto"
+    image_options: Mapping[str, JsonValue] = {}
+    """For a local vision-language model: passed to its processor."""
 
 
 def validate(model: type[M], values: Mapping[str, Any], *, prefix: str = "") -> M:

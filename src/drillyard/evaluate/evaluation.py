@@ -20,7 +20,7 @@ from drillyard.rollout.many import for_each, run_with_retries
 from drillyard.rollout.run_folder import RunFolder, Slot
 
 # These do not change what an episode means, so a run may be resumed with other values.
-MAY_CHANGE = ("jobs", "max_fault_share", "base_url", "device", "limits.retries", "limits.reply_timeout_s")
+MAY_CHANGE = ("jobs", "max_fault_share", "base_url", "device", "ray", "limits.retries", "limits.reply_timeout_s")
 _MAX_FAULTS_IN_A_ROW = 32
 
 

@@ -22,7 +22,7 @@ from drillyard.rollout.run_folder import RunFolder
 # These do not change which task an index gives, so a run may be resumed with other values.
 _MAY_CHANGE = (
     *("jobs", "num_tasks", "max_attempts", "token_budget", "reply_tokens"),
-    *("base_url", "topics", "limits.retries"),
+    *("base_url", "ray", "topics", "limits.retries"),
 )
 _MAX_FAULTS_IN_A_ROW = 8
 

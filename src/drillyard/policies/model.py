@@ -35,7 +35,8 @@ class Model:
             kind = transformers.AutoModelForCausalLM
             if hasattr(found, "vision_config"):
                 kind = transformers.AutoModelForImageTextToText
-                self._vision = Vision(transformers.AutoProcessor.from_pretrained(settings.model), found.image_token_id)
+                processor = transformers.AutoProcessor.from_pretrained(settings.model, **settings.image_options)
+                self._vision = Vision(processor, found.image_token_id)
             self.chat = ChatTokens(transformers.AutoTokenizer.from_pretrained(settings.model), self._vision)
             self.net: Any = kind.from_pretrained(settings.model, dtype=dtype)
         except (OSError, ValueError, ImportError) as error:

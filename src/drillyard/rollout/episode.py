@@ -10,7 +10,7 @@ from drillyard.core.errors import ContextOverflow, FaultError, TaskError
 from drillyard.core.protocols import AnyPolicy, Env, EpisodePolicy, Policy
 from drillyard.core.records import Episode, Fault, Grade, Message, Reply, Step, Stop, Task, Turn
 from drillyard.core.settings import EnvSettings, Limits
-from drillyard.envs.registry import open_env
+from drillyard.envs.cluster.env import place_env
 from drillyard.rollout.history import prompt_of
 
 
@@ -19,7 +19,7 @@ async def run_episode(
 ) -> Episode:
     """Run one episode. `limits`, if given, replaces those in `settings`."""
     settings = settings or EnvSettings()
-    env = open_env(task, settings.model_copy(update={"limits": limits}) if limits else settings)
+    env = place_env(task, settings.model_copy(update={"limits": limits}) if limits else settings)
     clock = _Clock()
     opening: list[Message] = []
     turns: list[Turn] = []

@@ -6,6 +6,13 @@ from drillyard.core.protocols import Env
 from drillyard.core.records import Grade, Message, Step, Task, Verdict
 from drillyard.core.settings import EnvSettings
 from drillyard.envs.cluster.pool import pool
+from drillyard.envs.registry import open_env, world
+
+
+def place_env(task: Task, settings: EnvSettings) -> Env:
+    """Like `open_env`, but on the cluster if the settings name one."""
+    env = open_env(task, settings)
+    return ClusterEnv(task, env.settings) if settings.ray else env
 
 
 def _for_worker(settings: EnvSettings) -> EnvSettings:
@@ -40,6 +47,10 @@ class ClusterEnv(Env):
 
 
 async def audit(task: Task, settings: EnvSettings) -> Verdict | None:
-    async with pool(str(settings.ray)).place() as call:
+    """The world's further probes for `check`, on the cluster if the settings name one."""
+    probes = world(task.env).audit
+    if not (probes and settings.ray):
+        return await probes(task, settings) if probes else None
+    async with pool(settings.ray).place() as call:
         verdict: Verdict | None = await call("audit", task, _for_worker(settings))
     return verdict

@@ -66,7 +66,9 @@ class Pool:
     def _least_busy(self) -> _Place:
         now = time.monotonic()
         if now - self._refreshed > _REFRESH_S:
-            nodes = {node["NodeID"]: int(node["Resources"].get("CPU", 0)) for node in self._ray.nodes() if node["Alive"]}
+            nodes = {
+                node["NodeID"]: int(node["Resources"].get("CPU", 0)) for node in self._ray.nodes() if node["Alive"]
+            }
             keys = sorted((cpu, node) for node, cpus in nodes.items() for cpu in range(cpus))
             self._places = {(node, cpu): self._places.get((node, cpu)) or _Place(node) for cpu, node in keys}
             self._refreshed = now

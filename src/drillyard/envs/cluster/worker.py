@@ -28,7 +28,9 @@ class Worker:
     async def call(self, episode: str, method: str, *args: Any) -> Any:
         """A call first cancels the episode's last one, which its caller must have given up on. Our errors are returned."""
         if self._version != self._callers_version:
-            return DrillyardError(f"A node has drillyard {self._version}. Install {self._callers_version} on every node.")
+            return DrillyardError(
+                f"A node has drillyard {self._version}. Install {self._callers_version} on every node."
+            )
         if earlier := self._running.get(episode):
             earlier.cancel()
             await asyncio.wait([earlier])

@@ -55,6 +55,11 @@ class TerminalEnv(Env):
     def give_up(self) -> str:
         return protocol.DONE
 
+    def spell_out(self, typed: str) -> str:
+        if protocol.parse(typed) != protocol.Action():
+            return typed
+        return protocol.DONE if typed.strip() == "done" else protocol.command_reply(typed)
+
     async def _solve(self) -> AsyncIterator[str]:
         commands = reference.commands(self.spec, self.settings.limits.max_turns or 1)
         if commands is None:

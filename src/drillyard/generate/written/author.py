@@ -10,7 +10,7 @@ from drillyard.core.errors import ContextOverflow, DrillyardError, TaskError, Us
 from drillyard.core.files import Journal
 from drillyard.core.records import Verdict
 from drillyard.core.text import render, seed_of
-from drillyard.envs.registry import open_env
+from drillyard.envs.cluster.env import place_env
 from drillyard.envs.terminal.folder import write_files
 from drillyard.evaluate.checking import broken, check_task
 from drillyard.generate.attempts import Attempt, Stage
@@ -136,7 +136,7 @@ class Author:
 
     async def _set_up(self, candidate: Candidate) -> Verdict | None:
         try:
-            async with self._sandboxes, open_env(candidate.task(), self._settings) as env:
+            async with self._sandboxes, place_env(candidate.task(), self._settings) as env:
                 await env.reset()
         except TaskError as error:
             return broken(str(error))
