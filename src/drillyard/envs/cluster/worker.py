@@ -26,7 +26,7 @@ class Worker:
         self._running: dict[str, asyncio.Task[Any]] = {}
 
     async def call(self, episode: str, method: str, *args: Any) -> Any:
-        """A call first cancels the episode's last one, which its caller must have given up on. Our errors are returned."""
+        """A call first cancels the episode's last one, which its caller has given up on. Our errors are returned."""
         if self._version != self._callers_version:
             return DrillyardError(
                 f"A node has drillyard {self._version}. Install {self._callers_version} on every node."
