@@ -27,8 +27,8 @@ class ClusterEnv(Env):
         return list(opening)
 
     async def step(self, text: str) -> Step:
-        step: Step
-        step, self._give_up = await self._call("step", text)
+        answer: tuple[Step, str] = await self._call("step", text)
+        step, self._give_up = answer
         return step
 
     async def grade(self) -> Grade:
