@@ -18,11 +18,16 @@ def setting(parser: ArgumentParser, key: str, *flags: str, **options: Any) -> No
     parser.add_argument(*flags, dest=f":{key}", default=SUPPRESS, **options)
 
 
+def _path_or_urls(text: str) -> Path | str:
+    return text if text.startswith(("http://", "https://")) else Path(text)
+
+
 def add_tasks(parser: ArgumentParser, *, eval_count: str = "use only the first N tasks") -> None:
-    parser.add_argument("tasks", nargs="?", type=Path, metavar="TASKS", help="a task, a folder of tasks or a data set")
-    parser.add_argument("--tasks-dir", "--task-dir", type=Path, metavar="DIR", help="the same as TASKS")
+    what = "a task, a folder of tasks, a data set, or the URLs of task servers joined by commas"
+    parser.add_argument("tasks", nargs="?", type=_path_or_urls, metavar="TASKS", help=what)
+    parser.add_argument("--tasks-dir", "--task-dir", type=_path_or_urls, metavar="DIR", help="the same as TASKS")
     parser.add_argument("--env", metavar="NAME", help="the environment, where several can run these tasks")
-    parser.add_argument("--split", metavar="NAME", help="use only this split")
+    parser.add_argument("--split", "--index", metavar="NAME", help="use only this split, or what an index file lists")
     parser.add_argument("--eval-count", type=int, metavar="N", help=eval_count)
 
 

@@ -1,5 +1,6 @@
 """Finds a world by its environment name, and the tasks at a path by their format."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,11 +12,14 @@ from drillyard.core.errors import DrillyardError, UsageError, suggest
 from drillyard.core.protocols import Env, Unreadable, World
 from drillyard.core.records import Task
 from drillyard.core.settings import EnvSettings
+from drillyard.envs import index
 
 GROUP = "drillyard.worlds"
 # A path's format is tried against these in order.
 _BUILT_IN = {
     "terminal": "drillyard.envs.terminal:WORLD",
+    "agentbench-os": "drillyard.envs.agentbench:WORLD",
+    "remote": "drillyard.envs.remote:WORLD",
     "vimgolf-single-turn": "drillyard.envs.vimgolf:SINGLE_TURN_WORLD",
     "vimgolf-multi-turn": "drillyard.envs.vimgolf:MULTI_TURN_WORLD",
     "vimgolf-gym": "drillyard.envs.vimgolf:GYM_WORLD",
@@ -53,13 +57,26 @@ def open_env(task: Task, settings: EnvSettings) -> Env:
 
 
 def load_tasks(path: str | Path, *, env: str | None = None, split: str | None = None) -> TaskSet:
-    """One task, a folder of tasks, or a data set as its publisher ships it. `env` picks among worlds that read it."""
-    path = Path(path)
-    if not path.exists():
+    """One task, a folder of tasks, a data set as its publisher ships it, or the URLs of servers, joined by commas.
+
+    `env` picks among worlds that read it. `split` is a split's name, or the path of an index file.
+    """
+    if split and index.is_index(split):
+        everything = _find(path, env, None)
+        return collect(everything and index.select(everything, Path(split)), str(path))
+    return collect(_find(path, env, split), str(path))
+
+
+def _find(source: str | Path, env: str | None, split: str | None) -> list[Task | Unreadable]:
+    if re.match(r"https?:/", str(source)):
+        from drillyard.envs.remote.catalog import fetch_tasks
+
+        return list(fetch_tasks(str(source), env, split))
+    if not (path := Path(source)).exists():
         raise DrillyardError(f"{path} does not exist. Check the path, or make tasks with `drillyard generate`.")
     for name in [env] if env else _entry_points():
         if (found := world(name).load(path, split)) is not None:
-            return collect(found, str(path))
+            return list(found)
     raise DrillyardError(f"Found no {env or 'known kind of'} task in {path}. See docs/formats.md for what is read.")
 
 

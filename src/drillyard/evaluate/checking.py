@@ -1,5 +1,6 @@
 """`check`: a task is proven when it sets up, doing nothing always fails and its reference solution always passes."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 from pydantic import Field, PositiveInt
@@ -19,34 +20,53 @@ class CheckSettings(EnvSettings):
     """Runs of doing nothing, and of the reference solution, that must agree."""
 
 
+class ConstantAnswer(Frozen):
+    """The one answer that is right most often: what a policy earns without looking."""
+
+    answer: str
+    passed: int
+    pass_rate: float
+    """Among the tasks that are not broken."""
+
+
 class CheckReport(Frozen):
     tasks: Mapping[str, Verdict]
     faults: Mapping[str, str] = {}
     """The tasks that have no verdict, because something of ours failed."""
     adopted: tuple[str, ...] = ()
     """The tasks that were given a passing episode as their reference solution."""
+    constant_answer: ConstantAnswer | None = None
+    """For worlds whose grades name an `expected` answer."""
     error: str | None = None
 
 
 async def check(tasks: TaskSet, settings: CheckSettings) -> CheckReport:
     verdicts = {task.id: Verdict(status="broken", reason=task.reason) for task in tasks.unreadable}
     faults: dict[str, str] = {}
+    expected: dict[str, str] = {}
     progress = Progress("check", len(tasks.tasks))
 
     async def one(task: Task) -> None:
         try:
-            verdicts[task.id] = await check_task(task, settings)
+            verdicts[task.id] = await check_task(task, settings, expected)
         except FaultError as fault:
             faults[task.id] = str(fault)
         progress.advance()
 
     await for_each(tasks.tasks, one, jobs=settings.jobs)
     error = f"{len(faults)} tasks have no verdict. {next(iter(faults.values()))}" if faults else None
-    return CheckReport(tasks=dict(sorted(verdicts.items())), faults=faults, error=error)
+    usable = sorted(name for name, verdict in verdicts.items() if verdict.status != "broken")
+    constant = None
+    for answer, count in Counter(expected[name] for name in usable if name in expected).most_common(1):
+        constant = ConstantAnswer(answer=answer, passed=count, pass_rate=count / len(usable))
+    return CheckReport(tasks=dict(sorted(verdicts.items())), faults=faults, constant_answer=constant, error=error)
 
 
-async def check_task(task: Task, settings: EnvSettings) -> Verdict:
-    """Raises FaultError if something of ours fails, since that says nothing about the task."""
+async def check_task(task: Task, settings: EnvSettings, expected: dict[str, str] | None = None) -> Verdict:
+    """Raises FaultError if something of ours fails, since that says nothing about the task.
+
+    If a grade names the answer that it expected, that is noted in `expected` under the task's id.
+    """
     unproven = False
     for run in range((settings if isinstance(settings, CheckSettings) else CheckSettings()).repeats):
         for policy, must_pass in ((Script(), False), (Oracle(), True))[: 1 if unproven else 2]:
@@ -62,6 +82,8 @@ async def check_task(task: Task, settings: EnvSettings) -> Verdict:
                 if run:
                     reason = f"Repeated runs disagree. {reason} in run {run + 1}, but not before"
                 return Verdict(status="broken", reason=f"{reason}.", evidence=outcome.evidence)
+            elif expected is not None and "expected" in outcome.info:
+                expected.setdefault(task.id, str(outcome.info["expected"]))
     if unproven:
         return Verdict(status="unproven", reason=NO_REFERENCE)
     try:

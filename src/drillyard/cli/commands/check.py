@@ -45,5 +45,7 @@ def _show(report: "CheckReport") -> None:
             print(printable(f"{verdict.status}: {name}: {verdict.reason}\n{indent(verdict.evidence, '    ')}").rstrip())
     if report.adopted:
         print(f"{len(report.adopted)} tasks adopted an episode as their reference solution")
+    if best := report.constant_answer:
+        print(f"The best constant answer, {best.answer[:80]!r}, passes {best.passed} tasks ({best.pass_rate:.1%})")
     counts = Counter(verdict.status for verdict in report.tasks.values())
     print(", ".join(f"{count} {status}" for status, count in counts.most_common()))

@@ -17,6 +17,7 @@ class DataSet(NamedTuple):
     """Unpack just the files whose path contains this."""
 
 
+_AGENTBENCH = "https://github.com/THUDM/AgentBench/archive/refs/heads"
 DATA_SETS = {
     "vimgolf": DataSet(
         env="vimgolf-single-turn",
@@ -26,6 +27,8 @@ DATA_SETS = {
         ),
         only=".json",
     ),
+    "agentbench-os": DataSet("agentbench-os", (f"{_AGENTBENCH}/main.zip",), "data/os_interaction/"),
+    "agentbench-os-v0.2": DataSet("agentbench-os", (f"{_AGENTBENCH}/v0.2.zip",), "data/os_interaction/"),
 }
 
 

@@ -1,0 +1,150 @@
+"""An episode on a task server. If the server fails, the episode is a fault, and the retry goes to another server."""
+
+import asyncio
+import random
+import time
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import httpx
+from pydantic import BaseModel
+
+from drillyard.core.errors import FaultError, TaskError
+from drillyard.core.protocols import Env
+from drillyard.core.records import Grade, Message, Step, Task
+from drillyard.core.settings import EnvSettings, Settings
+from drillyard.envs.remote.client import NAME, SERVERS, client_options, refusal
+from drillyard.envs.remote.wire import Opened, Stepped
+
+M = TypeVar("M", bound=BaseModel)
+_SHUNNED_S = 30
+_COURTESY_S = 10
+_live: Counter[str] = Counter()
+_failed_at: dict[str, float] = {}
+
+
+class Options(Settings):
+    """`[options.remote]`"""
+
+    request_timeout_s: float = 900
+    """A server that takes longer over one request has failed."""
+    busy_timeout_s: float = 1800
+    """How long to wait for a place while every server is full."""
+
+
+class _Busy(FaultError):
+    pass
+
+
+class _Started(BaseModel):
+    episode_id: str
+    record: Opened
+
+
+class _Stepped(BaseModel):
+    record: Stepped
+
+
+class _Solution(BaseModel):
+    reply: str | None
+
+
+class RemoteEnv(Env):
+    def __init__(self, task: Task, settings: EnvSettings) -> None:
+        most = int(str(task.spec["max_turns"]))
+        limits = settings.limits.model_copy(update={"max_turns": min(settings.limits.max_turns or most, most)})
+        super().__init__(task, settings.model_copy(update={"limits": limits}))
+        self._options = settings.options_for(NAME, Options)
+        self._server = self._episode_id = ""
+        self._grade: Grade | None = None
+
+    async def reset(self) -> list[Message]:
+        client = httpx.AsyncClient(**client_options(self._options.request_timeout_s))
+        self._client = await self.resources.enter_async_context(client)
+        started = await self._start()
+        self._episode_id, self._opened = started.episode_id, started.record
+        self.opening_brief = self._opened.opening_brief
+        self.resources.push_async_callback(self._leave, asyncio.create_task(self._keep_alive()))
+        return self._opened.opening
+
+    async def step(self, text: str) -> Step:
+        action = {"type": "text", "content": text.encode(errors="replace").decode()}
+        stepped = (await self._post("step", _Stepped, action=action)).record
+        self._grade = stepped.grade
+        return stepped.step
+
+    async def grade(self) -> Grade:
+        self._grade = self._grade or await self._post("grade", Grade)
+        return self._grade
+
+    def solution(self) -> AsyncIterator[str] | None:
+        return self._solve() if self._opened.has_solution else None
+
+    def give_up(self) -> str:
+        return self._opened.give_up
+
+    async def _solve(self) -> AsyncIterator[str]:
+        while (reply := (await self._post("solution", _Solution)).reply) is not None:
+            yield reply
+
+    async def _start(self) -> _Started:
+        """On the server with the fewest of our episodes. Those that failed lately come last."""
+        servers = self.task.labels[SERVERS].split(",")
+        config = {"records": True, "digest": self.task.spec["digest"], "max_turns": self.settings.limits.max_turns}
+        deadline = time.monotonic() + self._options.busy_timeout_s
+        while True:
+            faults = []
+            for self._server in sorted(servers, key=lambda url: (_is_shunned(url), _live[url], random.random())):
+                _live[self._server] += 1
+                try:
+                    return await self._post("start", _Started, sample_id=self.task.id, config=config)
+                except BaseException as error:
+                    _live[self._server] -= 1
+                    if not isinstance(error, FaultError):
+                        raise
+                    faults.append(error)
+            if not any(isinstance(fault, _Busy) for fault in faults) or time.monotonic() > deadline:
+                raise FaultError(" ".join(map(str, faults)))
+            await asyncio.sleep(random.uniform(0.5, 1.5))
+
+    async def _post(self, route: str, model: type[M], **body: Any) -> M:
+        try:
+            response = await self._send(route, **body)
+            if response.is_success:
+                return model.model_validate_json(response.content)
+        except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
+            _failed_at[self._server] = time.monotonic()
+            cause = "its answer is malformed" if isinstance(error, ValueError) else str(error) or type(error).__name__
+            raise FaultError(f"The task server at {self._server} failed: {cause}.") from None
+        detail, retry = refusal(response)
+        if not retry:
+            raise TaskError(detail)
+        if response.is_server_error:
+            _failed_at[self._server] = time.monotonic()
+        kind = _Busy if response.status_code == httpx.codes.TOO_MANY_REQUESTS else FaultError
+        raise kind(f"The task server at {self._server} answered {response.status_code}: {detail}")
+
+    async def _send(self, route: str, **body: Any) -> httpx.Response:
+        body |= {"episode_id": self._episode_id} if self._episode_id else {}
+        return await self._client.post(f"{self._server}/api/episode/{route}", json=body)
+
+    async def _keep_alive(self) -> None:
+        """So that a slow model's episode is not taken for an abandoned one."""
+        while True:
+            await asyncio.sleep(self._opened.idle_timeout_s / 4)
+            with suppress(httpx.HTTPError):  # the next step will tell
+                await self._send("touch")
+
+    async def _leave(self, keeper: asyncio.Task[None]) -> None:
+        _live[self._server] -= 1
+        keeper.cancel()
+        await asyncio.wait([keeper])
+        if not self._grade:
+            with suppress(httpx.HTTPError, TimeoutError):  # it expires in any case
+                await asyncio.wait_for(self._send("cancel"), _COURTESY_S)
+
+
+def _is_shunned(url: str) -> bool:
+    return url in _failed_at and time.monotonic() - _failed_at[url] < _SHUNNED_S
