@@ -1,0 +1,154 @@
+"""The routes of AgentBench's task server, and those that drillyard's remote environment adds to them."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from fastapi import APIRouter, HTTPException, Request
+from pydantic import BaseModel, PositiveInt, StrictInt, StrictStr
+
+from drillyard.core.records import Grade, Message
+from drillyard.envs.remote.wire import Listing, Opened, Stepped
+from drillyard.serve.catalog import Catalog
+from drillyard.serve.live import LiveEpisode
+from drillyard.serve.messages import as_chat, as_text, images_in
+from drillyard.serve.pool import Pool, end
+
+_STATUS = {"done": "completed", "max_turns": "task limit reached"}
+
+
+class Config(BaseModel):
+    split: str | None = None
+    max_turns: PositiveInt | None = None
+    digest: str | None = None
+    records: bool = False
+
+
+class StartRequest(BaseModel):
+    sample_id: StrictInt | StrictStr
+    config: Config | None = None
+
+
+class EpisodeRequest(BaseModel):
+    episode_id: str
+
+
+class Action(BaseModel):
+    type: Literal["text"] = "text"
+    content: str
+
+
+class StepRequest(EpisodeRequest):
+    action: Action
+
+
+class Observation(BaseModel):
+    type: Literal["text", "messages"]
+    content: str | list[dict[str, Any]]
+
+
+class EpisodeState(BaseModel):
+    episode_id: str
+    observation: Observation | None
+    reward: float
+    done: bool
+    info: dict[str, Any]
+    record: Opened | Stepped | None = None
+
+
+def routes(catalog: Catalog, pool: Pool, *, solutions: bool) -> APIRouter:
+    router = APIRouter(prefix="/api", tags=["AgentBench"])
+
+    @router.get("/task/info")
+    async def task_info(split: str | None = None) -> dict[str, Any]:
+        tasks = catalog.split(split)
+        return {
+            "name": catalog.name,
+            "num_samples": len(tasks),
+            "max_episode_length": catalog.max_turns,
+            "observation_type": "text",
+            "action_type": "text",
+            "description": f"{len(tasks)} tasks of {', '.join(sorted({task.env for task in tasks}))}",
+            "splits": {name: len(ids) for name, ids in catalog.listing.splits.items()},
+        }
+
+    @router.get("/tasks")
+    async def tasks() -> Listing:
+        """Every task, in the order of their positions."""
+        return catalog.listing
+
+    @router.post("/episode/start")
+    async def start(body: StartRequest, request: Request) -> EpisodeState:
+        """`sample_id` is a task's id, or its position in `config.split` or else among all tasks."""
+        config = body.config or Config()
+        task = catalog.find(body.sample_id, config.split)
+        if config.digest not in (None, task.digest):
+            raise HTTPException(409, f"This server has another version of {task.id}. Give all servers the same data.")
+        episode, opening = await pool.start(task, config.max_turns)
+        if await request.is_disconnected():  # nobody will ever learn its id
+            episode.cancel()
+        env, episode.records = episode.env, config.records
+        info = {"max_turns": env.settings.limits.max_turns, "sample_id": body.sample_id, "task_id": task.id, "turn": 0}
+        state = EpisodeState(episode_id=episode.id, observation=None, reward=0, done=False, info=info)
+        if config.records:
+            state.record = Opened(
+                opening=opening,
+                opening_brief=None if env.opening_brief is None else list(env.opening_brief),
+                give_up=env.give_up(),
+                has_solution=episode.solution is not None,
+                idle_timeout_s=pool.settings.idle_timeout_s,
+            )
+        else:
+            state.observation = _chat(opening)
+        return state
+
+    @router.post("/episode/step")
+    async def step(body: StepRequest) -> EpisodeState:
+        """An episode's rewards add up to its grade. Once `done`, it is gone."""
+        episode = pool.get(body.episode_id)
+        step, reward = await episode.step(body.action.content)
+        done, info = episode.grade is not None, {"turn": episode.turns, **outcome(episode)}
+        state = EpisodeState(episode_id=episode.id, observation=None, reward=reward, done=done, info=info)
+        if episode.records:
+            state.record = Stepped(step=step, grade=episode.grade)
+        elif not done:
+            seen = step.observation
+            state.observation = _chat(seen) if images_in(seen) else Observation(type="text", content=as_text(seen))
+        return state
+
+    @router.post("/episode/cancel")
+    async def cancel(body: EpisodeRequest) -> dict[str, str]:
+        await end(pool.get(body.episode_id))
+        return {"status": "cancelled", "episode_id": body.episode_id}
+
+    @router.post("/episode/grade")
+    async def grade(body: EpisodeRequest) -> Grade:
+        """End the episode and grade it as it stands, as when the model's context is full. `reward` is its total."""
+        return await pool.get(body.episode_id).finish()
+
+    @router.post("/episode/touch")
+    async def touch(body: EpisodeRequest) -> dict[str, str]:
+        """Start the episode's idle time anew."""
+        pool.get(body.episode_id).touch()
+        return {"status": "alive", "episode_id": body.episode_id}
+
+    @router.post("/episode/solution")
+    async def solution(body: EpisodeRequest) -> dict[str, str | None]:
+        """The reference solution's next reply, or null. Send it as a step before asking again."""
+        if not solutions:
+            raise HTTPException(403, "This server gives no solutions. Start it with --set solutions=true.")
+        return {"reply": await pool.get(body.episode_id).next_solution()}
+
+    return router
+
+
+def outcome(episode: LiveEpisode) -> dict[str, Any]:
+    """What `info` gains when an episode is over."""
+    if not (grade := episode.grade):
+        return {}
+    stop = episode.stop or "done"
+    status = _STATUS.get(stop, stop)
+    return {"status": status, "success": grade.passed, "answer": grade.info.get("answer"), "num_turns": episode.turns}
+
+
+def _chat(messages: Sequence[Message]) -> Observation:
+    return Observation(type="messages", content=[as_chat(message) for message in messages])

@@ -1,0 +1,126 @@
+"""The live episodes of a server: a cap with a queue before it, and whether another could start."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+
+from fastapi import HTTPException
+
+from drillyard.core.errors import DrillyardError, TaskError
+from drillyard.core.records import Message, Task
+from drillyard.envs.registry import open_env
+from drillyard.serve.live import GONE, LiveEpisode
+from drillyard.serve.settings import ServeSettings
+
+MAX_WAITING = 4096
+_CLOSING = "The server is shutting down."
+_FRESH_S, _PROBE_WAIT_S = 2, 30
+
+
+class Pool:
+    def __init__(self, settings: ServeSettings) -> None:
+        self.settings = settings
+        self._episodes: dict[str, LiveEpisode] = {}
+        self._places = asyncio.Semaphore(settings.max_episodes)
+        self._waiting = 0
+        self.closing = False
+
+    def __len__(self) -> int:
+        """An episode counts until its environment has closed."""
+        return len(self._episodes)
+
+    @property
+    def is_full(self) -> bool:
+        return self._places.locked()
+
+    def get(self, episode_id: str) -> LiveEpisode:
+        if (episode := self._episodes.get(episode_id)) is None or episode.over:
+            raise HTTPException(404, GONE)
+        return episode
+
+    async def start(self, task: Task, max_turns: int | None = None) -> tuple[LiveEpisode, list[Message]]:
+        """A client may lower the turn limit, but not raise it."""
+        env = open_env(task, self.settings)
+        if max_turns and max_turns < (env.settings.limits.max_turns or 0):
+            limits = env.settings.limits.model_copy(update={"max_turns": max_turns})
+            env = open_env(task, self.settings.model_copy(update={"limits": limits}))
+        await self._take_place()
+        episode = LiveEpisode(env, self.settings.idle_timeout_s)
+        self._episodes[episode.id] = episode
+        episode.life.add_done_callback(lambda _: self._forget(episode.id))
+        return episode, await episode.reset()
+
+    async def close(self) -> None:
+        self.closing = True
+        await end(*self._episodes.values())
+
+    async def _take_place(self) -> None:
+        full = f"All {self.settings.max_episodes} places are taken. Try again, or raise --max-episodes."
+        refusal = HTTPException(429, full, {"Retry-After": "1"})
+        if self._waiting >= MAX_WAITING:
+            raise refusal
+        self._waiting += 1
+        try:
+            async with asyncio.timeout(self.settings.queue_timeout_s):
+                await self._places.acquire()
+        except TimeoutError:
+            raise refusal from None
+        finally:
+            self._waiting -= 1
+        if self.closing:
+            self._places.release()
+            raise HTTPException(503, _CLOSING)
+
+    def _forget(self, episode_id: str) -> None:
+        del self._episodes[episode_id]
+        self._places.release()
+
+
+async def end(*episodes: LiveEpisode) -> None:
+    """Returns once their environments have closed."""
+    for episode in episodes:
+        episode.cancel()
+    if episodes:
+        await asyncio.wait([episode.life for episode in episodes])
+
+
+class Health:
+    """Finds out whether an episode can start by starting one. Callers share a probe, and for a moment its result."""
+
+    def __init__(self, pool: Pool, tasks: Sequence[Task]) -> None:
+        self._pool, self._tasks = pool, tasks
+        self._good = 0
+        self._probe: asyncio.Task[str | None] | None = None
+        self._ended = 0.0
+
+    async def obstacle(self) -> str | None:
+        """Why no episode can start now, or None if one can."""
+        if self._pool.closing:
+            return _CLOSING
+        if not self._probe or self._probe.done():
+            if self._pool.is_full:
+                return "Every place is taken."
+            if not self._probe or time.monotonic() - self._ended > _FRESH_S:
+                self._probe = asyncio.create_task(self._try())
+        probe = self._probe
+        await asyncio.wait([probe], timeout=_PROBE_WAIT_S)
+        return probe.result() if probe.done() else "A trial episode is still starting. Its image may be building."
+
+    async def _try(self) -> str | None:
+        reason = None
+        try:
+            for _ in self._tasks:
+                try:
+                    episode, _opening = await self._pool.start(self._tasks[self._good])
+                except TaskError as error:  # one broken task says nothing about the rest
+                    reason, self._good = f"No task starts. {error}", (self._good + 1) % len(self._tasks)
+                else:
+                    await end(episode)
+                    return None
+        except DrillyardError as error:
+            reason = str(error)
+        except HTTPException as error:
+            reason = error.detail
+        finally:
+            self._ended = time.monotonic()
+        return reason

@@ -1,0 +1,11 @@
+from importlib.metadata import EntryPoint
+
+import pytest
+
+from drillyard.envs import registry
+
+
+@pytest.fixture(autouse=True)
+def door_world(monkeypatch):
+    monkeypatch.setitem(registry._entry_points(), "door", EntryPoint("door", "serve.serving:WORLD", registry.GROUP))
+    monkeypatch.delenv("DRILLYARD_TOKEN", raising=False)
