@@ -4,13 +4,15 @@
 
 Run it as root with docker.io installed; it starts a Docker daemon of its own. The two take turns, a batch at a time.
 The Docker side does what AgentBench does: a container, an `exec` for each script and for the shell, upstream's
-scoring. Images are built and loaded before the clock starts.
+scoring. Images are built and loaded before the clock starts. With cgroup v1, both run in one control group, so that on
+a busy machine they get the same share of the cores, and their CPU time is reported.
 """
 
 import argparse
 import asyncio
 import os
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Sequence
@@ -27,11 +29,40 @@ from drillyard.policies.scripted import Oracle
 from drillyard.rollout.episode import run_episode
 from drillyard.rollout.many import for_each
 from drillyard.sandbox.backends import open_sandbox
+from drillyard.sandbox.limits import own_groups
 
 ENGINES = Path(__file__).parent.parent / "tests/sandbox/engines.bash"
 OURS = EnvSettings()
 DOCKER = EnvSettings(sandbox=SandboxSettings(backend="docker"), options={NAME: {"scoring": "upstream"}})
 BATCHES = 3
+
+
+def cpu_groups() -> dict[str, Path]:
+    groups = own_groups(Path("/proc/self/cgroup").read_text(), Path("/proc/self/mountinfo").read_text())
+    return {name: groups[name] for name in ("cpu", "cpuacct") if name in groups}
+
+
+def used_s() -> float:
+    group = cpu_groups().get("cpuacct")
+    return int((group / "cpuacct.usage").read_text()) / 1e9 if group else float("nan")
+
+
+def run_in_own_group() -> int:
+    """Runs this script again, in a new group beneath this process's."""
+    groups = {home / f"benchmark-{os.getpid()}" for home in cpu_groups().values()}
+
+    def join() -> None:
+        for group in groups:
+            (group / "cgroup.procs").write_text("0")
+
+    for group in groups:
+        group.mkdir()
+    try:
+        return subprocess.run([sys.executable, *sys.argv, "--grouped"], preexec_fn=join).returncode
+    finally:
+        time.sleep(5)  # the sandboxes' helper removes its own groups as it ends
+        for group in groups:
+            group.rmdir()
 
 
 @dataclass
@@ -40,6 +71,7 @@ class Tally:
     problems: int = 0
     passed: int = 0
     wall_s: float = 0
+    cpu_s: float = 0
 
     async def warm_up(self, tasks: Sequence[Task]) -> None:
         seen = set()
@@ -58,9 +90,10 @@ class Tally:
             episode = await run_episode(task, Oracle(), settings=self.settings)
             self.passed += episode.passed
 
-        start = time.perf_counter()
+        start, cpu_s = time.perf_counter(), used_s()
         await for_each(tasks, one, jobs=jobs)
         self.wall_s += time.perf_counter() - start
+        self.cpu_s += used_s() - cpu_s
         self.problems += len(tasks)
 
 
@@ -75,11 +108,12 @@ async def measure(tasks: Sequence[Task], every: int, jobs: int) -> None:
         for _, tally, chosen in sides:
             await tally.run(chosen[batch::BATCHES], jobs)
     docker = sides[1][1]
-    print(f"{'':28}{'problems':>9}{'passed':>8}{'wall s':>8}{'ms each':>9}{'of Docker':>11}")
+    print(f"{'':28}{'problems':>9}{'passed':>8}{'wall ms each':>14}{'ratio':>7}{'CPU ms each':>14}{'ratio':>7}")
     for name, tally, _ in sides:
-        each_s = tally.wall_s / tally.problems
-        share = each_s / (docker.wall_s / docker.problems)
-        print(f"{name:28}{tally.problems:9}{tally.passed:8}{tally.wall_s:8.1f}{each_s * 1e3:9.0f}{share:11.3f}")
+        row = f"{name:28}{tally.problems:9}{tally.passed:8}"
+        for ours_s, theirs_s in ((tally.wall_s, docker.wall_s), (tally.cpu_s, docker.cpu_s)):
+            row += f"{ours_s / tally.problems * 1e3:14.0f}{ours_s / tally.problems / (theirs_s / docker.problems):7.3f}"
+        print(row)
     print(f"Load average: {os.getloadavg()[0]:.0f}")
 
 
@@ -88,7 +122,10 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--docker-every", type=int, default=1, metavar="N", help="give Docker every Nth problem")
     parser.add_argument("--jobs", type=int, default=8)
+    parser.add_argument("--grouped", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
+    if not args.grouped:
+        sys.exit(run_in_own_group())
     tasks = load_tasks(args.data, env=NAME, split="os-std").tasks
     with (
         tempfile.TemporaryDirectory(prefix="engines-") as top,

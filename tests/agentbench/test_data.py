@@ -76,6 +76,8 @@ def test_an_edited_index_file_selects_tasks(data, tmp_path):
     (index := tmp_path / "mine.jsonl").write_text("\r\n".join(lines), encoding="utf-8-sig")
     rest = ["std-007-more-00000", "std-007-more-00001", "std-001-notes-00000"]
     assert ids(data, index) == ["train-004-Q1-00000", "dev-001-00000", *rest]
+    index.write_text('[\n{"index": "std-004-Q1-00000"},\n0]')
+    assert ids(data, index) == ["std-004-Q1-00000", "std-001-notes-00000"]
 
 
 @pytest.mark.parametrize(

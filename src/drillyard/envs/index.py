@@ -45,7 +45,7 @@ def select(found: Sequence[Task | Unreadable], index: Path) -> list[Task | Unrea
     ids = [item.id for item in found]
     finder = Finder(ids)
     chosen: dict[int, str] = {}
-    for line, wanted in _entries(index):
+    for place, wanted in _entries(index):
         if (position := finder.position(wanted)) is not None:
             renamed = isinstance(wanted, str) and not wanted.isdecimal()
             chosen.setdefault(position, str(wanted) if renamed else ids[position])
@@ -55,7 +55,7 @@ def select(found: Sequence[Task | Unreadable], index: Path) -> list[Task | Unrea
         else:
             hint = suggest(str(wanted)[:200], ids)
             hint = hint if len(hint) < 300 else f"There are {len(ids)}, from {ids[0]!r} on."
-            raise DrillyardError(f"{index}, line {line}: there is no task {wanted!r:.200}. {hint}")
+            raise DrillyardError(f"{index}, {place}: there is no task {wanted!r:.200}. {hint}")
     if not chosen:
         raise DrillyardError(f'{index} lists no task. Add lines like {{"index": "{ids[0]}"}}.')
     return [
@@ -64,14 +64,21 @@ def select(found: Sequence[Task | Unreadable], index: Path) -> list[Task | Unrea
     ]
 
 
-def _entries(index: Path) -> Iterator[tuple[int, str | int]]:
-    for number, line in enumerate(read_text(index, max_bytes=MAX_INDEX_BYTES).split("\n"), 1):
-        line = line.strip().lstrip("\ufeff").removesuffix(",")  # files joined with `cat` keep each one's mark
-        if not line or line.startswith(("#", "//")):
-            continue
-        value = parse_json(line, index, first_line=number) if line[0] in '{["' else line
+def _entries(index: Path) -> Iterator[tuple[str, str | int]]:
+    for place, value in _values(index):
         if isinstance(value, dict):
             value = next((value[key] for key in _KEYS if value.get(key) is not None), None)
         if isinstance(value, bool) or not isinstance(value, str | int):
-            raise DrillyardError(f'{index}, line {number}: expected an id or a position, as in {{"index": "ID"}}.')
-        yield number, value.strip() if isinstance(value, str) else value
+            raise DrillyardError(f'{index}, {place}: expected an id or a position, as in {{"index": "ID"}}.')
+        yield place, value.strip() if isinstance(value, str) else value
+
+
+def _values(index: Path) -> Iterator[tuple[str, object]]:
+    text = read_text(index, max_bytes=MAX_INDEX_BYTES)
+    if text.lstrip().startswith("["):
+        yield from ((f"entry {number}", value) for number, value in enumerate(parse_json(text, index), 1))
+        return
+    for number, line in enumerate(text.split("\n"), 1):
+        line = line.strip().lstrip("\ufeff").removesuffix(",")  # files joined with `cat` keep each one's mark
+        if line and not line.startswith(("#", "//")):
+            yield f"line {number}", parse_json(line, index, first_line=number) if line[0] in '{["' else line

@@ -25,12 +25,16 @@ def run(args: Namespace) -> int:
     import asyncio
 
     from drillyard.cli.output import finish
-    from drillyard.evaluate.adopting import check_and_adopt
     from drillyard.evaluate.checking import CheckSettings, check
 
     settings = flags.settings_of(CheckSettings, args)
     tasks, source = flags.tasks_of(args), args.tasks or args.tasks_dir
-    report = asyncio.run(check_and_adopt(tasks, source, args.adopt, settings) if args.adopt else check(tasks, settings))
+    if args.adopt:
+        from drillyard.evaluate.adopting import check_and_adopt  # needs a sandbox, which a server's tasks do not
+
+        report = asyncio.run(check_and_adopt(tasks, source, args.adopt, settings))
+    else:
+        report = asyncio.run(check(tasks, settings))
     return finish(args, report, _show) or any(task.status in ("weak", "broken") for task in report.tasks.values())
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 import httpx
-from pydantic import BaseModel
+from pydantic import BaseModel, PositiveFloat
 
 from drillyard.core.errors import FaultError, TaskError
 from drillyard.core.protocols import Env
@@ -28,9 +28,9 @@ _failed_at: dict[str, float] = {}
 class Options(Settings):
     """`[options.remote]`"""
 
-    request_timeout_s: float = 900
+    request_timeout_s: PositiveFloat = 900
     """A server that takes longer over one request has failed."""
-    busy_timeout_s: float = 1800
+    busy_timeout_s: PositiveFloat = 1800
     """How long to wait for a place while every server is full."""
 
 
