@@ -17,7 +17,7 @@ from drillyard.quickstart import MODEL
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--warm-start", type=int, default=8)
+    parser.add_argument("--warm-start", type=int, default=10)
     parser.add_argument("--steps", type=int, default=24)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
@@ -33,9 +33,10 @@ def main() -> None:
         limits={"max_tokens": 10},
         warm_start={"steps": args.warm_start, "episodes_per_step": 10, "learning_rate": 1e-4},
         steps=args.steps,
-        learning_rate=2e-5,
-        group_size=12,
-        jobs=72,
+        learning_rate=1e-5,
+        tasks_per_step=8,
+        group_size=10,
+        jobs=80,
         eval_tasks=str(args.out / "held-out"),
         eval_every=1000,
         checkpoint_every=1000,
