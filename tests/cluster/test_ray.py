@@ -38,7 +38,7 @@ def cluster(image):
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-            "RAY_raylet_start_wait_time_s": "300",
+            "RAY_raylet_start_wait_time_s": "120",
         }
         script = 'ip link set lo up && ray get-auth-token --generate >/dev/null && exec python "$0"'
         argv = ["unshare", "--net", "sh", "-c", script, Path(__file__).with_name("loopback_cluster.py")]

@@ -95,3 +95,9 @@ def test_index_files_name_each_task_once(tmp_path):
     train, valid = ((tmp_path / f"{name}_indices.jsonl").read_text().splitlines() for name in ("train", "valid"))
     assert [json.loads(line) for line in valid] == [{"index": name, "messages": []} for name in ("t0", "t3")]
     assert [json.loads(line)["index"] for line in train] == ["t1", "t2", "t4", "t5"]
+
+
+def test_a_worlds_own_evaluation_splits_never_go_to_training():
+    names = ("train", "eval_in_distribution", "eval_out_of_distribution")
+    tasks = [Task(id=name, env="android", spec={"name": name}, labels={"split": name}) for name in names]
+    assert [task.id for task in split(tasks, SplitSettings(train_ratio=1))["train"]] == ["train"]

@@ -65,7 +65,8 @@ def _families(task: Task) -> list[str]:
 def _fixed_side(task: Task, settings: SplitSettings) -> Side | None:
     if settings.hold_out and not set(settings.hold_out).isdisjoint(_families(task)):
         return "validation"
-    return next((side for side in SIDES if task.labels.get("split") == side), None)
+    own = task.labels.get("split", "")
+    return "validation" if own.startswith("eval") else next((side for side in SIDES if own == side), None)
 
 
 def _without_overlap(train: Sequence[Task], validation: Sequence[Task], settings: SplitSettings) -> list[Task]:

@@ -7,13 +7,14 @@ from drillyard.core.progress import log
 from drillyard.core.settings import SandboxSettings
 from drillyard.sandbox.bubblewrap import Apptainer, Bubblewrap
 from drillyard.sandbox.containers import Docker, Podman
-from drillyard.sandbox.interface import Image, Need, Sandbox
+from drillyard.sandbox.interface import Image, Need, Sandbox, require_linux
 
 BACKENDS: dict[str, type[Sandbox]] = {kind.name: kind for kind in (Bubblewrap, Apptainer, Docker, Podman)}
 
 
 @cache
 def backend(name: str) -> type[Sandbox]:
+    require_linux()
     if name not in BACKENDS:
         raise UsageError(f"Unknown sandbox {name!r}. {suggest(name, BACKENDS)}")
     return BACKENDS[name]

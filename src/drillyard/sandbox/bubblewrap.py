@@ -8,7 +8,7 @@ import itertools
 import os
 import re
 import secrets
-import termios
+import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass, replace
@@ -25,6 +25,9 @@ from drillyard.sandbox.interface import DEFAULT_PATH, MAX_OUTPUT_BYTES, Exec, Fi
 from drillyard.sandbox.launcher import Ticket, run_on_store, store_job
 from drillyard.sandbox.pipes import End, HeadAndTail, pipe
 from drillyard.sandbox.recipe import Copy
+
+if sys.platform == "linux":
+    import termios
 
 _DEADLINE_S = 120  # for our own machinery, on a loaded host
 _numbers = itertools.count()

@@ -7,9 +7,8 @@ by `inside/sidecar.py` in a second container. The engine must be on this machine
 import asyncio
 import json
 import os
-import resource
 import secrets
-import termios
+import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass, replace
@@ -25,6 +24,10 @@ from drillyard.sandbox.inside import cgroups, launch, linux
 from drillyard.sandbox.interface import Exec, Guard, Image, Need, Process, Sandbox
 from drillyard.sandbox.pipes import Capture, End
 from drillyard.sandbox.programs import Program
+
+if sys.platform == "linux":
+    import resource
+    import termios
 
 _DEADLINE_S = 120
 _MAX_ULIMIT = 32768

@@ -3,6 +3,7 @@
 import fnmatch
 import io
 import os
+import platform
 import posixpath
 import re
 import shlex
@@ -20,7 +21,7 @@ MAX_UNPACKED_BYTES, MAX_UNPACKED_FILES = 512 << 20, 100_000
 _IGNORED = {"CMD", "EXPOSE", "HEALTHCHECK", "LABEL", "MAINTAINER", "ONBUILD", "STOPSIGNAL", "VOLUME"}
 _NEED_ARGUMENTS = {"ADD", "ARG", "COPY", "ENV", "FROM", "RUN", "SHELL", "USER", "WORKDIR"}
 _ELSEWHERE = "Build it with Docker or buildah, push it to a registry, and name it in FROM"
-_TARGET = {"TARGETOS": "linux", "TARGETARCH": {"x86_64": "amd64", "aarch64": "arm64"}.get(os.uname().machine, "")}
+_TARGET = {"TARGETOS": "linux", "TARGETARCH": {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), "")}
 _HEREDOC = re.compile(r"""'[^']*'|"[^"]*"|(?<!\S)(?P<operator>\d*<<-?)\s*(?P<word>(['"]?)(?P<name>[\w.-]+)\3)""")
 _VARIABLE = re.compile(r"'[^']*'|\\\$|\$(\w+)|\$\{(\w+)(?::?([-+])([^}]*))?\}")
 

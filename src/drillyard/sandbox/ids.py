@@ -1,15 +1,18 @@
 """Which user ids of the host stand for those inside a sandbox."""
 
 import os
-import pwd
 import re
 import shutil
 import subprocess
+import sys
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from drillyard.core.errors import DrillyardError
+
+if sys.platform == "linux":
+    import pwd
 
 _COUNT = 65536
 _ROOT_BASE = 0x6F000000  # in the range that systemd sets aside for containers

@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import sys
 import tarfile
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -9,13 +10,22 @@ from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal, Protocol, Self
 
-from drillyard.core.errors import FaultError
+from drillyard.core.errors import DrillyardError, FaultError
 from drillyard.core.settings import SandboxSettings
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 MAX_OUTPUT_BYTES = 4 << 20
 _SERVICES_S = 5
 Need = Literal["several users", "sudo", "memory limit", "disk limit", "seccomp"]
+
+
+def require_linux() -> None:
+    if sys.platform != "linux":
+        raise DrillyardError(
+            "Sandboxes need Linux, and the terminal, AgentBench OS and VimGolf run in them. Use WSL 2 or a Linux "
+            "virtual machine, or run `drillyard serve` on Linux and pass its URL as the tasks. "
+            "What works here: `eval` and `train` on such a URL, the simulated phone, and `view`."
+        )
 
 
 @dataclass(frozen=True)

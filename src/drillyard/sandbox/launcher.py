@@ -5,7 +5,6 @@ import dataclasses
 import itertools
 import json
 import os
-import resource
 import socket
 import subprocess
 import sys
@@ -24,6 +23,9 @@ from drillyard.sandbox.inside import linux
 from drillyard.sandbox.interface import DEFAULT_PATH
 from drillyard.sandbox.pipes import Capture, End
 from drillyard.sandbox.store import store_dir
+
+if sys.platform == "linux":
+    import resource
 
 _START = "import sys; sys.path.append(sys.argv[2]); from inside import warden; warden.main()"
 _starts = itertools.count()
@@ -71,7 +73,8 @@ def _forget_in_child() -> None:
     _warden, _lock = None, threading.Lock()
 
 
-os.register_at_fork(after_in_child=_forget_in_child)
+if sys.platform == "linux":
+    os.register_at_fork(after_in_child=_forget_in_child)
 
 
 def namespace_advice(knobs: Path = Path("/proc/sys")) -> str:

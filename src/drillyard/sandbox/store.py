@@ -1,11 +1,11 @@
 """The cache of image layers. A layer is named by a hash of what made it, and appears whole or not at all."""
 
 import asyncio
-import fcntl
 import hashlib
 import json
 import os
 import secrets
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from functools import cache
@@ -16,19 +16,24 @@ import platformdirs
 
 from drillyard.core.errors import DrillyardError
 from drillyard.sandbox.ids import id_map
+from drillyard.sandbox.interface import require_linux
+
+if sys.platform == "linux":
+    import fcntl
 
 FORMAT = 1
 
 
 def cache_dir() -> Path:
+    require_linux()
     return Path(os.environ.get("DRILLYARD_CACHE") or platformdirs.user_cache_dir("drillyard")).absolute()
 
 
 @cache
 def store_dir() -> Path:
     """Layers are named relative to this folder: `layers/<key>`."""
-    ids = id_map()
-    path = cache_dir() / f"images-v{FORMAT}" / ids.name
+    top, ids = cache_dir(), id_map()
+    path = top / f"images-v{FORMAT}" / ids.name
     try:
         # Layers hold set-uid files that task scripts made, so other users must not reach them.
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -7,6 +7,7 @@ from typing import Literal
 from drillyard.core.errors import DrillyardError
 from drillyard.core.records import Frozen
 from drillyard.core.settings import SandboxSettings
+from drillyard.envs.android.sdk import diagnose_android
 from drillyard.sandbox import base_image, store
 from drillyard.sandbox.backends import backend, open_sandbox
 from drillyard.sandbox.grader import run_tests
@@ -43,6 +44,7 @@ async def diagnose(*, build: bool = False, sandbox: str = "bubblewrap") -> Diagn
         found = Finding(status="note", detail=lacks[need]) if need in lacks else Finding(status="ok", detail=detail)
         checks[need.removeprefix("several ")] = found
     checks |= {"base images": _image_tools(), "training": _training()}
+    checks |= {name: Finding(status=status, detail=detail) for name, (status, detail) in diagnose_android().items()}
     failed = [f"{name}: {found.detail}" for name, found in checks.items() if found.status == "fail"]
     return Diagnosis(checks=checks, error=failed[0] if failed else None)
 

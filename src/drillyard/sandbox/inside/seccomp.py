@@ -3,6 +3,7 @@
 import errno
 import os
 import struct
+import sys
 
 _ARCHITECTURES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
 # Numbers on x86-64 and on ARM.
@@ -55,5 +56,6 @@ def _program(column: int, architecture: int) -> bytes:
     return b"".join(struct.pack("HBBI", *row) for row in (*rows, allow, refuse))
 
 
-FILTER = _program(*_ARCHITECTURES[os.uname().machine]) if os.uname().machine in _ARCHITECTURES else b""
+_MACHINE = os.uname().machine if sys.platform == "linux" else ""
+FILTER = _program(*_ARCHITECTURES[_MACHINE]) if _MACHINE in _ARCHITECTURES else b""
 """Empty on a processor whose call numbers we do not know."""
