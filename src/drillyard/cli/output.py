@@ -2,11 +2,12 @@
 
 import logging
 import sys
+import threading
 import time
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, TypeVar
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
 from drillyard.core.progress import log
 from drillyard.core.text import printable
@@ -78,12 +79,23 @@ class _Bars(logging.Handler):
         return None if self._shown else self.bars.stop()
 
 
+class _Results:
+    """Standard output for the main thread alone. A thread of Ray's prints there too, which would break --json."""
+
+    def __init__(self, stdout: TextIO) -> None:
+        self._stdout = stdout
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stdout if threading.current_thread() is threading.main_thread() else sys.stderr, name)
+
+
 @contextmanager
 def showing_progress() -> Iterator[None]:
     handler = _Bars() if sys.stderr.isatty() else _Lines()
     with ExitStack() as stack:
         if isinstance(handler, _Bars):
             stack.callback(handler.bars.stop)
+        stack.enter_context(redirect_stdout(_Results(sys.stdout)))
         log.setLevel(logging.INFO)
         log.addHandler(handler)
         stack.callback(log.removeHandler, handler)
