@@ -1,17 +1,32 @@
 """Train a model on tasks with reinforcement learning.
 
 drillyard train tasks --model HuggingFaceTB/SmolLM2-135M-Instruct --steps 20 --out-dir runs/train
+drillyard train tasks --trainer skyrl --preset endless-qwen2.5-7b --gpus 8 --dry-run
 """
 
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from drillyard.cli import filtering, flags
+from drillyard.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from drillyard.integrations.engines import DryRun
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     flags.add_tasks(parser)
     flags.add_model(parser, "a Hugging Face id or folder")
-    flags.add_out_dir(parser, "the run folder; the same command again resumes", required=True)
+    flags.add_out_dir(parser, "the run folder; the same command again resumes")
+    trainers = ("local", "skyrl", "areal", "verl")
+    parser.add_argument("--trainer", choices=trainers, help="default local, or the preset's")
+    parser.add_argument("--dry-run", action="store_true", help="print the resolved configuration and command, and stop")
+    flags.setting(parser, "preset", "--preset", metavar="NAME", help="a recipe for an engine; see docs/integrations.md")
+    flags.setting(parser, "gpus", "--gpus", type=int, metavar="N", help="for an engine: on each node")
+    flags.setting(parser, "inference", "--inference", choices=("vllm", "sglang"), help="for an engine: its server")
+    ratio = "for an engine: the share of tasks to train on"
+    flags.setting(parser, "train_ratio", "--train-ratio", "--train_ratio", type=float, metavar="R", help=ratio)
     flags.setting(parser, "steps", "--steps", type=int, metavar="N", help="a larger number continues a finished run")
     switch = {"action": "store_true"}
     flags.setting(parser, "algorithm", "--algorithm", choices=("grpo", "ppo"), help="default grpo")
@@ -42,9 +57,41 @@ def run(args: Namespace) -> int:
         given.setdefault(":eval_tasks.path", str(args.tasks or args.tasks_dir))
     if ":eval_tasks.path" in given and args.env:
         given[":eval_tasks.env"] = args.env
+    if not (args.out_dir or args.dry_run):
+        raise UsageError("Training needs a run folder. Pass --out-dir, or --dry-run to see the configuration.")
+    if args.trainer != "local" and (args.trainer or ":preset" in given):
+        return _on_engine(args)
     settings, tasks = flags.settings_of(TrainSettings, args), filtering.apply_filter(flags.tasks_of(args), args)
+    if args.dry_run:
+        from drillyard.integrations.engines import DryRun
+
+        config = settings.model_dump(mode="json")
+        return finish(args, DryRun(trainer="local", config=config, validated=True, command=()), _show)
     require_torch()
     from drillyard.train.training import train
 
     report = asyncio.run(train(tasks, settings, args.out_dir))
     return finish(args, report, lambda r: print(f"{r.steps} steps. The model is in {r.model}"))
+
+
+def _on_engine(args: Namespace) -> int:
+    from drillyard.cli.output import finish
+    from drillyard.integrations.engine_settings import EngineSettings
+    from drillyard.integrations.engines import Launch
+
+    vars(args).update({f":{key}": getattr(args, key) for key in ("trainer", "env") if getattr(args, key)})
+    settings = flags.settings_of(EngineSettings, args)
+    args.env = settings.env
+    launch = Launch(filtering.apply_filter(flags.tasks_of(args), args), settings, args.out_dir or Path("runs/train"))
+    if args.dry_run:
+        return finish(args, launch.dry_run(), _show)
+    return finish(args, launch.train(), lambda r: print(f"{r.steps} steps. The model is in {r.model}"))
+
+
+def _show(dry_run: "DryRun") -> None:
+    import json
+    import shlex
+
+    print(json.dumps(dry_run.config, indent=2))
+    if dry_run.command:
+        print(shlex.join(dry_run.command))

@@ -1,0 +1,1 @@
+"""AReaL: a workflow over our episode loop, and an entry point."""

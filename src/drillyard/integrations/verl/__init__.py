@@ -1,0 +1,1 @@
+"""verl: an agent loop over our episode loop, and an entry point."""

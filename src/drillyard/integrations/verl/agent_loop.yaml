@@ -1,0 +1,2 @@
+- name: drillyard
+  _target_: drillyard.integrations.verl.agent_loop.AgentLoop
