@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -14,15 +15,28 @@ from drillyard.envs.cluster.env import place_env
 from drillyard.rollout.history import prompt_of
 
 
+class Harness(ABC):
+    """Mixed into settings under which an outside program sets episodes up and grades them, around `run_in`."""
+
+    @abstractmethod
+    async def run_episode(self, task: Task, policy: AnyPolicy, seed: int) -> Episode: ...
+
+
 async def run_episode(
     task: Task, policy: AnyPolicy, limits: Limits | None = None, *, settings: EnvSettings | None = None, seed: int = 0
 ) -> Episode:
     """Run one episode. `limits`, if given, replaces those in `settings`."""
     settings = settings or EnvSettings()
-    env = place_env(task, settings.model_copy(update={"limits": limits}) if limits else settings)
+    settings = settings.model_copy(update={"limits": limits}) if limits else settings
+    if isinstance(settings, Harness):
+        return await settings.run_episode(task, policy, seed)
+    return await run_in(place_env(task, settings), policy, seed, [])
+
+
+async def run_in(env: Env, policy: AnyPolicy, seed: int, turns: list[Turn]) -> Episode:
+    """Open `env`, play it and close it. `turns` fills as they end, so a caller that is cancelled still has them."""
     clock = _Clock()
     opening: list[Message] = []
-    turns: list[Turn] = []
     outcome: Grade | Fault
     try:
         async with env:
@@ -36,7 +50,9 @@ async def run_episode(
     except (FaultError, TaskError) as error:
         stop, outcome = "fault", Fault(error=str(error), retry=isinstance(error, FaultError))
     seconds = {name: round(value, 4) for name, value in clock.seconds.items()}
-    return Episode(task=task, opening=tuple(opening), turns=tuple(turns), stop=stop, outcome=outcome, seconds=seconds)
+    return Episode(
+        task=env.task, opening=tuple(opening), turns=tuple(turns), stop=stop, outcome=outcome, seconds=seconds
+    )
 
 
 async def _play(env: Env, policy: Policy, opening: list[Message], turns: list[Turn], clock: "_Clock") -> Stop:

@@ -7,6 +7,7 @@ from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
 from drillyard.cli import flags
+from drillyard.core.errors import UsageError
 
 if TYPE_CHECKING:
     from drillyard.evaluate.report import Report
@@ -20,6 +21,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     flags.add_seed(parser)
     flags.add_jobs(parser)
     flags.add_env_settings(parser)
+    parser.add_argument("--harbor", metavar="DATASET", help="run under Harbor: a folder, or as in terminal-bench@2.0")
+    flags.setting(parser, "harbor.env", "--harbor-env", metavar="NAME", help="such as docker; default our sandbox")
 
 
 def run(args: Namespace) -> int:
@@ -28,8 +31,23 @@ def run(args: Namespace) -> int:
     from drillyard.cli.output import finish
     from drillyard.evaluate.evaluation import EvalSettings, evaluate
 
+    if args.harbor is not None:
+        return finish(args, asyncio.run(_on_harbor(args)), _show)
+    if hasattr(args, ":harbor.env"):
+        raise UsageError("--harbor-env needs --harbor DATASET.")
     settings = flags.settings_of(EvalSettings, args)
     return finish(args, asyncio.run(evaluate(flags.tasks_of(args), settings, args.out_dir)), _show)
+
+
+async def _on_harbor(args: Namespace) -> "Report":
+    from drillyard.integrations.harbor.evaluation import HarborEvalSettings, evaluate_on_harbor
+
+    if args.tasks or args.tasks_dir or args.env or not args.harbor:
+        raise UsageError("Name the tasks once, as in `--harbor terminal-bench@2.0`, without TASKS or --env.")
+    if args.eval_count is not None and args.eval_count < 1:
+        raise UsageError("--eval-count must be at least 1.")
+    settings = flags.settings_of(HarborEvalSettings, args)
+    return await evaluate_on_harbor(args.harbor, settings, args.out_dir, split=args.split, count=args.eval_count)
 
 
 def _show(report: "Report") -> None:

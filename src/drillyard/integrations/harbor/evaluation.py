@@ -1,0 +1,93 @@
+"""`eval --harbor`: the usual evaluation, with its run folder and report, in which each episode is a Harbor trial."""
+
+import csv
+import io
+import re
+import tempfile
+from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from drillyard.core.errors import DrillyardError, UsageError
+from drillyard.core.files import write_atomic
+from drillyard.core.progress import log
+from drillyard.core.protocols import AnyPolicy
+from drillyard.core.records import Episode, Task
+from drillyard.core.settings import Settings
+from drillyard.envs.registry import TaskSet
+from drillyard.evaluate.evaluation import EvalSettings, evaluate
+from drillyard.evaluate.report import Report
+from drillyard.rollout.episode import Harness
+
+_DOWNLOADS = re.compile(rb"(?m)^[^#\n]*\b(apt-get|apt install|pip3? install|uvx?|(curl|wget) .*https://)")
+
+
+class HarborSettings(Settings):
+    env: str = "drillyard"
+    """Our sandbox, the name of one of Harbor's environments, or `module:Class`."""
+    options: Mapping[str, JsonValue] = {}
+    """For that environment, as Harbor's `--ek` gives them."""
+    registry: Path | None = None
+    """A registry file to look the data set up in, in place of Harbor's."""
+
+
+class HarborEvalSettings(EvalSettings, Harness):
+    harbor: HarborSettings = HarborSettings()
+    _folders: Mapping[str, Path]
+    _trials_dir: Path
+
+    async def run_episode(self, task: Task, policy: AnyPolicy, seed: int) -> Episode:
+        from drillyard.integrations.harbor.trials import run_trial
+
+        return await run_trial(task, self._folders[task.id], policy, self, seed, self._trials_dir)
+
+
+async def evaluate_on_harbor(
+    dataset: str, settings: HarborEvalSettings, out_dir: Path | None, *, split: str | None, count: int | None
+) -> Report:
+    if settings.ray:
+        raise UsageError("Harbor places its own environments. Leave out --ray, or choose one with --harbor-env.")
+    if not find_spec("harbor"):
+        raise DrillyardError("--harbor needs Harbor, on Python 3.12 or later. Run `pip install 'harbor==0.26.*'`.")
+    from drillyard.integrations.harbor import datasets, trials
+
+    trials.environment_of(settings)
+    folders = await datasets.folders_of(dataset, settings.harbor.registry)
+    found = datasets.read(folders, dataset, split)
+    tasks = TaskSet(found.tasks[:count], found.unreadable)
+    settings = settings.model_copy()
+    settings._folders = dict(folders)
+    if settings.harbor.env == "drillyard" and not settings.sandbox.network:
+        _warn_of_downloads({task.id: settings._folders[task.id] for task in tasks.tasks})
+    with tempfile.TemporaryDirectory(prefix="drillyard-trials-") as scratch:
+        settings._trials_dir = out_dir / "trials" if out_dir else Path(scratch)
+        report = await evaluate(tasks, settings, out_dir)
+    if out_dir:
+        write_atomic(out_dir / "results.csv", _table(report, tasks))
+    return report
+
+
+def _warn_of_downloads(folders: Mapping[str, Path]) -> None:
+    scripts = {name: folder / "tests/test.sh" for name, folder in folders.items()}
+    if online := [name for name, path in scripts.items() if path.is_file() and _DOWNLOADS.search(path.read_bytes())]:
+        log.warning(
+            "The tests of %d tasks, such as %s, seem to download their tools, and would fail without the network. "
+            "Pass --set sandbox.network=true or --harbor-env docker.",
+            len(online),
+            online[0],
+        )
+
+
+def _table(report: Report, tasks: TaskSet) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(("task", "category", "difficulty", "attempts", "passed", "faults", "mean_reward"))
+    for task in tasks.tasks:
+        if score := report.tasks.get(task.id):
+            names = (task.id, task.labels.get("category", ""), task.labels.get("difficulty", ""))
+            # A spreadsheet would take some names for formulas.
+            cells = [f"'{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name for name in names]
+            writer.writerow((*cells, score.attempts, score.passed, score.faults, score.mean_reward))
+    return text.getvalue()
