@@ -95,7 +95,8 @@ class Agent(BaseAgent):
     def __init__(self, logs_dir: Path, model_name: str | None = None, base_url: str | None = None, **kwargs: Any):
         if not model_name:
             raise UsageError("The agent needs a model. Pass -m, with --ak base_url=URL for a served one.")
-        super().__init__(logs_dir, model_name, **kwargs)
+        # Harbor would have LiteLLM, which takes seconds to import, guess a provider from the name.
+        super().__init__(logs_dir, model_name, **{**kwargs, "skip_model_parsing": True})
         self.settings: AgentSettings = self.options.resolved(model=model_name, base_url=base_url)
         self.policy: AnyPolicy | None = None
         """Opened by `setup`, unless the caller has one open already."""
