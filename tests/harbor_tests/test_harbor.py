@@ -28,6 +28,7 @@ def run(program, *args, home, code=0):
         "XDG_CACHE_HOME": str(Path.home() / ".cache"),
         **os.environ,
         "HOME": str(home),
+        "PYTHONDONTWRITEBYTECODE": "",  # or each start compiles Harbor anew
         "HARBOR_TELEMETRY": "off",
         "LITELLM_LOCAL_MODEL_COST_MAP": "True",
         "PYTHONPATH": f"{ROOT / 'src'}:{Path(__file__).parent}",

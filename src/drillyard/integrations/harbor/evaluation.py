@@ -49,7 +49,7 @@ async def evaluate_on_harbor(
 ) -> Report:
     if settings.ray:
         raise UsageError("Harbor places its own environments. Leave out --ray, or choose one with --harbor-env.")
-    if not find_spec("harbor"):
+    if not ((package := find_spec("harbor")) and package.origin):  # a folder of that name has no origin
         raise DrillyardError("--harbor needs Harbor, on Python 3.12 or later. Run `pip install 'harbor==0.26.*'`.")
     from drillyard.integrations.harbor import datasets, trials
 
