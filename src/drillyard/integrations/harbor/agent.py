@@ -3,6 +3,7 @@
 import asyncio
 import json
 import secrets
+from importlib import metadata
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,7 +16,6 @@ from harbor.environments.base import BaseEnvironment
 from harbor.models.agent.context import AgentContext
 from pydantic import model_validator
 
-from drillyard import __version__
 from drillyard.core.errors import DrillyardError, TaskError, UsageError
 from drillyard.core.files import write_atomic
 from drillyard.core.protocols import AnyPolicy, Env
@@ -108,7 +108,7 @@ class Agent(BaseAgent):
         return "drillyard"
 
     def version(self) -> str:
-        return __version__
+        return metadata.version("drillyard")
 
     @classmethod
     def resolve_model_connection_for_execution(cls, *_: Any, **__: Any) -> ResolvedModelConnection:
