@@ -61,7 +61,7 @@ def cluster(image):
                 assert process.stdout.readline() == "killed\n"
 
             yield SimpleNamespace(
-                flags=("--set", f"ray={address}", "--json"),
+                flags=("--ray", address, "--json"),
                 start=start,
                 finish=finish,
                 run=lambda *args, code=0: finish(start(*args), code)[0],

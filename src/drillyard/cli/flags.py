@@ -44,8 +44,10 @@ def add_env_settings(parser: ArgumentParser) -> None:
     setting(parser, "sandbox.base_image", "--base-image", metavar="IMAGE", help="`builtin` replaces each task's base")
 
 
-def add_jobs(parser: ArgumentParser) -> None:
+def add_jobs(parser: ArgumentParser, *, ray: bool = True) -> None:
     setting(parser, "jobs", "--jobs", "--parallel", type=int, metavar="N", help="how many at once")
+    if ray:
+        setting(parser, "ray", "--ray", metavar="ADDRESS", help="run the environments on this Ray cluster")
 
 
 def add_seed(parser: ArgumentParser) -> None:

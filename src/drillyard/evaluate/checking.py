@@ -9,7 +9,8 @@ from drillyard.core.errors import FaultError, TaskError
 from drillyard.core.progress import Progress
 from drillyard.core.records import Fault, Frozen, Task, Verdict
 from drillyard.core.settings import EnvSettings
-from drillyard.envs.registry import TaskSet, world
+from drillyard.envs.cluster.env import audit
+from drillyard.envs.registry import TaskSet
 from drillyard.policies.scripted import NO_REFERENCE, Oracle, Script
 from drillyard.rollout.many import for_each, run_with_retries
 
@@ -87,7 +88,7 @@ async def check_task(task: Task, settings: EnvSettings, expected: dict[str, str]
     if unproven:
         return Verdict(status="unproven", reason=NO_REFERENCE)
     try:
-        finding = await audit(task, settings) if (audit := world(task.env).audit) else None
+        finding = await audit(task, settings)
     except TaskError as error:
         return broken(str(error))
     return finding or Verdict(status="ok", reason="Doing nothing fails and the reference solution passes.")

@@ -25,7 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     flags.setting(parser, "build_sif", "--build-sif", action="store_true", help="add container.sif; needs apptainer")
     filtering.add_filter(parser)
     flags.add_seed(parser)
-    flags.add_jobs(parser)
+    flags.add_jobs(parser, ray=False)
     flags.add_env_settings(parser)
 
 
