@@ -51,3 +51,10 @@ def test_help_has_an_example(command):
 def test_heavy_packages_are_imported_only_when_used(code, unwanted):
     modules = subprocess.check_output([sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"], text=True)
     assert not unwanted & set(modules.split())
+
+
+def test_a_held_out_split_is_taken_from_the_configured_tasks_or_else_from_the_training_tasks(tmp_path):
+    (config := tmp_path / "run.toml").write_text('[eval_tasks]\npath = "elsewhere"\n')
+    command = ["train", EXAMPLES, "--model", "m", "--eval-split", "dev", "--dry-run", "--json"]
+    assert cli(*command).json["config"]["eval_tasks"]["path"] == str(EXAMPLES)
+    assert cli(*command, "--config", config).json["config"]["eval_tasks"]["path"] == "elsewhere"

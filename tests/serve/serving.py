@@ -29,6 +29,7 @@ class Door(Env):
         self.resources.callback(self.live.remove, self)
         if self.down or self.task.spec.get("broken"):
             raise FaultError("the door is down") if self.down else TaskError("no such door")
+        self.settings = self.settings.with_limits(**self.task.spec.get("limits", {}))
         self.opening_brief = [Message.of("user", "A door.")]
         return [Message.of("system", "Open it."), PICTURE]
 
@@ -36,13 +37,13 @@ class Door(Env):
         self.steps += 1
         if text in ("fault", "bug"):
             raise FaultError("the hinge fell off") if text == "fault" else KeyError("oops")
-        await asyncio.sleep(1000 if text == "hang" else 0)
+        await asyncio.sleep({"hang": 1000, "dawdle": 0.5}.get(text, 0))
         self.opened = text == "open"
         shown = PICTURE if text == "look" else Message.of("user", "Shut.")
         return Step(observation=(shown,), reward=-0.25, done=self.opened, action=text or None, info={"n": self.steps})
 
     async def grade(self):
-        return Grade(passed=self.opened, reward=2 * self.opened - self.steps / 4)
+        return Grade(passed=self.opened, reward=2 * self.opened - self.steps / 4, evidence="Say open.")
 
     async def solution(self):
         yield "open"

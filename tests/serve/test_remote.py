@@ -48,6 +48,20 @@ async def test_a_remote_episode_is_the_local_one():
         await until(lambda: not Door.live)
 
 
+async def test_limits_that_an_environment_fits_to_its_task_hold_on_both_sides():
+    fitted, hurried = doors("a", limits={"max_turns": 2, "episode_timeout_s": 60}), Limits(episode_timeout_s=0.1)
+    async with server(fitted, limits=hurried) as client:
+        episode = await run_episode((await remote(client.url))[0], Script("dawdle", "x", "open"), hurried)
+    assert (episode.stop, len(episode.turns), episode.grade.reward) == ("max_turns", 2, -0.5)
+
+
+@pytest.mark.parametrize("replies", [("open",), ("x",)])
+async def test_a_server_that_keeps_its_solutions_keeps_its_evidence(replies):
+    async with server(solutions=False) as client:
+        episode = await run_episode((await remote(client.url))[0], Script(*replies))
+    assert episode.passed == (replies == ("open",)) and not episode.grade.evidence
+
+
 async def test_faults_stay_faults_and_broken_tasks_are_not_retried():
     async with server() as good, server(doors("x", broken=True)) as bad:
         sound, _, broken = await remote(f"{good.url},{bad.url}")

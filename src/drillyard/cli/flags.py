@@ -61,7 +61,7 @@ def add_model(parser: ArgumentParser, help: str) -> None:
     setting(parser, "limits.max_tokens", "--max-tokens", type=int, metavar="N", help="in one reply; default 2048")
 
 
-def settings_of(model: type[M], args: Namespace) -> M:
+def settings_of(model: type[M], args: Namespace, defaults: dict[str, Any] | None = None) -> M:
     import tomllib
 
     from drillyard.core.settings import resolve
@@ -76,7 +76,7 @@ def settings_of(model: type[M], args: Namespace) -> M:
         except (tomllib.TOMLDecodeError, RecursionError):
             overrides[key.strip()] = value  # a string without its quotes
     overrides |= {key[1:]: value for key, value in vars(args).items() if key.startswith(":")}
-    return resolve(model, getattr(args, "config", None), overrides)
+    return resolve(model, getattr(args, "config", None), overrides, defaults)
 
 
 def tasks_of(args: Namespace) -> "TaskSet":

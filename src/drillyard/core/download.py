@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from drillyard.core.errors import DrillyardError
+from drillyard.core.errors import DrillyardError, cause_of
 from drillyard.core.files import atomic_folder
 from drillyard.core.progress import log
 
@@ -43,7 +43,7 @@ def fetch_and_unpack(urls: Sequence[str], folder: Path, *, only: str = "") -> bo
                 _unpack(file, partial, only)
             return True
         except (httpx.HTTPError, httpx.InvalidURL, DrillyardError) as error:
-            failures.append(f"  {url}: {error or type(error).__name__}")
+            failures.append(f"  {url}: {cause_of(error)}")
     raise DrillyardError("\n".join(["The download failed:", *failures, "Run it again, or pass a mirror with --url."]))
 
 

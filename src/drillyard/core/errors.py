@@ -24,6 +24,11 @@ class ContextOverflow(DrillyardError):
     """The prompt leaves the policy no room to reply."""
 
 
+def cause_of(error: BaseException) -> str:
+    """Some errors, such as httpx's timeouts, have no message."""
+    return str(error) or type(error).__name__
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """The sentence that follows "unknown name": the nearest known one, or else all of them."""
     names = sorted(known)

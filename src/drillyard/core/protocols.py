@@ -36,7 +36,10 @@ class Env(ABC):
 
     @abstractmethod
     async def reset(self) -> list[Message]:
-        """Set the task up, entering whatever must be closed into `self.resources`, and return the opening messages."""
+        """Set the task up, entering whatever must be closed into `self.resources`, and return the opening messages.
+
+        It may fit the limits in `self.settings` to the task.
+        """
 
     @abstractmethod
     async def step(self, text: str) -> Step:

@@ -3,7 +3,7 @@
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, PositiveFloat, PositiveInt, ValidationError
 
@@ -61,6 +61,9 @@ class EnvSettings(Settings):
     ray: str | None = None
     """The address of a Ray cluster on whose nodes the environments run."""
 
+    def with_limits(self, **changes: object) -> Self:
+        return self.model_copy(update={"limits": validate(Limits, dict(self.limits) | changes, prefix="limits.")})
+
     def options_for(self, env: str, model: type[M]) -> M:
         return validate(model, self.options.get(env, {}), prefix=f"options.{env}.")
 
@@ -106,18 +109,21 @@ def _keys(model: type[BaseModel]) -> list[str]:
     return keys
 
 
-def resolve(model: type[M], file: Path | None, overrides: Mapping[str, Any]) -> M:
-    """Settings from a TOML file, with `overrides` (keyed like `limits.max_turns`) laid over it."""
+def resolve(
+    model: type[M], file: Path | None, overrides: Mapping[str, Any], defaults: Mapping[str, Any] | None = None
+) -> M:
+    """Settings from a TOML file, with `overrides` (keyed like `limits.max_turns`) over it and `defaults` under it."""
     try:
         values = tomllib.loads(read_text(file, max_bytes=1 << 20)) if file else {}
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise UsageError(f"{file} is not valid TOML: {error}. Correct it and run again.") from None
-    for key, value in overrides.items():
+    for key, value in {**(defaults or {}), **overrides}.items():
         *sections, name = key.split(".")
         table = values
         for section in sections:
             table = table.setdefault(section, {})
             if not isinstance(table, dict):
                 raise UsageError(f"Cannot set {key!r}: {section!r} is a value, not a table. Remove one of the two.")
-        table[name] = value
+        if key in overrides or name not in table:
+            table[name] = value
     return validate(model, values)

@@ -9,6 +9,7 @@ from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
 from drillyard.core.errors import DrillyardError, UsageError, suggest
+from drillyard.core.progress import log
 from drillyard.core.protocols import Env, Unreadable, World
 from drillyard.core.records import Task
 from drillyard.core.settings import EnvSettings
@@ -32,6 +33,14 @@ class TaskSet:
     tasks: tuple[Task, ...]
     unreadable: tuple[Unreadable, ...] = ()
 
+    def readable(self) -> tuple[Task, ...]:
+        """For a job that has no report in which to name the others."""
+        for task in self.unreadable:
+            log.warning("Skipping %s", task.reason)
+        if not self.tasks:
+            raise DrillyardError("No task could be read. Run `drillyard check` on them.")
+        return self.tasks
+
 
 @cache
 def _entry_points() -> dict[str, EntryPoint]:
@@ -51,8 +60,7 @@ def open_env(task: Task, settings: EnvSettings) -> Env:
     """The task's environment, to enter with `async with`. Its settings always have a turn limit."""
     home = world(task.env)
     if settings.limits.max_turns is None:
-        limits = settings.limits.model_copy(update={"max_turns": home.max_turns})
-        settings = settings.model_copy(update={"limits": limits})
+        settings = settings.with_limits(max_turns=home.max_turns)
     return home.env(task, settings)
 
 

@@ -1,6 +1,5 @@
 """A model behind any OpenAI-compatible server."""
 
-import base64
 import os
 import re
 from collections.abc import Sequence
@@ -9,8 +8,9 @@ from typing import Any, Self
 import httpx
 import tenacity
 
-from drillyard.core.errors import ContextOverflow, DrillyardError, FaultError, UsageError
-from drillyard.core.records import Message, Reply, Text, Usage
+from drillyard.core.chat import as_chat
+from drillyard.core.errors import ContextOverflow, DrillyardError, FaultError, UsageError, cause_of
+from drillyard.core.records import Message, Reply, Usage
 from drillyard.core.text import printable
 
 # How vLLM, SGLang, llama.cpp and hosted services word it.
@@ -53,7 +53,7 @@ class ChatApi:
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             await self._client.aclose()
             raise DrillyardError(
-                f"No server answers at {self._url} ({error}). Start it, or correct --base-url."
+                f"No server answers at {self._url} ({cause_of(error)}). Start it, or correct --base-url."
             ) from None
         try:
             self._offered = [str(model["id"]) for model in response.json()["data"]]
@@ -65,7 +65,7 @@ class ChatApi:
         await self._client.aclose()
 
     async def reply(self, prompt: Sequence[Message], *, max_tokens: int, previous: Reply | None = None) -> Reply:
-        body = {"model": self._model, "messages": [_message(message) for message in prompt]}
+        body = {"model": self._model, "messages": [as_chat(message) for message in prompt]}
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type(_Transient),
             stop=tenacity.stop_after_attempt(self._attempts),
@@ -82,7 +82,7 @@ class ChatApi:
         try:
             response = await self._client.post(f"{self._url}/chat/completions", json=body)
         except httpx.HTTPError as error:
-            raise _Transient(f"The server at {self._url} stopped answering: {error or type(error).__name__}") from None
+            raise _Transient(f"The server at {self._url} stopped answering: {cause_of(error)}") from None
         if response.is_success:
             return _reply(response)
         status, said = response.status_code, printable(response.text[:400])
@@ -99,18 +99,6 @@ class ChatApi:
         if status in (404, 405) or response.is_redirect:
             raise DrillyardError(f"{response.url} answered {status}: {said}. --base-url usually ends in /v1.")
         raise FaultError(f"The server answered {status}: {said}")
-
-
-def _message(message: Message) -> dict[str, Any]:
-    if all(isinstance(part, Text) for part in message.content):
-        return {"role": message.role, "content": message.text}
-    parts = [
-        {"type": "text", "text": part.text}
-        if isinstance(part, Text)
-        else {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{base64.b64encode(part.png).decode()}"}}
-        for part in message.content
-    ]
-    return {"role": message.role, "content": parts}
 
 
 def _reply(response: httpx.Response) -> Reply:

@@ -9,12 +9,13 @@ from drillyard.core.protocols import AnyPolicy
 from drillyard.core.settings import ModelSettings
 from drillyard.policies.scripted import Oracle, Script
 
+INSTALL_TRAINING = "Run `pip install torch 'transformers>=5' peft`."
 SCRIPTED = {"oracle": Oracle, "nop": Script}
 
 
 def require_torch() -> None:
     if not (find_spec("torch") and find_spec("transformers")):
-        raise DrillyardError("A local model needs the training extra. Run `pip install 'drillyard[train]'`.")
+        raise DrillyardError(f"A local model needs the training extra. {INSTALL_TRAINING}")
 
 
 @asynccontextmanager

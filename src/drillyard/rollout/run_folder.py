@@ -94,8 +94,9 @@ def _refuse_changes(path: Path, old: Mapping[str, Any], new: Mapping[str, Any], 
     if old["kind"] != new["kind"]:
         raise DrillyardError(f"{path} holds a run of `{old['kind']}`. Choose another --out-dir.")
     before, after = dict(_flat(old["settings"])), dict(_flat(new["settings"]))
-    # A setting that only one side has was added by a later release. World options are stored only when given.
-    for key in sorted(before.keys() & after.keys() | {key for key in before | after if key.startswith("options.")}):
+    # A setting that only one side has was added by a later release. Options are stored only when given.
+    options = {key for key in before | after if key.startswith(("options.", "image_options."))}
+    for key in sorted(before.keys() & after.keys() | options):
         if key not in may_change and before.get(key) != after.get(key):
             raise DrillyardError(
                 f"{path} was run with {key} = {before.get(key)!r}, not {after.get(key)!r}. "

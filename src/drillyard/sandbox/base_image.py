@@ -34,7 +34,7 @@ printf '#!/bin/sh\nexit 101\n' > usr/sbin/policy-rc.d
 chmod 755 usr/sbin/policy-rc.d
 echo 'APT::Sandbox::User "root";' > etc/apt/apt.conf.d/50drillyard
 """
-DEBIAN = "docker://docker.io/library/debian:bookworm-slim"
+DEBIAN = "docker://debian:bookworm-slim"
 _INSTALL = f"""
 grep -qx VERSION_CODENAME={SUITE} /etc/os-release || {{ echo "It is not Debian 12." >&2; exit 1; }}
 if ! dpkg -s {PACKAGES} >/dev/null 2>&1; then

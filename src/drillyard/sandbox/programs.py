@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from drillyard.core.errors import DrillyardError
+from drillyard.sandbox.inside import linux
 from drillyard.sandbox.interface import Exec
 from drillyard.sandbox.pipes import Capture, End
 
@@ -29,7 +30,7 @@ class Program:
         finally:
             for fd in set(stdio):
                 os.close(fd)
-        self._exit = End(os.pidfd_open(self._process.pid))
+        self._exit = End(linux.pidfd_open(self._process.pid))
         self._waiting = asyncio.Lock()
 
     async def wait(self) -> int:

@@ -6,11 +6,11 @@ from typing import Any, Literal
 from fastapi import APIRouter, HTTPException, Request
 from pydantic import BaseModel, PositiveInt, StrictInt, StrictStr
 
+from drillyard.core.chat import as_chat, as_text, images_in
 from drillyard.core.records import Grade, Message
 from drillyard.envs.remote.wire import Listing, Opened, Stepped
 from drillyard.serve.catalog import Catalog
 from drillyard.serve.live import LiveEpisode
-from drillyard.serve.messages import as_chat, as_text, images_in
 from drillyard.serve.pool import Pool, end
 
 _STATUS = {"done": "completed", "max_turns": "task limit reached"}
@@ -58,6 +58,10 @@ class EpisodeState(BaseModel):
 def routes(catalog: Catalog, pool: Pool, *, solutions: bool) -> APIRouter:
     router = APIRouter(prefix="/api", tags=["AgentBench"])
 
+    def disclosed(grade: Grade) -> Grade:
+        """Evidence names the right answer, which an agent that reaches us could fetch for another episode."""
+        return grade if solutions else Grade(passed=grade.passed, reward=grade.reward)
+
     @router.get("/task/info")
     async def task_info(split: str | None = None) -> dict[str, Any]:
         tasks = catalog.split(split)
@@ -96,6 +100,7 @@ def routes(catalog: Catalog, pool: Pool, *, solutions: bool) -> APIRouter:
                 give_up=env.give_up(),
                 has_solution=episode.solution is not None,
                 idle_timeout_s=pool.settings.idle_timeout_s,
+                limits=episode.own_limits,
             )
         else:
             state.observation = _chat(opening)
@@ -109,7 +114,7 @@ def routes(catalog: Catalog, pool: Pool, *, solutions: bool) -> APIRouter:
         done, info = episode.grade is not None, {"turn": episode.turns, **outcome(episode)}
         state = EpisodeState(episode_id=episode.id, observation=None, reward=reward, done=done, info=info)
         if episode.records:
-            state.record = Stepped(step=step, grade=episode.grade)
+            state.record = Stepped(step=step, grade=episode.grade and disclosed(episode.grade))
         elif not done:
             seen = step.observation
             state.observation = _chat(seen) if images_in(seen) else Observation(type="text", content=as_text(seen))
@@ -123,7 +128,7 @@ def routes(catalog: Catalog, pool: Pool, *, solutions: bool) -> APIRouter:
     @router.post("/episode/grade")
     async def grade(body: EpisodeRequest) -> Grade:
         """End the episode and grade it as it stands, as when the model's context is full. `reward` is its total."""
-        return await pool.get(body.episode_id).finish()
+        return disclosed(await pool.get(body.episode_id).finish())
 
     @router.post("/episode/touch")
     async def touch(body: EpisodeRequest) -> dict[str, str]:

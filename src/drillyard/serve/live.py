@@ -28,15 +28,20 @@ class LiveEpisode:
         self.solution: AsyncIterator[str] | None = None
         self.records = False
         """Whether its client wants drillyard's own records."""
+        self.own_limits: dict[str, Any] = {}
+        """Those that the environment changed when it was reset."""
         self.over = False
-        self._idle_timeout_s, self._left_s = idle_timeout_s, env.settings.limits.episode_timeout_s
+        self._idle_timeout_s, self._left_s = idle_timeout_s, 0.0
         self._inbox: asyncio.Queue[tuple[Callable[[], Awaitable[Any]], asyncio.Future[Any]] | None] = asyncio.Queue()
         self._turn = asyncio.Lock()
         self._budget: asyncio.Timeout | None = None
         self.life = asyncio.create_task(self._live())
 
     async def reset(self) -> list[Message]:
+        given = self.env.settings.limits
         opening = await self._ask(self.env.reset)
+        self._left_s = self.env.settings.limits.episode_timeout_s
+        self.own_limits = {key: value for key, value in self.env.settings.limits if value != getattr(given, key)}
         self.solution = self.env.solution()
         return opening
 

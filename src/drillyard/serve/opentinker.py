@@ -8,12 +8,12 @@ from typing import Any
 from fastapi import APIRouter, HTTPException
 from pydantic import AliasChoices, BaseModel, Field, StrictInt, StrictStr
 
+from drillyard.core.chat import as_text, data_url, images_in
 from drillyard.core.errors import suggest
 from drillyard.core.records import Message, Task
 from drillyard.serve.agentbench import outcome
 from drillyard.serve.catalog import Catalog
 from drillyard.serve.live import GONE, LiveEpisode
-from drillyard.serve.messages import as_text, data_url, images_in
 from drillyard.serve.pool import Pool, end
 
 MAX_JOBS = 1024

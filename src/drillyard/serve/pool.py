@@ -42,8 +42,7 @@ class Pool:
         """A client may lower the turn limit, but not raise it."""
         env = open_env(task, self.settings)
         if max_turns and max_turns < (env.settings.limits.max_turns or 0):
-            limits = env.settings.limits.model_copy(update={"max_turns": max_turns})
-            env = open_env(task, self.settings.model_copy(update={"limits": limits}))
+            env = open_env(task, self.settings.with_limits(max_turns=max_turns))
         await self._take_place()
         episode = LiveEpisode(env, self.settings.idle_timeout_s)
         self._episodes[episode.id] = episode

@@ -3,7 +3,7 @@
 import asyncio
 import signal
 import socket
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 
@@ -15,7 +15,7 @@ from fastapi.security import HTTPBearer
 
 from drillyard.core.errors import DrillyardError, TaskError, UsageError
 from drillyard.core.progress import log
-from drillyard.core.records import Frozen, Task
+from drillyard.core.records import Frozen
 from drillyard.core.text import printable
 from drillyard.envs.registry import TaskSet
 from drillyard.envs.remote.wire import TOKEN_VARIABLE
@@ -33,13 +33,6 @@ _GRACE_S = 10
 class Split:
     name: str | None
     tasks: TaskSet
-
-    def readable(self) -> Sequence[Task]:
-        for task in self.tasks.unreadable:
-            log.warning("Skipping %s", task.reason)
-        if not self.tasks.tasks:
-            raise DrillyardError("No task could be read. Run `drillyard check` on them.")
-        return self.tasks.tasks
 
 
 class Addresses(Frozen):
@@ -138,14 +131,14 @@ async def serve(
 
 def _catalogs(main: Split, evaluation: Split | None, settings: ServeSettings) -> list[Catalog]:
     """One for each port. Where there are two splits, `train` and `eval` name them too."""
-    tasks = main.readable()
+    tasks = main.tasks.readable()
     name = main.name or tasks[0].env
     if not evaluation:
         if settings.eval_port is not None:
             raise UsageError("--eval-port needs tasks to serve. Pass --eval-split or --eval-tasks.")
         return [Catalog(name, {main.name or "": tasks}, settings)]
     first = dict.fromkeys((main.name or "train", "train"), tasks)
-    second = dict.fromkeys((evaluation.name or "eval", "eval"), evaluation.readable())
+    second = dict.fromkeys((evaluation.name or "eval", "eval"), evaluation.tasks.readable())
     if settings.eval_port is not None:
         return [Catalog(name, first, settings), Catalog(evaluation.name or "eval", second, settings)]
     if both := first.keys() & second.keys():

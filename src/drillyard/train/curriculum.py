@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from random import Random
 
-from drillyard.core.errors import UsageError
+from drillyard.core.errors import FaultError, UsageError
+from drillyard.core.progress import log
 from drillyard.core.records import Task
 from drillyard.core.text import seed_of
 from drillyard.evaluate.checking import check_task
@@ -74,4 +75,8 @@ class Curriculum:
         task = Task(id=made.id, env=like.env, spec=made.spec, labels=made.labels)
         if cell_of(task) != cell_of(like) or problem_of(task) in self._held_out:
             return None
-        return task if (await check_task(task, self._settings)).status == "ok" else None
+        try:
+            return task if (await check_task(task, self._settings)).status == "ok" else None
+        except FaultError as fault:
+            log.warning("Using a stored task in place of a fresh one: %s", fault)
+            return None

@@ -49,9 +49,9 @@ async def train(tasks: TaskSet, settings: TrainSettings, out_dir: Path, held_out
     if settings.base_url or settings.model in SCRIPTED:
         raise UsageError("Training needs a model's weights. Pass a Hugging Face id or folder as --model.")
     require_loggers(settings.loggers)
-    training = [task for found in (tasks, *map(_load, settings.mix)) for task in _readable(found)]
+    training = [task for found in (tasks, *map(_load, settings.mix)) for task in found.readable()]
     held_out = held_out or (_load(settings.eval_tasks) if settings.eval_tasks else None)
-    evaluation = _readable(held_out) if held_out else ()
+    evaluation = held_out.readable() if held_out else ()
     reserved = set(map(problem_of, evaluation))
     if both := [task.id for task in training if problem_of(task) in reserved]:
         raise DrillyardError(f"{both[0]} is both a training and a held-out task ({len(both)} are). Separate the two.")
@@ -80,14 +80,6 @@ async def train(tasks: TaskSet, settings: TrainSettings, out_dir: Path, held_out
 
 def _load(source: Source) -> TaskSet:
     return load_tasks(source.path, env=source.env, split=source.split)
-
-
-def _readable(found: TaskSet) -> Sequence[Task]:
-    for task in found.unreadable:
-        log.warning("Skipping %s", task.reason)
-    if not found.tasks:
-        raise DrillyardError("No task could be read. Run `drillyard check` on them.")
-    return found.tasks
 
 
 class _Trainer:

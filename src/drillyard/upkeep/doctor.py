@@ -8,6 +8,7 @@ from drillyard.core.errors import DrillyardError
 from drillyard.core.records import Frozen
 from drillyard.core.settings import SandboxSettings
 from drillyard.envs.android.sdk import diagnose_android
+from drillyard.policies.choose import INSTALL_TRAINING
 from drillyard.sandbox import base_image, store
 from drillyard.sandbox.backends import backend, open_sandbox
 from drillyard.sandbox.grader import run_tests
@@ -77,5 +78,5 @@ def _training() -> Finding:
     try:
         versions = [f"{name} {metadata.version(name)}" for name in ("torch", "transformers", "peft")]
     except metadata.PackageNotFoundError as error:
-        return Finding(status="note", detail=f"{error.name} is missing. Run `pip install 'drillyard[train]'`.")
+        return Finding(status="note", detail=f"{error.name} is missing. {INSTALL_TRAINING}")
     return Finding(status="ok", detail=", ".join(versions))

@@ -52,16 +52,12 @@ def run(args: Namespace) -> int:
     from drillyard.policies.choose import require_torch
     from drillyard.train.settings import TrainSettings
 
-    given = vars(args)
-    if ":eval_tasks.split" in given and (args.tasks or args.tasks_dir):
-        given.setdefault(":eval_tasks.path", str(args.tasks or args.tasks_dir))
-    if ":eval_tasks.path" in given and args.env:
-        given[":eval_tasks.env"] = args.env
     if not (args.out_dir or args.dry_run):
         raise UsageError("Training needs a run folder. Pass --out-dir, or --dry-run to see the configuration.")
-    if args.trainer != "local" and (args.trainer or ":preset" in given):
+    if args.trainer != "local" and (args.trainer or ":preset" in args):
         return _on_engine(args)
-    settings, tasks = flags.settings_of(TrainSettings, args), filtering.apply_filter(flags.tasks_of(args), args)
+    settings = flags.settings_of(TrainSettings, args, _held_out_defaults(args))
+    tasks = filtering.apply_filter(flags.tasks_of(args), args)
     if args.dry_run:
         from drillyard.integrations.engines import DryRun
 
@@ -74,13 +70,21 @@ def run(args: Namespace) -> int:
     return finish(args, report, lambda r: print(f"{r.steps} steps. The model is in {r.model}"))
 
 
+def _held_out_defaults(args: Namespace) -> dict[str, str]:
+    """Unless the settings say otherwise, held-out tasks come from the same place and world as the training tasks."""
+    if ":eval_tasks.split" not in args and ":eval_tasks.path" not in args:
+        return {}
+    same = {"eval_tasks.path": args.tasks or args.tasks_dir, "eval_tasks.env": args.env}
+    return {key: str(value) for key, value in same.items() if value}
+
+
 def _on_engine(args: Namespace) -> int:
     from drillyard.cli.output import finish
     from drillyard.integrations.engine_settings import EngineSettings
     from drillyard.integrations.engines import Launch
 
     vars(args).update({f":{key}": getattr(args, key) for key in ("trainer", "env") if getattr(args, key)})
-    settings = flags.settings_of(EngineSettings, args)
+    settings = flags.settings_of(EngineSettings, args, _held_out_defaults(args))
     args.env = settings.env
     launch = Launch(filtering.apply_filter(flags.tasks_of(args), args), settings, args.out_dir or Path("runs/train"))
     if args.dry_run:

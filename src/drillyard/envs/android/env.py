@@ -106,8 +106,7 @@ class AndroidEnv(Env):
         limits = self.settings.limits
         self._max_steps = min(budget, limits.max_turns or budget)
         timeout_s = max(limits.episode_timeout_s, 3 * self._max_steps * self.options.call_timeout_s)
-        limits = limits.model_copy(update={"max_turns": self._max_steps, "episode_timeout_s": timeout_s})
-        self.settings = self.settings.model_copy(update={"limits": limits})
+        self.settings = self.settings.with_limits(max_turns=self._max_steps, episode_timeout_s=timeout_s)
 
     async def _observe(self) -> Screen:
         return await self.device.observe(pixels=self.options.observation != "elements" or bool(self._trace))

@@ -23,7 +23,8 @@ class ClusterEnv(Env):
     async def reset(self) -> list[Message]:
         self._call = await self.resources.enter_async_context(pool(str(self.settings.ray)).place())
         answer = await self._call("reset", self.task, _for_worker(self.settings))
-        opening, self.opening_brief, self._solvable, self._give_up = answer
+        opening, self.opening_brief, self._solvable, self._give_up, limits = answer
+        self.settings = self.settings.with_limits(**dict(limits))
         return list(opening)
 
     async def step(self, text: str) -> Step:

@@ -47,7 +47,7 @@ class Worker:
         held = self._held[episode] = _Held(open_env(task, settings))
         opening = await held.env.reset()
         held.solution = held.env.solution()
-        return opening, held.env.opening_brief, held.solution is not None, held.env.give_up()
+        return opening, held.env.opening_brief, held.solution is not None, held.env.give_up(), held.env.settings.limits
 
     async def _step(self, episode: str, text: str) -> Any:
         env = self._held[episode].env

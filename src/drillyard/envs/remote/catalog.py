@@ -5,7 +5,7 @@ import re
 import httpx
 from pydantic import ValidationError
 
-from drillyard.core.errors import DrillyardError, UsageError, suggest
+from drillyard.core.errors import DrillyardError, UsageError, cause_of, suggest
 from drillyard.core.progress import log
 from drillyard.core.records import Task
 from drillyard.envs.remote.client import NAME, SERVERS, client_options, refusal
@@ -22,7 +22,7 @@ def fetch_tasks(source: str, env: str | None, split: str | None) -> list[Task]:
         try:
             listing = _listing(url)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
-            down[url] = f"No task server answers at {url} ({error or type(error).__name__})."
+            down[url] = f"No task server answers at {url} ({cause_of(error)})."
             continue
         splits |= set(listing.splits)
         wanted = set(listing.splits.get(split or "", ()))

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import httpx
 from pydantic import BaseModel, PositiveFloat
 
-from drillyard.core.errors import FaultError, TaskError
+from drillyard.core.errors import FaultError, TaskError, cause_of
 from drillyard.core.protocols import Env
 from drillyard.core.records import Grade, Message, Step, Task
 from drillyard.core.settings import EnvSettings, Settings
@@ -54,11 +54,11 @@ class _Solution(BaseModel):
 class RemoteEnv(Env):
     def __init__(self, task: Task, settings: EnvSettings) -> None:
         most = int(str(task.spec["max_turns"]))
-        limits = settings.limits.model_copy(update={"max_turns": min(settings.limits.max_turns or most, most)})
-        super().__init__(task, settings.model_copy(update={"limits": limits}))
+        super().__init__(task, settings.with_limits(max_turns=min(settings.limits.max_turns or most, most)))
         self._options = settings.options_for(NAME, Options)
         self._server = self._episode_id = ""
         self._grade: Grade | None = None
+        self._turns = 0
 
     async def reset(self) -> list[Message]:
         client = httpx.AsyncClient(**client_options(self._options.request_timeout_s))
@@ -66,13 +66,16 @@ class RemoteEnv(Env):
         started = await self._start()
         self._episode_id, self._opened = started.episode_id, started.record
         self.opening_brief = self._opened.opening_brief
+        self.settings = self.settings.with_limits(**self._opened.limits)
         self.resources.push_async_callback(self._leave, asyncio.create_task(self._keep_alive()))
         return self._opened.opening
 
     async def step(self, text: str) -> Step:
         action = {"type": "text", "content": text.encode(errors="replace").decode()}
         stepped = (await self._post("step", _Stepped, action=action)).record
-        self._grade = stepped.grade
+        self._grade, self._turns = stepped.grade, self._turns + 1
+        if stepped.grade and not stepped.step.wrecked and self._turns != self.settings.limits.max_turns:
+            return stepped.step.model_copy(update={"done": True})  # whyever the server ended it, it is gone
         return stepped.step
 
     async def grade(self) -> Grade:
@@ -116,7 +119,7 @@ class RemoteEnv(Env):
                 return model.model_validate_json(response.content)
         except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
             _failed_at[self._server] = time.monotonic()
-            cause = "its answer is malformed" if isinstance(error, ValueError) else str(error) or type(error).__name__
+            cause = "its answer is malformed" if isinstance(error, ValueError) else cause_of(error)
             raise FaultError(f"The task server at {self._server} failed: {cause}.") from None
         detail, retry = refusal(response)
         if not retry:

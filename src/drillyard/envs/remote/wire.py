@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Literal
 
-from pydantic import BaseModel, PositiveInt
+from pydantic import BaseModel, JsonValue, PositiveInt
 
 from drillyard.core.errors import UsageError
 from drillyard.core.records import Frozen, Grade, Message, Step
@@ -33,6 +33,8 @@ class Opened(Frozen):
     give_up: str
     has_solution: bool
     idle_timeout_s: float
+    limits: Mapping[str, JsonValue] = {}
+    """Those that the environment set for itself once it knew the task."""
 
 
 class Stepped(Frozen):

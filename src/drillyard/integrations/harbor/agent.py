@@ -60,8 +60,8 @@ class _Session(Env):
     """The agent's part of a terminal episode, in an environment that Harbor has started."""
 
     def __init__(self, instruction: str, environment: BaseEnvironment, settings: EnvSettings) -> None:
-        limits = settings.limits.model_copy(update={"max_turns": settings.limits.max_turns or WORLD.max_turns})
-        super().__init__(Task(id="trial", env="harbor", spec={}), settings.model_copy(update={"limits": limits}))
+        settings = settings.with_limits(max_turns=settings.limits.max_turns or WORLD.max_turns)
+        super().__init__(Task(id="trial", env="harbor", spec={}), settings)
         self.opening, self._environment = protocol.opening(instruction), environment
 
     async def reset(self) -> list[Message]:

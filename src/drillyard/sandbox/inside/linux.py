@@ -1,4 +1,4 @@
-"""The system calls that Python does not wrap, and the message format of the helper processes."""
+"""The system calls that Python, or conda's build of it, does not wrap, and the helper processes' message format."""
 
 import ctypes
 import json
@@ -15,8 +15,9 @@ AT_FDCWD = -100
 if sys.platform == "linux":
     _libc = ctypes.CDLL(None, use_errno=True)
     _libc.syscall.restype = ctypes.c_long
-# The mount calls have the same numbers on every architecture.
+# The newer calls have the same numbers on every architecture.
 _OPEN_TREE, _MOVE_MOUNT, _FSOPEN, _FSCONFIG, _FSMOUNT, _MOUNT_SETATTR = 428, 429, 430, 431, 432, 442
+_PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434
 
 
 def _checked(what: str, result: int) -> int:
@@ -37,6 +38,14 @@ def unshare(flags: int) -> None:
 
 def setns(fd: int, flags: int) -> None:
     _checked("setns", _libc.setns(fd, flags))
+
+
+def pidfd_open(pid: int) -> int:
+    return _syscall("pidfd_open", _PIDFD_OPEN, pid, 0)
+
+
+def pidfd_kill(pidfd: int) -> None:
+    _syscall("pidfd_send_signal", _PIDFD_SEND_SIGNAL, pidfd, 9, None, 0)
 
 
 def prctl(option: int, value: int) -> None:
@@ -117,7 +126,7 @@ def keep_capabilities(keep: Iterable[int]) -> None:
 
 
 def memory_file(data: bytes) -> int:
-    fd = os.memfd_create("drillyard")
+    fd = _checked("memfd_create", _libc.memfd_create(b"drillyard", 1))  # MFD_CLOEXEC
     with open(fd, "wb", closefd=False) as file:
         file.write(data)
     os.lseek(fd, 0, os.SEEK_SET)

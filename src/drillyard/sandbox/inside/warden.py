@@ -37,7 +37,7 @@ class Box:
         if self.pidfd is None:
             if (pid := launch.find_init(self.launcher)) is None:
                 raise ProcessLookupError("the sandbox has ended")
-            self.pidfd = os.pidfd_open(pid)
+            self.pidfd = linux.pidfd_open(pid)
         return self.pidfd
 
 
@@ -136,7 +136,7 @@ class Warden:
                 try:
                     self._map_ids(child)
                     if launcher in self._on_exit and ticket in self._readers:
-                        init = None if child == launcher else os.pidfd_open(child)
+                        init = None if child == launcher else linux.pidfd_open(child)
                         self._boxes[request["box"]] = Box(launcher, group, init)
                         opener.write(b".")
                         return
@@ -148,7 +148,7 @@ class Warden:
         def stop() -> None:
             self._unwatch(ticket)
             with suppress(KeyError, ProcessLookupError):  # the launcher exits once all inside are gone
-                return signal.pidfd_send_signal(self._boxes[request["box"]].init(), signal.SIGKILL)
+                return linux.pidfd_kill(self._boxes[request["box"]].init())
             with suppress(ProcessLookupError):
                 os.kill(launcher, signal.SIGKILL)  # it may not lead a group yet
                 os.killpg(launcher, signal.SIGKILL)
@@ -157,7 +157,7 @@ class Warden:
         def ended(code: int) -> None:
             if (box := self._boxes.pop(request["box"], None)) and box.pidfd is not None:
                 with suppress(ProcessLookupError):
-                    signal.pidfd_send_signal(box.pidfd, signal.SIGKILL)
+                    linux.pidfd_kill(box.pidfd)
                 os.close(box.pidfd)
             self._groups.give_back(group)
             self._answer(ticket, code=code)

@@ -7,7 +7,6 @@ import time
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from drillyard.core.errors import FaultError
 from drillyard.core.records import Task
 from drillyard.core.settings import EnvSettings
 from drillyard.envs.registry import open_env
@@ -62,11 +61,7 @@ class Trial:
         return "\n".join(message.text for step in steps for message in step.observation)
 
     async def passes(self) -> bool:
-        """For a sandbox that we have harmed, where a grader that cannot start is one that does not accept it."""
-        try:
-            return (await self.env.grade()).passed
-        except FaultError:
-            return False
+        return (await self.env.grade()).passed
 
     async def snapshot(self, earlier: State | None = None) -> State:
         """The first one reads the files that the task adds to its base image."""

@@ -1,4 +1,4 @@
-"""Messages as HTTP clients expect them."""
+"""Messages as chat servers and HTTP clients expect them."""
 
 import base64
 from collections.abc import Sequence
