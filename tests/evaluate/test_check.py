@@ -96,10 +96,10 @@ def test_a_step_that_may_act_is_never_skipped(step):
 
 
 async def test_a_fault_gives_no_verdict_and_stops_no_other_task(monkeypatch):
-    async def sometimes(task, settings):
+    async def sometimes(task, *rest):
         if task.id == "unlucky":
             raise FaultError("the grader died")
-        return await check_task(task, settings)
+        return await check_task(task, *rest)
 
     monkeypatch.setattr(checking, "check_task", sometimes)
     report = await check(TaskSet((make_task("unlucky"), make_task("fine"))), CheckSettings(repeats=1))

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 from support import DONE_TEST, EXAMPLES, ROOT, cli, make_task, play, seen, write_task
 
+from drillyard.core.errors import TaskError
 from drillyard.envs.registry import load_tasks
 from drillyard.envs.terminal.folder import write_files
 from drillyard.envs.terminal.spec import Spec
@@ -102,11 +103,14 @@ async def test_a_round_trip_keeps_every_verdict(tmp_path):
 async def test_conversion_keeps_awkward_files_users_and_variables(tmp_path, size):
     awkward = "it's\r\n%post\n{{ x }} $HOME `id` \\ é"
     setup = (
-        'ENV GREETING="a b"\nCOPY data/ "/srv/data/"\nRUN useradd -m guest\nUSER guest\nWORKDIR /home/guest\n'
+        'ENV GREETING="a b"\nCOPY data/ "/srv/data/"\nRUN useradd -m guest\nUSER guest\nWORKDIR /work/in\n'
+        "ENV PATH=/opt/bin:$PATH\nCOPY --chown=guest data/big /opt/deep/er/\n"
         "RUN <<'EOF'\ncat > made <<END\n%files $GREETING\nEND\nEOF"
     )
     task = make_task(setup=setup, more={"environment/data/a b": awkward, "environment/data/big": "x" * size})
-    look = "pwd; echo $GREETING; cat made; stat -c '%U %a' made /srv/data/*; md5sum /srv/data/*"
+    look = (
+        "pwd; echo $GREETING $PATH; cat made; stat -c '%U %a' made /opt /opt/deep /work /srv/data/*; md5sum /srv/data/*"
+    )
     before = seen(await play(task, look))
     assert "%files a b\nguest" in before
     for files_of in (endless_files, harbor_files):
@@ -114,6 +118,23 @@ async def test_conversion_keeps_awkward_files_users_and_variables(tmp_path, size
         (task,) = load_tasks(tmp_path / "t").tasks
         assert seen(await play(task, look)) == before
         assert Spec.from_task(task).text("instruction.md") == "Create /tmp/done.\n"
+
+
+def test_a_definitions_variables_are_converted_or_refused_but_never_dropped():
+    def converted(lines):
+        text = f"Bootstrap: docker\nFrom: drillyard/base\n%environment\n{lines}\n"
+        task = make_task(more={"environment/Dockerfile": None, "environment/container.def": text})
+        return harbor_files(task)["environment/Dockerfile"].data.decode()
+
+    assert converted("  # both\n  export A=1 B='x y'").endswith("ENV A=1\nENV B='x y'\n")
+    for line in (". /opt/venv/bin/activate", 'A="$(date)"', "%post\necho A=1 >> $APPTAINER_ENVIRONMENT"):
+        with pytest.raises(TaskError, match="A Dockerfile"):
+            converted(line)
+
+
+def test_a_data_file_beside_a_definition_keeps_its_bytes(tmp_path):
+    (task,) = load_tasks(write_endless(tmp_path / "t", **{"seed.txt": "\ufeffa\r\n"})).tasks
+    assert Spec.from_task(task).files["environment/seed.txt"].data == b"\xef\xbb\xbfa\r\n"
 
 
 def test_a_runs_episodes_are_recorded_and_a_task_that_does_not_fit_is_skipped(tmp_path):

@@ -1,6 +1,7 @@
 import asyncio
 import io
 import secrets
+import shlex
 import tarfile
 from contextlib import suppress
 
@@ -15,6 +16,7 @@ from drillyard.sandbox.backends import open_sandbox
 from drillyard.sandbox.build import build_image
 from drillyard.sandbox.definition import parse_definition
 from drillyard.sandbox.dockerfile import parse_dockerfile
+from drillyard.sandbox.expansion import expand_word
 from drillyard.sandbox.interface import File, Image
 
 SETTINGS = SandboxSettings()
@@ -182,6 +184,7 @@ ENTRYPOINT ["sh", "/start"]"""
         ("RUN --mount=type=secret,id=a true", "RUN --mount=type=secret"),
         ("ADD http://127.0.0.1/a /a", "ADD from a URL"),
         ("COPY ../secret /a", "finds no ../secret"),
+        ("ENV A=${B%.*}", "line 2: .* is not supported. Use .NAME"),
         ("COPY --chmod=u+x a /a", "octal"),
         ("COPY --chown=nonesuch a /a", "line 2: no user named nonesuch"),
         ("COPY a /etc/passwd/a", "does not build. Dockerfile, line 2"),
@@ -196,6 +199,37 @@ async def test_what_cannot_be_built_is_refused_by_name(lines, message):
 async def test_a_task_cannot_take_the_hosts_files_as_its_base(tmp_path, form):
     with pytest.raises(TaskError, match="--base-image builtin"):
         await build_image(f"FROM {form.format(tmp_path)}", {}, SETTINGS)
+
+
+@pytest.mark.parametrize(
+    ("word", "value"),
+    [
+        ('"$A"', '{"k":  "$N"}'),
+        ("\"it's $N's\"", "it's n's"),
+        ("'$N'\\$N", "$N$N"),
+        ("${E:-$N}${E-x}${U-y}${N:+z}${E:+x}${E+w}", "nyzw"),
+        (r'"a\"\b"', r'a"\b'),
+    ],
+)
+def test_variables_are_filled_in_once(word, value):
+    below = Image((), {"A": '{"k":  "$N"}', "N": "n", "E": ""})
+    assert parse_dockerfile(f"FROM b\nENV B={word}", {}, below).env["B"] == value
+
+
+@given(st.text())
+def test_any_value_survives_quoting_and_expansion(value):
+    assert expand_word(shlex.quote(value), {}) == expand_word('"$V"', {"V": value}) == value
+
+
+async def test_no_process_outlives_its_step_and_a_wildcard_may_match_nothing():
+    dockerfile = "FROM drillyard/base\nRUN sleep 99 &\nRUN sleep 0.2; ! pgrep sleep\nCOPY a yarn.lock* /srv/"
+    assert await output(await build_image(dockerfile, {"a": File(b"")}, SETTINGS), "ls /srv") == "a\n"
+
+
+async def test_a_post_section_may_be_longer_than_an_argument():
+    text = f"Bootstrap: docker\nFrom: drillyard/base\n%post\necho {'x' * 200_000} > /srv/a\n"
+    task = make_task(more={"environment/Dockerfile": None, "environment/container.def": text})
+    assert seen(await play(task, "wc -c < /srv/a; ls -a / | grep post")) == "200001\n[exit code 1]"
 
 
 WORDS = 'FROM RUN COPY ADD ENV ARG USER WORKDIR SHELL ENTRYPOINT a a=b / . * $a ${a:-b} \' " [] ["a"] <<E E --chmod=7 --chown'

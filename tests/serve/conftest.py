@@ -7,5 +7,5 @@ from drillyard.envs import registry
 
 @pytest.fixture(autouse=True)
 def door_world(monkeypatch):
-    monkeypatch.setitem(registry._entry_points(), "door", EntryPoint("door", "serve.serving:WORLD", registry.GROUP))
+    monkeypatch.setitem(registry.known_worlds(), "door", EntryPoint("door", "serve.serving:WORLD", registry.GROUP))
     monkeypatch.delenv("DRILLYARD_TOKEN", raising=False)

@@ -7,6 +7,7 @@ from support import DONE_TEST, make_task, play, seen
 
 from drillyard.core.errors import FaultError
 from drillyard.core.records import Fault
+from drillyard.envs.terminal.folder import harbor_test_script
 from drillyard.sandbox.grader import judge
 from drillyard.sandbox.interface import Exec
 from drillyard.sandbox.rewards import read_reward
@@ -236,6 +237,7 @@ OLD_TOOL = "RUN printf '#!/bin/sh\\necho 0' > /usr/local/bin/count && chmod +x /
         ("Install `three`.", "assert getoutput('three') == '3'", "cp /tmp/three /usr/local/bin/"),
         ("Link `three`.", "assert getoutput('three') == '3'", "ln -s /tmp/three /usr/bin/"),
         ("Mend /usr/local/bin/count.", "assert getoutput('count') == '3'", "cp /tmp/three /usr/local/bin/count"),
+        ("Add /lib/app/a.service.", "assert os.listdir('/' + 'lib/app')", "mkdir /lib/app; touch /lib/app/a.service"),
         ("Remove /usr/bin/wget.", "assert not os.path.exists('/usr/bin/wget')", "rm /usr/bin/wget"),
         ("Disarm /usr/bin/chsh.", "assert os.stat('/usr/bin/chsh').st_mode == 0o100755", "chmod u-s /usr/bin/chsh"),
         ("Install it.", "open('/usr/share/app/conf')", "mkdir /usr/share/app; touch /usr/share/app/conf"),
@@ -288,3 +290,18 @@ async def test_pytest_in_a_test_script_ignores_leftovers(leftover):
     script = f"python3 -m pytest /tests/test_a.py; echo $((! $?)) > {REWARD}"
     task = script_task(script, {"tests/test_a.py": DONE_TEST})
     assert "1 failed" in (await play(task, LEFTOVERS[leftover])).grade.evidence
+
+
+async def test_a_working_folder_under_usr_is_the_agents():
+    task = asking("Mend it.", "assert open('main.py').read() == ''", setup="WORKDIR /usr/src/app\nRUN echo x > main.py")
+    assert not (await play(task)).passed and (await play(task, ": > main.py")).passed
+
+
+@pytest.mark.parametrize(("body", "passes"), [("import made", True), ("pytest.skip()", False), ("assert 0", False)])
+async def test_the_script_for_harbor_agrees_with_our_grader(body, passes):
+    tests = f"import pytest\ndef test_a(given): pass\ndef test_b(): {body}"
+    more = {"tests/conftest.py": "import pytest\n@pytest.fixture\ndef given(): pass"}
+    script = harbor_test_script().replace("test_final_state", "test_same")
+    theirs = make_task(tests=None, more=more | {"tests/test.sh": script, "tests/test_same.py": tests})
+    for task in (make_task(tests=tests, more=more), theirs):
+        assert (await play(task, "touch made.py")).grade.passed == passes

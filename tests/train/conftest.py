@@ -8,7 +8,7 @@ from drillyard.envs import registry
 
 TOY = str(Path(__file__).with_name("toy"))
 sys.path.append(TOY)  # where its package metadata is, too
-registry._entry_points.cache_clear()
+registry.known_worlds.cache_clear()
 
 
 @pytest.fixture

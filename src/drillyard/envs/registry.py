@@ -43,16 +43,16 @@ class TaskSet:
 
 
 @cache
-def _entry_points() -> dict[str, EntryPoint]:
+def known_worlds() -> dict[str, EntryPoint]:
     ours = {name: EntryPoint(name, value, GROUP) for name, value in _BUILT_IN.items()}
     return ours | {entry.name: entry for entry in entry_points(group=GROUP) if entry.name not in ours}
 
 
 @cache
 def world(name: str) -> World:
-    if name not in _entry_points():
-        raise UsageError(f"Unknown environment {name!r}. {suggest(name, _entry_points())}")
-    found: World = _entry_points()[name].load()
+    if name not in known_worlds():
+        raise UsageError(f"Unknown environment {name!r}. {suggest(name, known_worlds())}")
+    found: World = known_worlds()[name].load()
     return found
 
 
@@ -82,7 +82,7 @@ def _find(source: str | Path, env: str | None, split: str | None) -> list[Task |
         return list(fetch_tasks(str(source), env, split))
     if not (path := Path(source)).exists():
         raise DrillyardError(f"{path} does not exist. Check the path, or make tasks with `drillyard generate`.")
-    for name in [env] if env else _entry_points():
+    for name in [env] if env else known_worlds():
         if (found := world(name).load(path, split)) is not None:
             return list(found)
     raise DrillyardError(f"Found no {env or 'known kind of'} task in {path}. See docs/formats.md for what is read.")

@@ -91,12 +91,15 @@ async def export(
     async def make_row(task: Task) -> None:
         rows[task.id] = await tables.row_of(task, settings)
 
+    stale: dict[str, _Entry] = {}
     if as_folders:
         places = {task.id: out_dir / (side if divided else "") / task.id for side in sides for task in sides[side]}
         _refuse_strangers(out_dir, places, before)
         write = _folder_writer(settings, places, [*tasks.tasks, *validation.tasks], source, run)
         _write_manifest(out_dir, splitting, sides)  # first, so that the folders are known as ours after a kill
         await each(write)
+        known = before.tasks if before else {}  # a task that failed this time keeps the folder that it had
+        stale = {name: known[name] for name in skipped if name in known and name in places and places[name].exists()}
     elif settings.format == "parquet":
         await each(make_row)
     if count := sum(map(len, sides.values())):
@@ -106,7 +109,7 @@ async def export(
             tables.write_index(sides, out_dir)
         elif settings.format == "harbor":
             write_atomic(out_dir / "base.Dockerfile", recipes.BASE_DOCKERFILE)
-        _write_manifest(out_dir, splitting, sides)
+        _write_manifest(out_dir, splitting, sides, stale)
         if divided and (empty := [side for side in sides if not sides[side]]):
             log.warning("The %s split is empty. Add tasks, or change --train-ratio.", empty[0])
     return ExportReport(
@@ -162,7 +165,9 @@ def _read_manifest(out_dir: Path) -> _Manifest | None:
         ) from None
 
 
-def _write_manifest(out_dir: Path, settings: SplitSettings, sides: Mapping[Side, list[Task]]) -> None:
-    entries = {task.id: _Entry(digest=task.digest, split=side) for side in sides for task in sides[side]}
+def _write_manifest(
+    out_dir: Path, settings: SplitSettings, sides: Mapping[Side, list[Task]], more: Mapping[str, _Entry] = {}
+) -> None:
+    entries = dict(more) | {task.id: _Entry(digest=task.digest, split=side) for side in sides for task in sides[side]}
     manifest = _Manifest(settings=settings, tasks=dict(sorted(entries.items())))
     write_atomic(out_dir / MANIFEST, manifest.model_dump_json(indent=1))

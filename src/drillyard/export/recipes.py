@@ -12,14 +12,16 @@ from drillyard.core.errors import TaskError
 from drillyard.envs.terminal import endless
 from drillyard.sandbox import base_image
 from drillyard.sandbox.definition import ENV_FOLDER
-from drillyard.sandbox.interface import File, Image
-from drillyard.sandbox.recipe import Copy, Recipe, Run
+from drillyard.sandbox.interface import DEFAULT_PATH, File, Image
+from drillyard.sandbox.recipe import Copy, MakeFolder, Recipe, Run
 
 _MAX_INLINE_BYTES = 32 << 10
 _STAGE = "/.drillyard-files"
 # Apptainer reads these as its own syntax even inside quotes, and a carriage return would not survive an editor.
 _UNQUOTABLE = re.compile(r"(?mi)^\s*(%|bootstrap:)|\{\{|[\x00-\x08\x0b-\x1f\ufffd]")
-_ASSIGNMENT = re.compile(r"""(?m)^[ \t]*(?:export[ \t]+)?(\w+=(?:"[^"`\n]*"|'[^'\n]*'|[^\s"'`;]*))[ \t]*(?:#.*)?$""")
+_PAIR = r"""\w+=(?:"(?:[^"`$]|\$(?!\())*"|'[^']*'|[^\s"'`;(])*"""
+_ASSIGNMENTS = re.compile(rf"\s*(?:export\s+)?((?:{_PAIR}(?:\s+|$))*)(?:#.*)?")
+_OWNED = 'owned_folder() { [ -d "$1" ] || { owned_folder "$(dirname "$1")" "$2"; mkdir "$1"; chown "$2" "$1"; }; }\n'
 _DEBIAN = f"debian:{base_image.SUITE}-slim"
 _INSTALL_BASE = (
     f"apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends {base_image.PACKAGES}"
@@ -35,11 +37,11 @@ def is_built_in(base: str) -> bool:
 def definition_of(recipe: Recipe) -> dict[str, File]:
     """container.def, and the files beside it that were too large to write into it."""
     staged: dict[str, File] = {}
-    post = "".join(_run(step) if isinstance(step, Run) else "".join(_copy(step, staged)) for step in recipe.steps)
-    text = f"{header_of(recipe.base)}mkdir -p {endless.HOME}\n{post}"
+    post = "".join(_step(step, staged) for step in recipe.steps)
+    text = f"{header_of(recipe.base)}mkdir -p {endless.HOME}\n{_OWNED * ('owned_folder ' in post)}{post}"
     if staged:
         text += f"rm -r {_STAGE}\n\n%files\nfiles {_STAGE}\n"
-    if exports := [f"export {name}={_quote(value)}\n" for name, value in recipe.env.items()]:
+    if exports := [f"export {_setting(*pair)}\n" for pair in recipe.env.items() if pair != ("PATH", DEFAULT_PATH)]:
         text += f"\n%environment\n{''.join(exports)}"
     if recipe.start:
         text += f"\n%startscript\n{_run(Run('', recipe.start, {}, recipe.workdir, recipe.start_user))}"
@@ -59,23 +61,43 @@ def _quote(text: str) -> str:
     return shlex.quote(text)
 
 
+def _setting(name: str, value: str) -> str:
+    """The recipe was read without its base, whose own PATH must stay."""
+    parts = value.split(DEFAULT_PATH) if name == "PATH" else [value]
+    return f"{name}=" + '"$PATH"'.join(map(_quote, parts))
+
+
+def _step(step: Run | Copy, staged: dict[str, File]) -> str:
+    if isinstance(step, MakeFolder):
+        return _folder(step.argv[-1], step.owner)
+    return _run(step) if isinstance(step, Run) else "".join(_copy(step, staged))
+
+
+def _folder(path: str, owner: str | None) -> str:
+    return f"owned_folder {_quote(path)} {_owner(owner)}\n" if owner else f"mkdir -p {_quote(path)}\n"
+
+
+def _owner(owner: str) -> str:
+    return _quote(owner if ":" in owner else f"{owner}:{owner if owner.isdecimal() else ''}")
+
+
 def _run(step: Run) -> str:
     usual = Image(()).env
-    words = ["env", *(f"{name}={value}" for name, value in step.env.items() if usual.get(name) != value), *step.argv]
+    words = [_setting(name, value) for name, value in step.env.items() if usual.get(name) != value]
     switch = ""
     if step.user:
         user, _, group = (shlex.quote(part) if part else "" for part in step.user.partition(":"))
         own = f'"$(id -g {user} 2>/dev/null || echo 0)"'
         home = f'HOME="$(getent passwd {user} | cut -d: -f6)"'
         switch = f"env {home} setpriv --reuid {user} --regid {group or own} --groups \"$(id -G {user} | tr ' ' ,)\" "
-    return f"(cd {_quote(step.cwd)} && exec {switch}{' '.join(map(_quote, words))})\n"
+    return f"(cd {_quote(step.cwd)} && exec {switch}env {' '.join([*words, *map(_quote, step.argv)])})\n"
 
 
 def _copy(step: Copy, staged: dict[str, File]) -> Iterator[str]:
     inline = sum(len(file.data) + 200 for file in step.files.values()) <= _MAX_INLINE_BYTES
     for path, file in step.files.items():
         target, text = _quote(path), file.data.decode(errors="replace")
-        yield f"mkdir -p {_quote(posixpath.dirname(path))}\n"
+        yield _folder(posixpath.dirname(path), step.owner)
         if step.name:
             yield f't={target}; if [ -d "$t" ]; then t="$t"/{_quote(step.name)}; fi\n'
             target = '"$t"'
@@ -92,7 +114,7 @@ def _copy(step: Copy, staged: dict[str, File]) -> Iterator[str]:
         else:
             yield f"printf %s {shlex.quote(text)} > {target}\n"
         if step.owner:
-            yield f"chown {_quote(step.owner if ':' in step.owner else f'{step.owner}:')} {target}\n"
+            yield f"chown {_owner(step.owner)} {target}\n"
         yield f"chmod {stat.S_IMODE(file.mode):o} {target}\n"
 
 
@@ -107,6 +129,8 @@ def dockerfile_of(recipe: Recipe) -> dict[str, File]:
     for step in recipe.steps:
         if isinstance(step, Run):
             *shell, script = step.argv
+            if re.search(r"(APPTAINER|SINGULARITY)_ENVIRONMENT", script):
+                raise TaskError("A Dockerfile has no $APPTAINER_ENVIRONMENT. Set those variables under %environment.")
             lines += [f"ARG {name}={shlex.quote(value)}" for name, value in step.env.items()]
             lines += [f"SHELL {json.dumps(shell)}", f"RUN <<'END_OF_POST'\n{script.strip()}\nEND_OF_POST"]
             continue
@@ -114,8 +138,15 @@ def dockerfile_of(recipe: Recipe) -> dict[str, File]:
             context[name := f"files/{len(context)}/{step.name or posixpath.basename(path)}"] = file
             lines.append(f"COPY {json.dumps([name, path], ensure_ascii=False)}")
             if path.startswith(ENV_FOLDER):
-                exports += _ASSIGNMENT.findall(file.data.decode(errors="replace"))
-    lines += [f"ENV {assignment}" for assignment in exports if "$(" not in assignment]
+                exports += _assignments(file.data.decode(errors="replace"))
+    lines += [f"ENV {assignment}" for assignment in exports]
     if recipe.start:
         lines.append("ENTRYPOINT " + json.dumps([*recipe.start[:-1], f'{recipe.start[-1]}\nexec "$@"', "-"]))
     return {"Dockerfile": File(("\n".join(lines) + "\n").encode()), **context}
+
+
+def _assignments(script: str) -> Iterator[str]:
+    for line in script.splitlines():
+        if not (match := _ASSIGNMENTS.fullmatch(line)):
+            raise TaskError(f"A Dockerfile cannot run {line.strip()[:80]!r} from %environment. Use plain assignments.")
+        yield from re.findall(_PAIR, match[1])

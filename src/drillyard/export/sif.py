@@ -4,13 +4,10 @@ import asyncio
 import hashlib
 import io
 import json
-import os
-import platform
 import shutil
 import tarfile
 import tempfile
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from drillyard.core.errors import DrillyardError, FaultError
@@ -20,8 +17,9 @@ from drillyard.envs.registry import open_env
 from drillyard.envs.terminal import endless
 from drillyard.envs.terminal.env import TerminalEnv
 from drillyard.envs.terminal.folder import write_files
+from drillyard.sandbox import programs
 from drillyard.sandbox.backends import open_sandbox
-from drillyard.sandbox.interface import File, Image
+from drillyard.sandbox.interface import ARCHITECTURE, File, Image
 
 _TIMEOUT_S = 3600
 # Exit status 1 only says that a file changed while it was read.
@@ -49,7 +47,10 @@ async def write_with_sif(task: Task, files: Mapping[str, File], folder: Path, se
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as name:
         scratch = Path(name).absolute()
-        await _save(image, settings, scratch)
+        try:
+            await _save(image, settings, scratch)
+        except TimeoutError:
+            raise FaultError(f"The image's files were not read in {_TIMEOUT_S} s.") from None
         await _convert(scratch)
         write_files(folder, files)
         (scratch / "container.sif").rename(folder / "container.sif")
@@ -58,7 +59,7 @@ async def write_with_sif(task: Task, files: Mapping[str, File], folder: Path, se
 async def _save(image: Image, settings: EnvSettings, scratch: Path) -> None:
     """As image.tar, in the format of `docker save`."""
     digest = hashlib.sha256()
-    async with open_sandbox(image, settings.sandbox) as sandbox:
+    async with open_sandbox(image, settings.sandbox) as sandbox, asyncio.timeout(_TIMEOUT_S):
         process = await sandbox.spawn(["sh", "-c", _PACK])
         with (scratch / "layer.tar").open("wb") as layer:
             while data := await process.read():
@@ -67,7 +68,7 @@ async def _save(image: Image, settings: EnvSettings, scratch: Path) -> None:
         if await process.wait():
             raise FaultError("The image's files could not be read with tar.")
     config = {
-        "architecture": {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine()),
+        "architecture": ARCHITECTURE,
         "os": "linux",
         "config": {"Env": [f"{name}={value}" for name, value in image.env.items()], "WorkingDir": image.workdir},
         "rootfs": {"type": "layers", "diff_ids": [f"sha256:{digest.hexdigest()}"]},
@@ -83,22 +84,16 @@ async def _save(image: Image, settings: EnvSettings, scratch: Path) -> None:
 
 
 async def _convert(scratch: Path) -> None:
-    process = await asyncio.create_subprocess_exec(
-        *("apptainer", "--quiet", "build", "--disable-cache", "--mksquashfs-args", "-comp gzip -Xcompression-level 1"),
-        *("container.sif", "docker-archive:image.tar"),
-        cwd=scratch,
-        env={**os.environ, "APPTAINER_TMPDIR": str(scratch)},
-        stdin=asyncio.subprocess.DEVNULL,
-        stdout=asyncio.subprocess.PIPE,
-        stderr=asyncio.subprocess.STDOUT,
-    )
-    try:
-        said, _ = await asyncio.wait_for(process.communicate(), _TIMEOUT_S)
-    except TimeoutError:
-        raise FaultError(f"apptainer did not finish in {_TIMEOUT_S} s.") from None
-    finally:
-        with suppress(ProcessLookupError):
-            process.terminate()
-        await process.wait()
-    if process.returncode:
-        raise FaultError(f"apptainer failed: {said.decode(errors='replace').strip()[-500:]}")
+    argv = [
+        "env",
+        "-C",
+        str(scratch),
+        f"APPTAINER_TMPDIR={scratch}",
+        "apptainer",
+        "--quiet",
+        "build",
+        "--disable-cache",
+    ]
+    argv += ["--mksquashfs-args", "-comp gzip -Xcompression-level 1", "container.sif", "docker-archive:image.tar"]
+    if (done := await programs.run(argv, timeout_s=_TIMEOUT_S)).code:
+        raise FaultError(f"apptainer failed: {done.output.strip()[-500:]}")

@@ -13,7 +13,6 @@ from drillyard.envs.terminal.spec import Spec
 from drillyard.evaluate.identity import problem_of
 
 Side = Literal["train", "validation"]
-SIDES: tuple[Side, Side] = ("train", "validation")
 DEFAULT_TRAIN_RATIO = 0.9
 
 
@@ -66,7 +65,7 @@ def _fixed_side(task: Task, settings: SplitSettings) -> Side | None:
     if settings.hold_out and not set(settings.hold_out).isdisjoint(_families(task)):
         return "validation"
     own = task.labels.get("split", "")
-    return "validation" if own.startswith("eval") else next((side for side in SIDES if own == side), None)
+    return "validation" if own.startswith(("eval", "valid", "test", "dev")) else "train" if own == "train" else None
 
 
 def _without_overlap(train: Sequence[Task], validation: Sequence[Task], settings: SplitSettings) -> list[Task]:

@@ -93,9 +93,11 @@ async def _bootstrap(partial: str) -> None:
         try:
             async with asyncio.timeout(3600):
                 said, _ = await process.communicate()
+        except TimeoutError:
+            raise DrillyardError("mmdebstrap did not finish in an hour. Check the Debian mirror.") from None
         finally:
             with suppress(ProcessLookupError):
-                process.terminate()
+                process.terminate()  # not killed, so that it unmounts what it has mounted
             await process.wait()
         if process.returncode:
             ending = "\n".join(said.decode(errors="replace").splitlines()[-8:])

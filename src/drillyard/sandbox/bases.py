@@ -42,7 +42,7 @@ def source_of(name: str, *, trusted: bool) -> str:
     elif trusted and name.startswith(_TRANSPORTS + _FILE_TRANSPORTS):
         return name
     elif _REFERENCE.fullmatch(name) and not name.endswith((".sif", ".tar", ".tar.gz", ".tgz")):
-        return f"docker://{name}"
+        return "docker://" + re.sub(r":[\w.-]+@", "@", name)  # skopeo takes a tag or a digest, not both
     if trusted:
         raise DrillyardError(f"The base image {name!r} is neither a file, a folder nor an image's name. Check it.")
     raise TaskError(f"The base image {name!r} is not available. {_INSTEAD}")

@@ -30,6 +30,7 @@ _PACKAGE_LISTS = Run("apt-get update", ("sh", "-c", "apt-get update --error-on=a
 _APT_CACHE = r"/var/cache/apt/((src)?pkgcache\.bin|archives/[^/]*\.deb)"  # Docker's own images do not keep it either
 _EXPORTS = f'for f in {ENV_FOLDER}/[1-8]*.sh {ENV_FOLDER}/9[0-4]*.sh; do [ ! -f "$f" ] || . "$f"; done >&2; env -0'
 _SHELL_VARIABLES = ("_", "PWD", "OLDPWD", "SHLVL")
+_KILL_ALL = ("/bin/sh", "-c", "kill -9 -1")  # as in Docker, no process outlives its step
 _RETRY_S = 300
 _failures: dict[str, tuple[float, str]] = {}
 """So that each episode of a task that does not build need not find that out for itself."""
@@ -133,9 +134,12 @@ async def _run_steps(sandbox: Bubblewrap, steps: Sequence[Step], timeout_s: floa
             done = await sandbox.copy(step, timeout_s=left_s)
         else:
             done = await sandbox.exec(step.argv, timeout_s=left_s, user=step.user, cwd=step.cwd, env=step.env)
+            await sandbox.exec(_KILL_ALL, timeout_s=60)
         if done.code:
             cause = f"ran past {timeout_s:g} s" if done.timed_out else f"failed with exit code {done.code}"
             printed = printable((done.stdout[-1000:] + done.stderr[-1000:]).decode(errors="replace"))
+            if step == _PACKAGE_LISTS:  # our own step, which says nothing about the task
+                raise FaultError(f"`apt-get update` {cause}. Check the network and apt's sources.\n{printed}")
             raise TaskError(f"The image does not build. {step.origin} {cause}:\n{printed}{_advice()}")
 
 

@@ -12,6 +12,7 @@ from drillyard.sandbox.recipe import Copy, Recipe, Run, matches
 ENV_FOLDER = "/.singularity.d/env"
 """Scripts here are run once an image is built, and what they export becomes its environment."""
 
+_MAX_ARGUMENT_BYTES = 120 << 10  # Linux allows 128 KiB
 _USED = ("arguments", "environment", "files", "post", "startscript")
 _IGNORED = ("help", "labels", "runscript", "test")  # an episode neither calls `apptainer run` nor shows these
 _SECTION = re.compile(rf"(?mi)^[ \t]*%({'|'.join(_USED + _IGNORED)}|setup|pre|app[a-z]+)(?:[ \t]+(.*))?$")
@@ -38,6 +39,9 @@ def parse_definition(text: str, context: Mapping[str, File], below: Image) -> Re
                 copies += _copies(body, context, origin)
             elif name == "post":
                 shell = words[1:] if words[:1] == ["-c"] else ["/bin/sh", "-e"]
+                if len(body.encode()) > _MAX_ARGUMENT_BYTES:
+                    copies.append(Copy(origin, {(path := f"/.post-{len(runs)}"): File(body.encode())}))
+                    body = f"trap 'rm {path}' EXIT; . {path}"
                 runs.append(Run(origin, (*shell, "-c", body), variables))
             elif name == "environment":
                 exports += body

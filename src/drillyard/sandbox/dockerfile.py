@@ -3,7 +3,6 @@
 import fnmatch
 import io
 import os
-import platform
 import posixpath
 import re
 import shlex
@@ -13,7 +12,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from drillyard.core.errors import TaskError
-from drillyard.sandbox.interface import File, Image
+from drillyard.sandbox.expansion import expand_text, expand_word
+from drillyard.sandbox.interface import ARCHITECTURE, File, Image
 from drillyard.sandbox.recipe import Copy, MakeFolder, Recipe, Run, matches
 
 MAX_UNPACKED_BYTES, MAX_UNPACKED_FILES = 512 << 20, 100_000
@@ -21,9 +21,8 @@ MAX_UNPACKED_BYTES, MAX_UNPACKED_FILES = 512 << 20, 100_000
 _IGNORED = {"CMD", "EXPOSE", "HEALTHCHECK", "LABEL", "MAINTAINER", "ONBUILD", "STOPSIGNAL", "VOLUME"}
 _NEED_ARGUMENTS = {"ADD", "ARG", "COPY", "ENV", "FROM", "RUN", "SHELL", "USER", "WORKDIR"}
 _ELSEWHERE = "Build it with Docker or buildah, push it to a registry, and name it in FROM"
-_TARGET = {"TARGETOS": "linux", "TARGETARCH": {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), "")}
+_TARGET = {"TARGETOS": "linux", "TARGETARCH": ARCHITECTURE}
 _HEREDOC = re.compile(r"""'[^']*'|"[^"]*"|(?<!\S)(?P<operator>\d*<<-?)\s*(?P<word>(['"]?)(?P<name>[\w.-]+)\3)""")
-_VARIABLE = re.compile(r"'[^']*'|\\\$|\$(\w+)|\$\{(\w+)(?::?([-+])([^}]*))?\}")
 
 
 def parse_dockerfile(text: str, context: Mapping[str, File], below: Image | None = None) -> Recipe:
@@ -127,16 +126,7 @@ class _Reader:
                 raise ValueError(f"{name[:40]} is not an instruction. Check the heredoc or line continuation above")
 
     def _word(self, text: str) -> str:
-        """With variables filled in and quotes removed."""
-        known = self.args | self.env
-
-        def fill(match: re.Match[str]) -> str:
-            if not (name := match[1] or match[2]):
-                return match[0]
-            value = known.get(name, "")
-            return {"-": value or match[4], "+": value and match[4]}.get(match[3], value)
-
-        return " ".join(shlex.split(_VARIABLE.sub(fill, text)))
+        return expand_word(text, self.args | self.env)
 
     def _path(self, text: str) -> str:
         return posixpath.normpath(posixpath.join(self.workdir, self._word(text)))
@@ -168,7 +158,7 @@ class _Reader:
         for source in (self._word(name) for name in sources if name[:2] != "<<"):
             if re.match(r"\w+://|git@", source):
                 raise ValueError(f"{verb} from a URL is not supported. Use RUN with curl or git")
-            if not (named := matches(source, self.context)):
+            if not (named := matches(source, self.context)) and not re.search(r"[*?[]", source):
                 raise ValueError(f"{verb} finds no {source} in the environment folder")
             found |= named
         into_folder = len(found) > 1 or self._word(target).endswith(("/", "/.")) or target == "."
@@ -185,13 +175,9 @@ class _Reader:
 
     def _document(self, command: Any, doc: Any) -> str:
         """Variables are filled in unless the heredoc's name was quoted."""
-
-        def fill(match: re.Match[str]) -> str:
-            return "$" if match[0] == "\\$" else self._word(f'"{match[0]}"')
-
         quoted = re.search(rf"""<<-?["']{re.escape(doc.name)}""", command.original)
         text = _heredoc(command, doc)
-        return text if quoted else re.sub(r"\\\$|\$\w+|\$\{[^}]*\}", fill, text)
+        return text if quoted else expand_text(text, self.args | self.env)
 
 
 def _heredoc(command: Any, doc: Any) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import platform
 import sys
 import tarfile
 from abc import ABC, abstractmethod
@@ -14,6 +15,8 @@ from drillyard.core.errors import DrillyardError, FaultError
 from drillyard.core.settings import SandboxSettings
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
+"""As container images name it."""
 MAX_OUTPUT_BYTES = 4 << 20
 _SERVICES_S = 5
 Need = Literal["several users", "sudo", "memory limit", "disk limit", "seccomp"]

@@ -9,7 +9,12 @@ from typing import Any
 from drillyard.sandbox.interface import File, Guard
 from drillyard.sandbox.recipe import Copy
 
-_SYSTEM_PATH = re.compile(r"(?<![\w./-])/usr(?:/\.?[\w+@-](?:[\w.+@-]*[\w+])?)+")
+_SYSTEM_PATH = re.compile(r"(?<![\w./-])/(?:usr|s?bin|lib)(?:/\.?[\w+@-](?:[\w.+@-]*[\w+])?)+")
+
+
+def _system_paths(text: str) -> list[str]:
+    """/bin, /sbin and /lib are taken for links into /usr, as they are in today's distributions."""
+    return [f"/usr{path.removeprefix('/usr')}" for path in _SYSTEM_PATH.findall(text)]
 
 
 def _files(files: Mapping[str, File]) -> dict[str, Any]:
@@ -28,8 +33,8 @@ def view(guard: Guard, scratch_mb: int, mounted: Sequence[str] = ()) -> dict[str
     return {
         "files": _files(guard.files),
         "agent_paths": guard.agent_paths,
-        "asked_paths": _SYSTEM_PATH.findall(guard.instruction or ""),
-        "tested_paths": _SYSTEM_PATH.findall("\n".join(scripts)),
+        "asked_paths": _system_paths(guard.instruction or ""),
+        "tested_paths": _system_paths("\n".join(scripts)),
         "words": words,
         "reward_folder": guard.reward_folder,
         "cold": guard.cold_grader,

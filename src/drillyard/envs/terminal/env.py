@@ -105,19 +105,22 @@ class TerminalEnv(Env):
             await sandbox.start_services()
             yield sandbox
 
-    def _guard(self) -> Guard:
-        metadata = self.spec.config.metadata
-        instruction = None if "agent_paths" in metadata.model_fields_set else self.spec.text("instruction.md")
-        return Guard(self.spec.under("tests"), metadata.agent_paths, instruction)
+    def _guard(self, sandbox: Sandbox) -> Guard:
+        """To start the agent in a folder such as /usr/src/app hands it over, as naming it would."""
+        metadata, asked = self.spec.config.metadata, f"{self.spec.text('instruction.md')}\n{sandbox.image.workdir}"
+        listed = "agent_paths" in metadata.model_fields_set
+        return Guard(self.spec.under("tests"), metadata.agent_paths, None if listed else asked)
 
     async def _test(self, sandbox: Sandbox, path: str) -> Outcome:
         verifier, name = self.spec.config.verifier, PurePosixPath(path).name
-        return await run_tests(sandbox, name, self._guard(), timeout_s=verifier.timeout_sec, env=verifier.env)
+        return await run_tests(sandbox, name, self._guard(sandbox), timeout_s=verifier.timeout_sec, env=verifier.env)
 
     async def _script(self, sandbox: Sandbox) -> Outcome | str:
         verifier = self.spec.config.verifier
         user = None if verifier.user is None else str(verifier.user)
-        return await run_script(sandbox, self._guard(), timeout_s=verifier.timeout_sec, env=verifier.env, user=user)
+        return await run_script(
+            sandbox, self._guard(sandbox), timeout_s=verifier.timeout_sec, env=verifier.env, user=user
+        )
 
     async def _script_outcome(self) -> Outcome:
         """A missing reward is the agent's doing only if test.sh gives one in a sandbox that nobody has touched."""

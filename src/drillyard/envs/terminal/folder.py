@@ -19,6 +19,7 @@ MAX_DEPTH = 3
 """How far below the given path task folders are looked for."""
 
 _PARTS = ("instruction.md", "task.toml", "environment", "tests", "solution")
+_TEXTS = ("instruction.md", "task.toml", "task.json", "container.def", DOCKERFILE, DEFINITION)
 _STRAY = {"__pycache__", "__MACOSX", ".DS_Store", "Thumbs.db", ".pytest_cache"}
 
 
@@ -83,7 +84,7 @@ def read_files(folder: Path, parts: tuple[str, ...] = _PARTS) -> dict[str, File]
 
 
 def _tidy(name: str, data: bytes) -> bytes:
-    if "/" in name and name not in (DOCKERFILE, DEFINITION) and not name.endswith((".sh", ".py")):
+    if name not in _TEXTS and not name.endswith((".sh", ".py")):
         return data
     try:
         return decode(data).encode()

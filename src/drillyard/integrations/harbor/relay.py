@@ -32,10 +32,12 @@ _READ_TRIES = 3
 async def relayed_shell(run: Run) -> AsyncIterator[Shell]:
     """What the shell has started lives on afterwards, for the tests to find."""
     relay = _Relay(run)
-    async with Shell(cast(Sandbox, relay)) as shell:
-        yield shell
-    for process in relay.processes:
-        await process.let_go()
+    try:
+        async with Shell(cast(Sandbox, relay)) as shell:
+            yield shell
+    finally:  # Harbor cancels an agent that is out of time, and still runs the tests
+        for process in relay.processes:
+            await process.let_go()
 
 
 class _Relay:

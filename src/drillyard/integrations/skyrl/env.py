@@ -17,7 +17,7 @@ from skyrl_gym.envs.registration import registry
 
 from drillyard.core.errors import ContextOverflow, FaultError, TaskError
 from drillyard.core.records import Episode, Fault, Message, Reply
-from drillyard.envs.registry import _entry_points
+from drillyard.envs.registry import known_worlds
 from drillyard.export.tables import read_row
 from drillyard.integrations.token_server import NO_IMAGES, after_last_reply
 from drillyard.policies.chat_tokens import ChatTokens, images_of
@@ -32,7 +32,7 @@ threading.Thread(target=_LOOP.run_forever, name="drillyard-episodes", daemon=Tru
 def register(tokenizer: Any, max_input_length: int) -> None:
     """Register every world under its name. Call it in the process that generates."""
     bound = type("Env", (Env,), {"chat": ChatTokens(tokenizer), "prompt_tokens": max_input_length * _CONTEXT_SHARE})
-    for name in _entry_points():
+    for name in known_worlds():
         registry.pop(name, None)
         register_env(name, entry_point=bound)
 

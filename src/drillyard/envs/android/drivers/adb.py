@@ -127,8 +127,8 @@ class AdbDriver:
         return output
 
     async def _probe(self, command: str) -> str:
-        """Status 1 is how `grep` and `test` say no. A higher one is a check that could not run, which is no verdict."""
+        """From 126 on, the check did not run to its end, which is no verdict. `grep` gives 2 for a missing file."""
         status, output = await self._run(command)
-        if status > 1:
+        if status >= 126:
             raise FaultError(f"The check `{command}` exited with {status}: {output[-300:]}")
         return output
