@@ -21,6 +21,7 @@ _BUFFER = f"{_HOME}/.buffer"  # the vimrc keeps it up to date
 _OPEN_FOLDERS = ("/tmp", "/var/tmp", "/run/lock", "/dev/shm", "/dev/mqueue")
 _NOBODY = 65534
 _PAGER = (b"-- More --", b"q: quit")
+_NOT_WAITING = (b"running\n", b"230", b"115")  # clock_nanosleep, on x86-64 and on ARM
 _MAX_RUN = 256
 _FIRST_PAUSE_S, _LAST_PAUSE_S = 0.0001, 0.005  # between looks at a busy Vim
 _MEMORY_BYTES = 512 << 20
@@ -130,8 +131,10 @@ class Vim:
         path = f"/proc/{self.pid}/wchan"
         if (place := read(path)) not in (b"0", b""):
             return b"select" in place or b"poll" in place
-        # Running, or a kernel that does not say where a process sleeps. There, any sleep has to count.
-        return self.stat()[0] == b"S" and read(path) == place
+        # Running, only just asleep, or on a kernel that does not say where. Any sleep but `:sleep` has to count.
+        if self.stat()[0] != b"S" or read(f"/proc/{self.pid}/syscall").partition(b" ")[0] in _NOT_WAITING:
+            return False
+        return (again := read(path)) == place or b"select" in again or b"poll" in again
 
     def wait_is_timed(self) -> bool:
         """The fifth argument of select is its timeout. False on a kernel that does not show it."""
