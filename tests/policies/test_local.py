@@ -7,6 +7,7 @@ from support import MODEL, make_task
 
 from drillyard.core.records import Message, Tokens
 from drillyard.core.settings import Limits, ModelSettings
+from drillyard.policies.linear import Linear
 from drillyard.policies.local import LocalPolicy
 from drillyard.policies.model import Model
 from drillyard.policies.sampling import Request, sample
@@ -96,3 +97,15 @@ def test_the_real_model_answers_as_generate_does():
     for prompt, tokens in zip(prompts, sample(model, [Request(ids, 6, 0, 0) for ids in prompts]), strict=True):
         expected = model.net.generate(torch.tensor([prompt]), max_new_tokens=6, do_sample=False)[0, len(prompt) :]
         assert list(tokens.sampled_ids) == expected.tolist()
+
+
+@pytest.mark.parametrize("bias", [True, False])
+def test_the_faster_linear_layer_computes_what_torchs_does(bias):
+    torch.manual_seed(0)
+    plain, fast, given = torch.nn.Linear(37, 21, bias), Linear(37, 21, bias), torch.randn(2, 37, 5, requires_grad=True)
+    fast.load_state_dict(plain.state_dict())
+    results = []
+    for layer in (plain, fast):
+        output = layer(given.transpose(1, 2))
+        results.append([output, *torch.autograd.grad(output.sin().sum(), [given, *layer.parameters()])])
+    torch.testing.assert_close(*results)

@@ -12,6 +12,7 @@ import torch
 from drillyard.core.errors import ContextOverflow, DrillyardError
 from drillyard.core.records import Image, Message, Reply
 from drillyard.core.settings import ModelSettings
+from drillyard.policies import linear
 from drillyard.policies.chat_tokens import ChatTokens, images_of
 from drillyard.policies.tree import Tree, pack
 from drillyard.policies.vision import Vision
@@ -26,7 +27,7 @@ class Model:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         self.device = _device(settings.device)
-        # On a CPU, bf16 is several times slower than fp32.
+        # On most CPUs, bf16 is several times slower than fp32.
         self._bf16 = precision == "bf16" or (precision == "auto" and self.device.type == "cuda")
         dtype = torch.bfloat16 if self._bf16 and not master_weights else torch.float32
         self._vision: Vision | None = None
@@ -45,6 +46,8 @@ class Model:
                 "Pass a Hugging Face id or folder, `oracle`, `nop`, or a served model with --base-url."
             ) from None
         self.net.to(self.device).eval()  # also while training: dropout would make the trainer's logprobs differ
+        if self.device.type == "cpu" and not self._bf16:
+            linear.speed_up(self.net)
         config = self.net.config.get_text_config()
         self.context_tokens: int = settings.context_tokens or getattr(config, "max_position_embeddings", 4096)
         ends = self.net.generation_config.eos_token_id
