@@ -26,7 +26,7 @@ from drillyard.policies.scripted import Script
 from drillyard.rollout.episode import run_episode
 from drillyard.rollout.run_folder import RunFolder
 from drillyard.train.credit import Row
-from drillyard.train.demonstrations import _Dictation
+from drillyard.train.demonstrations import Dictation
 from drillyard.train.learner import Learner
 from drillyard.train.samples import samples_of
 from drillyard.train.settings import TrainSettings
@@ -66,7 +66,7 @@ async def teach_format(tasks: list[Task], folder: Path, seed: int) -> None:
     for step in range(WARM_STEPS):
         rows = []
         for task in tasks[step * WARM_TASKS : (step + 1) * WARM_TASKS]:
-            dictated = [_Dictation(script, learner.model) for script in await blind_scripts(task)]
+            dictated = [Dictation(script, learner.model) for script in await blind_scripts(task)]
             turns = [samples_of(await run_episode(task, policy, settings=ENV), merge=False) for policy in dictated]
             # First turns share their prompt and cost little. Second turns do not, so one stands for all.
             shares = [(first, 1 / len(turns)) for first, _ in turns] + [(rng.choice(turns)[1], 1.0)]

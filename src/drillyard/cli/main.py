@@ -44,8 +44,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         argcomplete.autocomplete(parser)
     args = parser.parse_args(argv)
-    from drillyard.cli.output import complain, showing_progress
+    from drillyard.cli.output import complain, reserve_stdout, showing_progress
 
+    if argv is None:  # the process is ours
+        reserve_stdout()
     try:
         with showing_progress():
             return int(args.run(args))

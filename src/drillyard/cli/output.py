@@ -1,12 +1,13 @@
 """Results go to standard output, progress to standard error. Text from tasks and agents is shown as text."""
 
 import logging
+import os
 import sys
 import threading
 import time
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
 from drillyard.core.progress import log
@@ -80,7 +81,7 @@ class _Bars(logging.Handler):
 
 
 class _Results:
-    """Standard output for the main thread alone. A thread of Ray's prints there too, which would break --json."""
+    """Standard output for the main thread alone."""
 
     def __init__(self, stdout: TextIO) -> None:
         self._stdout = stdout
@@ -89,13 +90,20 @@ class _Results:
         return getattr(self._stdout if threading.current_thread() is threading.main_thread() else sys.stderr, name)
 
 
+def reserve_stdout() -> None:
+    """From here on, what other threads and native code print goes to standard error. Ray's would break --json."""
+    if sys.stdout and sys.stderr:
+        results = open(os.dup(1), "w", buffering=1, encoding=sys.stdout.encoding, errors="replace")  # noqa: SIM115
+        os.dup2(2, 1)
+        sys.stdout = _Results(results)
+
+
 @contextmanager
 def showing_progress() -> Iterator[None]:
     handler = _Bars() if sys.stderr.isatty() else _Lines()
     with ExitStack() as stack:
         if isinstance(handler, _Bars):
             stack.callback(handler.bars.stop)
-        stack.enter_context(redirect_stdout(_Results(sys.stdout)))
         log.setLevel(logging.INFO)
         log.addHandler(handler)
         stack.callback(log.removeHandler, handler)

@@ -20,7 +20,7 @@ from typing import Any, Protocol, cast
 
 from pydantic import JsonValue
 
-from drillyard.core.errors import DrillyardError, UsageError
+from drillyard.core.errors import DrillyardError, UsageError, cause_of
 from drillyard.core.progress import log
 from drillyard.core.records import Frozen
 from drillyard.core.settings import EnvSettings
@@ -145,7 +145,7 @@ class Launch:
                 f"{engine.NAME} cannot be imported: {error}. Mend it with: pip install '{engine.REQUIREMENT}'"
             ) from None
         except Exception as error:  # the engines check with assertions and with errors of many kinds
-            raise UsageError(f"{engine.NAME} refuses these settings. Correct this: {error or repr(error)}") from None
+            raise UsageError(f"{engine.NAME} refuses these settings. Correct this: {cause_of(error)}") from None
 
 
 def link_model(folder: Path, pattern: str) -> Path:

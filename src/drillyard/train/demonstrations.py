@@ -22,7 +22,7 @@ from drillyard.train.settings import TrainSettings
 
 
 @dataclass(frozen=True)
-class _Dictation:
+class Dictation:
     """A script whose replies carry the tokens by which the model would have said them."""
 
     script: Script
@@ -54,7 +54,7 @@ async def demonstrate(scripts: Sequence[tuple[Task, Script]], model: Model, sett
 
     async def play(index: int) -> None:
         task, script = scripts[index]
-        episodes[index] = await run_with_retries(task, _Dictation(script, model), settings)
+        episodes[index] = await run_with_retries(task, Dictation(script, model), settings)
 
     await for_each(range(len(scripts)), play, jobs=settings.jobs)
     return [episode for _, episode in sorted(episodes.items()) if episode.passed]

@@ -19,7 +19,7 @@ from drillyard.integrations.engines import NO_TELEMETRY, Launch, read_overrides
 from drillyard.policies.model import Model
 from drillyard.policies.scripted import Script
 from drillyard.rollout.episode import run_episode
-from drillyard.train.demonstrations import _Dictation
+from drillyard.train.demonstrations import Dictation
 from drillyard.train.samples import samples_of
 from drillyard.train.settings import TrainSettings
 
@@ -72,7 +72,7 @@ class Server:
 def own_episodes(task, *scripts, limits=None, **settings):
     """From the embedded trainer's model and loop, which share no adapter code."""
     settings = TrainSettings(model=MODEL, limits=LIMITS | (limits or {}), **settings)
-    return [asyncio.run(run_episode(task, _Dictation(Script(*s), model()), settings=settings)) for s in scripts]
+    return [asyncio.run(run_episode(task, Dictation(Script(*s), model()), settings=settings)) for s in scripts]
 
 
 def own_rows(episode, merge=True):

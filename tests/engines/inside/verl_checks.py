@@ -99,5 +99,5 @@ def test_a_preset_passes_validation(preset, tmp_path, capsys):
 
 
 def test_what_verl_refuses_is_a_usage_error(tmp_path, capsys):
-    for wrong in ("verl.data.train_batch_size=1", "verl.trainer.nonsense=1"):
+    for wrong in ("verl.actor_rollout_ref.actor.loss_agg_mode=nonsense", "verl.trainer.nonsense=1"):
         assert "verl refuses" in dry_run(tmp_path, capsys, "--preset", "android-screenshots", "--set", wrong, code=2)
