@@ -64,7 +64,7 @@ async def ask(process: Process, line: str, mark: bytes = b"") -> bytes:
 
 
 async def apptainer(program: str, root: Path) -> None:
-    """Endless Terminals' method, without its sleeps: an instance, a lasting shell and a cold pytest."""
+    """Endless Terminals' method, without its sleeps: an instance, a lasting shell and a cold pytest. It uses a SIF."""
     name = f"bench{secrets.token_hex(4)}"
     await call(program, "instance", "start", "--containall", "--writable-tmpfs", "--cleanenv", root, name)
     try:
@@ -109,7 +109,7 @@ def show(title: str, samples: dict[str, list[tuple[float, float]]]) -> None:
     print(title)
     for name, (wall, cpu) in medians.items():
         print(
-            f"  {name:12} {wall * 1e3:7.1f} ms {wall / our_wall:6.1f}x   CPU {cpu * 1e3:7.1f} ms {cpu / our_cpu:6.1f}x"
+            f"  {name:18} {wall * 1e3:7.1f} ms {wall / our_wall:6.1f}x   CPU {cpu * 1e3:7.1f} ms {cpu / our_cpu:6.1f}x"
         )
 
 
@@ -122,7 +122,7 @@ async def compare(contenders: dict[str, Contender], rounds: int, folder: Path, r
 
     crowds: dict[str, list[tuple[float, float]]] = {}
     for _ in range(2):
-        for name, count in (("drillyard", 160), ("apptainer", 16)):
+        for name, count in (("drillyard", 160), ("apptainer", 16), ("apptainer, folder", 16)):
             if each := contenders.get(name):
                 wall, cpu = await timed(partial(for_each, [each] * count, lambda run: run(), jobs=16))
                 crowds.setdefault(name, []).append((wall / count, cpu / count))
@@ -153,7 +153,10 @@ async def main(args: argparse.Namespace, scratch: Path) -> None:
     contenders: dict[str, Contender] = {"drillyard": ours}
     if args.apptainer:
         os.environ["APPTAINER_CONFIGDIR"] = str(scratch / "apptainer")
-        contenders["apptainer"] = partial(apptainer, args.apptainer, root)
+        if not (sif := scratch / "root.sif").exists():
+            await call(args.apptainer, "build", sif, root)
+        contenders["apptainer"] = partial(apptainer, args.apptainer, sif)
+        contenders["apptainer, folder"] = partial(apptainer, args.apptainer, root)
     if args.docker:
         contenders["docker"] = partial(docker, await Engine("docker").load(image.layers))
     worker = None

@@ -80,6 +80,13 @@ async def test_a_lost_shell_is_replaced_with_its_folder_and_exports(shell, comma
     assert await output(shell, "echo $PWD $exported") == "/tmp 2\n"
 
 
+@pytest.mark.parametrize("command", ["export late=3", ". /tmp/env", "cd /tmp && source ./env", "set -a; late=3"])
+async def test_the_first_export_survives_a_kill(sandbox, command):
+    await sandbox.exec(["sh", "-c", "echo export late=3 > /tmp/env"], timeout_s=60)
+    async with Shell(sandbox) as shell:
+        assert [await output(shell, line) for line in ("true", command, "kill -9 $$", "echo $late")][-1] == "3\n"
+
+
 async def test_a_heredoc_arrives_byte_for_byte(shell, sandbox):
     await output(shell, f"cat > file <<'EOF'\n{LINES}EOF")
     assert (await sandbox.exec(["cat", "/tmp/file"], timeout_s=60)).output == LINES

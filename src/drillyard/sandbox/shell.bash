@@ -4,6 +4,7 @@ exec 200<&0 201>&1 </dev/null
 export -n __dy_mark
 unset __dy_setup
 __dy_status=0
+__dy_plain=1  # no command so far could have changed an export, so reports need not list them
 shopt -s expand_aliases
 
 # Reports the last command's status, the newest pid, and what a new shell needs to carry on. Then reads a command.
@@ -15,10 +16,13 @@ __dy_next() {
     \builtin printf '\0%s %d %d %d\ncd -- %q\n' "$__dy_mark" "$__dy_status" "$$" "${load##* }" "${PWD-/}" >&201
 }
 __dy_read() {
-    \builtin export -p >&201
+    [[ ${__dy_plain-} ]] || \builtin export -p >&201
     \builtin printf '\0' >&201
     \builtin local IFS=$' \t\n' LC_ALL=C TMOUT= size
     \builtin read -r -u 200 size && \builtin read -r -u 200 -N "$size" __dy_command || \builtin exit
+    case ${__dy_plain:+$__dy_command} in
+    *[=\$\`\(]* | *.[[:space:]]* | *source* | *eval* | *set* | *export* | *declare* | *read* | *-v*) __dy_plain= ;;
+    esac
 }
 
 # `exit`, or a failure under `set -e` or `set -u`: leave the next shell all variables, functions and aliases.

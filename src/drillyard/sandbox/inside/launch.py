@@ -20,14 +20,7 @@ def mount_root(layers: list[str], disk_mb: int) -> None:
     for name in ("upper", "work", "root", "shm"):
         os.mkdir(f"{STAGE}/{name}", 0o755)
     os.chmod(f"{STAGE}/shm", 0o1777)
-    linux.mount_image(layers, ROOT, f",upperdir={UPPER},workdir={STAGE}/work")
-
-
-def image_tree(layers: list[str]) -> int:
-    """A detached, read-only mount of an image."""
-    linux.private_mounts()
-    linux.mount_image(layers, STAGE)
-    return linux.clone_tree(STAGE)
+    linux.mount_image(layers, ROOT, UPPER, f"{STAGE}/work")
 
 
 def _init() -> list[str]:

@@ -42,7 +42,7 @@ def add(request: Request) -> None:
 def flatten(request: Request) -> None:
     """Copy a whole image into one layer."""
     target = _new_folder(request["target"])
-    os.fchdir(launch.image_tree(request["layers"]))
+    os.fchdir(linux.image_tree(request["layers"]))
     os.chroot(".")
     files.copy_root(target)
 

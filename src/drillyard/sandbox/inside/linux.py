@@ -75,11 +75,11 @@ def private_mounts() -> None:
     _checked("mount", _libc.mount(None, b"/", None, ctypes.c_ulong(0x4000 | 0x40000), None))  # MS_REC | MS_PRIVATE
 
 
-def new_mount(kind: str, **options: str | None) -> int:
+def new_mount(kind: str, *options: tuple[str, str | None]) -> int:
     """A file system that is attached nowhere yet. An option whose value is None is a flag."""
     context = _syscall(f"open {kind}", _FSOPEN, kind, 1)
     try:
-        for key, value in options.items():
+        for key, value in options:
             _syscall(f"{kind} option {key}", _FSCONFIG, context, 0 if value is None else 1, key, value, 0)
         _syscall(f"create {kind}", _FSCONFIG, context, 6, None, None, 0)
         return _syscall(f"mount {kind}", _FSMOUNT, context, 1, 0)
@@ -92,9 +92,16 @@ def mount(kind: str, target: str, options: str, flags: int = 0) -> None:
     _checked(f"mount {kind}", _libc.mount(name, os.fsencode(target), name, ctypes.c_ulong(flags), options.encode()))
 
 
-def mount_image(layers: Sequence[str], target: str, extra: str = "") -> None:
-    """Stack layers, given bottom first as paths relative to the store. Read-only unless `extra` names an upper."""
-    mount("overlay", target, f"lowerdir={':'.join([*reversed(layers), 'empty'])},userxattr{extra}")
+def mount_image(layers: Sequence[str], target: str, upper: str, work: str) -> None:
+    """Stack layers, given bottom first as paths relative to the store, with writes going to `upper`."""
+    mount("overlay", target, f"lowerdir={':'.join(reversed(layers))},upperdir={upper},workdir={work},userxattr")
+
+
+def image_tree(layers: Sequence[str]) -> int:
+    """A detached, read-only mount of an image. An option holds 255 bytes; seven layers or more need Linux 6.8."""
+    stack = [*reversed(layers), "empty"]
+    lower = [("lowerdir", joined)] if len(joined := ":".join(stack)) < 256 else [("lowerdir+", one) for one in stack]
+    return new_mount("overlay", *lower, ("userxattr", None))
 
 
 def clone_tree(path: str, dir_fd: int = AT_FDCWD) -> int:

@@ -45,7 +45,7 @@ def build(image: int, guard: dict[str, Any]) -> None:
     linux.unshare(linux.NEWNS)
     os.umask(0)
     agent = os.open("/", os.O_RDONLY | os.O_DIRECTORY)
-    view = linux.new_mount("tmpfs", size=f"{guard['scratch_mb']}m", mode="755")
+    view = linux.new_mount("tmpfs", ("size", f"{guard['scratch_mb']}m"), ("mode", "755"))
     linux.attach(view, "/")
     os.fchdir(view)
     os.makedirs(_IMAGE, 0o755)

@@ -192,7 +192,7 @@ class Warden:
         def run() -> None:
             enter.redirect(fds[:3])
             try:
-                image = launch.image_tree(request["layers"]) if request["guard"] else None
+                image = linux.image_tree(request["layers"]) if request["guard"] else None
                 env = enter.enter(request, init, box.group.open(), image)
             except enter.Fault as error:
                 os.write(fds[-1], str(error).encode())
@@ -212,12 +212,14 @@ class Warden:
         init, base = box.init(), request["layers"][0]
         if base not in self._zygotes:
             self._zygotes[base] = self._start_zygote(base)
-        zygote = self._zygotes[base]
-
-        def hand_over() -> None:
-            linux.send(zygote, request, [init, launch.image_tree(request["layers"]), *fds, *box.group.open()])
-
-        self._supervise(enter.fork(hand_over, fds[1]), ticket)
+        lent = [linux.image_tree(request["layers"])]
+        try:
+            lent += box.group.open()
+            linux.send(self._zygotes[base], request, [init, lent[0], *fds, *lent[1:]])
+        finally:
+            for fd in lent:
+                os.close(fd)
+        self._answer(ticket, code=0)
 
     def _start_zygote(self, base: str) -> socket.socket:
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
