@@ -93,7 +93,8 @@ class _Results:
 def reserve_stdout() -> None:
     """From here on, what other threads and native code print goes to standard error. Ray's would break --json."""
     if sys.stdout and sys.stderr:
-        results = open(os.dup(1), "w", buffering=1, encoding=sys.stdout.encoding, errors="replace")  # noqa: SIM115
+        encoding = sys.stdout.encoding if sys.stdout.isatty() else "utf-8"  # JSON is UTF-8 in any locale
+        results = open(os.dup(1), "w", buffering=1, encoding=encoding, errors="replace")  # noqa: SIM115
         os.dup2(2, 1)
         sys.stdout = _Results(results)
 
