@@ -8,6 +8,7 @@ from drillyard.view.run import Run
 
 WIDTH, HEIGHT = 320, 130
 _MAX_POINTS = 300
+_ROUNDING = 1e-6  # GRPO's loss is zero but for this, which is no curve to show
 # Title: the journal, the key in its lines, and the phase of the episodes behind a point.
 _CHARTS = {
     "Pass rate, training": ("metrics", "pass_rate", "train"),
@@ -55,7 +56,7 @@ def charts_of(runs: Sequence[Run]) -> list[Chart]:
             for journal in journals[name]
         ]
         values = [value for points in series for _, value in points]
-        if not values or (key != "pass_rate" and not any(values)):
+        if not values or (key != "pass_rate" and max(map(abs, values)) < _ROUNDING):
             continue
         low, high = min(0, *values), 1 if key.endswith(("_rate", "_share")) else max(0, *values)
         lines = [
