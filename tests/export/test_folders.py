@@ -126,7 +126,7 @@ def test_a_definitions_variables_are_converted_or_refused_but_never_dropped():
         task = make_task(more={"environment/Dockerfile": None, "environment/container.def": text})
         return harbor_files(task)["environment/Dockerfile"].data.decode()
 
-    assert converted("  # both\n  export A=1 B='x y'").endswith("ENV A=1\nENV B='x y'\n")
+    assert converted("  # both\n  chmod 755 .\n  export A=1 B='x y'").endswith("ENV A=1\nENV B='x y'\n")
     for line in (". /opt/venv/bin/activate", 'A="$(date)"', "%post\necho A=1 >> $APPTAINER_ENVIRONMENT"):
         with pytest.raises(TaskError, match="A Dockerfile"):
             converted(line)

@@ -146,7 +146,9 @@ def dockerfile_of(recipe: Recipe) -> dict[str, File]:
 
 
 def _assignments(script: str) -> Iterator[str]:
+    """A command that sets no variable is left out, as it has no lasting effect in our sandbox either."""
     for line in script.splitlines():
-        if not (match := _ASSIGNMENTS.fullmatch(line)):
+        if match := _ASSIGNMENTS.fullmatch(line):
+            yield from re.findall(_PAIR, match[1])
+        elif re.search(r"=|(^|[;&|])\s*(\.|source|eval|export|unset|if|case)\s", line):
             raise TaskError(f"A Dockerfile cannot run {line.strip()[:80]!r} from %environment. Use plain assignments.")
-        yield from re.findall(_PAIR, match[1])
