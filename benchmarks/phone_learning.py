@@ -1,6 +1,6 @@
 """What SmolLM2-135M learns on the easy phone tasks from per-turn GRPO. docs/android.md has the method.
 
-python benchmarks/phone_learning.py runs/phone [--seed 0] [--steps 14] [--guided-steps 12]
+python benchmarks/phone_learning.py runs/phone [--seed 0] [--steps 14]
 """
 
 import argparse
@@ -24,7 +24,6 @@ from drillyard.evaluate.evaluation import EvalSettings, evaluate
 from drillyard.generate.maker import GenerateSettings, maker
 from drillyard.policies.scripted import Script
 from drillyard.rollout.episode import run_episode
-from drillyard.rollout.run_folder import RunFolder
 from drillyard.train.credit import Row
 from drillyard.train.demonstrations import Dictation
 from drillyard.train.learner import Learner
@@ -45,7 +44,7 @@ def easy_tasks(split: str, per_family: int) -> list[Task]:
     """The families take turns."""
     supply = maker("phone").tasks(GenerateSettings(difficulties=("easy",)))
     by_family: dict[str, list[Task]] = {}
-    for task in map(supply, range(600)):
+    for task in map(supply, range(800)):
         if task.labels["split"] == split:
             by_family.setdefault(task.labels["family"], []).append(task)
     return [tasks[number] for number in range(per_family) for tasks in by_family.values()]
@@ -83,8 +82,18 @@ async def chance(task: Task) -> float:
     return fmean([(await run_episode(task, script, settings=ENV)).passed for script in scripts])
 
 
-async def run(out: Path, seed: int, steps: int, guided_steps: int) -> None:
-    training, held_out = easy_tasks(TRAIN, 60), easy_tasks(IN_DISTRIBUTION, 10)
+async def score(tasks: list[Task], model: Path) -> dict[str, object]:
+    """Sampled, which is what training improves, and greedy, which on a policy that guesses depends on its ties."""
+    rates: dict[str, object] = {}
+    for name, temperature, attempts in (("sampled", 1, 3), ("greedy", 0, 1)):
+        sampling = {"temperature": temperature, "num_solutions": attempts, "jobs": 300}
+        report = await evaluate(TaskSet(tuple(tasks)), EvalSettings(model=str(model), **dict(ENV), **sampling))
+        rates[name] = {"all": report.pass_at_k[1]} | {key: own.pass_rate for key, own in report.by["family"].items()}
+    return rates
+
+
+async def run(out: Path, seed: int, steps: int) -> None:
+    training, held_out = easy_tasks(TRAIN, 60), easy_tasks(IN_DISTRIBUTION, 20)
     if not (out / "start").exists():
         await teach_format(training, out / "start", seed)
     settings = TrainSettings(
@@ -94,35 +103,23 @@ async def run(out: Path, seed: int, steps: int, guided_steps: int) -> None:
         per_turn=True,
         seed=seed,
         steps=steps,
-        tasks_per_step=5,
-        group_size=6,
-        learning_rate=2e-5,
-        eval_every=1000,
+        tasks_per_step=10,
+        group_size=8,
+        jobs=80,
+        kl_coef=0.1,
+        micro_batch_tokens=400,
         checkpoint_every=1000,
     )
-    if not (out / "train" / "model").exists():
-        await train(TaskSet(tuple(training)), settings, out / "train", TaskSet(tuple(held_out)))
-    passes: dict[int, dict[str, list[bool]]] = {}
-    for slot, episode in RunFolder(out / "train").episodes():
-        if slot.phase == "eval":
-            passes.setdefault(slot.step, {}).setdefault(episode.task.labels["family"], []).append(episode.passed)
+    await train(TaskSet(tuple(training)), settings, out / "train")
     result = {
         "held_out_tasks": len(held_out),
         "chance": fmean([await chance(task) for task in held_out]),
-        "held_out": {step: fmean(map(fmean, families.values())) for step, families in passes.items()},
-        "by_family": {step: {name: fmean(own) for name, own in by.items()} for step, by in passes.items()},
+        "before": await score(held_out, out / "start"),
+        "after": await score(held_out, out / "train" / "model"),
         "curve": [round(line["pass_rate"], 2) for line in Journal(out / "train" / "metrics.jsonl")],
         "cpu_s": round(time.process_time()),
     }
-    print(json.dumps(result), flush=True)
-    if guided_steps:  # no longer reinforcement learning alone: a group in which all fail gets the reference solution
-        more = {"model": str(out / "train" / "model"), "guide": True, "steps": guided_steps, "group_size": 4}
-        more |= {"seed": seed + 1, "learning_rate": 5e-5}
-        guided = await train(TaskSet(tuple(training)), settings.model_copy(update=more), out / "guided")
-        scoring = EvalSettings(model=guided.model, limits=ENV.limits, options=ENV.options, temperature=0, jobs=64)
-        report = await evaluate(TaskSet(tuple(held_out)), scoring)
-        by_family = {name: rate.pass_rate for name, rate in report.by["family"].items()}
-        print(json.dumps({"guided": report.pass_at_k[1], "by_family": by_family, "cpu_s": round(time.process_time())}))
+    print(json.dumps(result))
 
 
 def main() -> None:
@@ -130,11 +127,10 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--steps", type=int, default=14)
-    parser.add_argument("--guided-steps", type=int, default=12, help="afterwards, with --guide")
     args = parser.parse_args()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("drillyard").setLevel(logging.INFO)
-    asyncio.run(run(args.out, args.seed, args.steps, args.guided_steps))
+    asyncio.run(run(args.out, args.seed, args.steps))
 
 
 if __name__ == "__main__":
