@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import tempfile
 from pathlib import Path
@@ -13,6 +14,7 @@ from drillyard.core.files import Journal
 from drillyard.sandbox.store import cache_dir
 
 BIN = ROOT / ".venv-ray/bin"
+ADDRESS = r"0x\w+"  # pytest's messages name functions by theirs
 
 
 def test_without_ray_the_message_has_its_install_line():
@@ -77,7 +79,8 @@ def test_generate_check_and_train_match_a_local_run(cluster, tmp_path, tiny_mode
     write_task(tmp_path / "here/broken", solution="true")
     write_task(tmp_path / "here/weak", solution="echo 7 > /tmp/done")
     verdicts = cluster.run("check", tmp_path / "here", *cluster.flags, code=1)
-    assert verdicts == cli("check", tmp_path / "here", "--json", code=1).json
+    local = cli("check", tmp_path / "here", "--json", code=1).stdout
+    assert re.sub(ADDRESS, "", json.dumps(verdicts)) == re.sub(ADDRESS, "", json.dumps(json.loads(local)))
     assert {verdict["status"] for verdict in verdicts["tasks"].values()} == {"ok", "weak", "broken"}
     train = (
         "train",
