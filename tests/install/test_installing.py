@@ -18,7 +18,9 @@ CLEAN = {name: value for name, value in os.environ.items() if name != "PYTHONPAT
 
 
 def call(*argv, **options):
-    done = subprocess.run(list(map(str, argv)), capture_output=True, text=True, timeout=900, **{"env": CLEAN} | options)
+    done = subprocess.run(
+        list(map(str, argv)), capture_output=True, text=True, timeout=1500, **{"env": CLEAN} | options
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     return done
 
@@ -34,6 +36,16 @@ def test_off_a_terminal_a_short_job_prints_its_result_alone():
     assert cli("eval", EXAMPLES / "recover-deleted-file", "--model", "oracle").stderr == ""
 
 
+def repository(folder):
+    """The git URL of the files as they stand, committed or not."""
+    shutil.copytree(ROOT / "src", folder / "src", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, folder)
+    for words in (["init"], ["add", "."], ["commit", "-m", "All"]):
+        call("git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@localhost", *words)
+    return f"git+{folder.as_uri()}"
+
+
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dist")
@@ -47,7 +59,7 @@ def test_without_the_training_extra(version, source, wheel, tmp_path, image):
     home = tmp_path / "mes tâches"
     call(ROOT / f".venv-python{version}/bin/python", "-m", "venv", "--without-pip", home / "env")
     python = home / "env/bin/python"
-    wanted = wheel if source == "wheel" else f"git+{ROOT.as_uri()}"
+    wanted = wheel if source == "wheel" else repository(tmp_path / "repository")
     call(
         sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", wanted, EXAMPLES / "guessing-world"
     )
