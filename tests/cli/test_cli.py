@@ -58,3 +58,26 @@ def test_a_held_out_split_is_taken_from_the_configured_tasks_or_else_from_the_tr
     command = ["train", EXAMPLES, "--model", "m", "--eval-split", "dev", "--dry-run", "--json"]
     assert cli(*command).json["config"]["eval_tasks"]["path"] == str(EXAMPLES)
     assert cli(*command, "--config", config).json["config"]["eval_tasks"]["path"] == "elsewhere"
+
+
+def test_what_a_library_prints_from_a_thread_or_at_exit_stays_out_of_the_json():
+    script = """
+import atexit, os, sys, threading
+from drillyard.cli.commands import clean
+from drillyard.cli.main import main
+
+def run(args):
+    thread = threading.Thread(target=print, args=["from a thread"])
+    thread.start()
+    thread.join()
+    os.write(1, b"from native code")
+    atexit.register(print, "at exit", file=sys.stdout)
+    print("{}")
+    return 0
+
+clean.run = run
+sys.exit(main())
+"""
+    done = subprocess.run([sys.executable, "-c", script, "clean", "--json"], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "{}\n")
+    assert all(where in done.stderr for where in ("from a thread", "from native code", "at exit"))

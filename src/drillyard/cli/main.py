@@ -7,6 +7,7 @@ import pkgutil
 import sys
 import textwrap
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 from drillyard.cli import commands
 from drillyard.core.errors import DrillyardError, UsageError
@@ -44,12 +45,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         argcomplete.autocomplete(parser)
     args = parser.parse_args(argv)
-    from drillyard.cli.output import complain, reserve_stdout, showing_progress
+    from drillyard.cli.output import complain, reserving_stdout, showing_progress
 
-    if argv is None:  # the process is ours
-        reserve_stdout()
     try:
-        with showing_progress():
+        with reserving_stdout() if argv is None else nullcontext(), showing_progress():  # None: the process is ours
             return int(args.run(args))
     except DrillyardError as error:
         complain(str(error))

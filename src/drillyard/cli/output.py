@@ -81,22 +81,27 @@ class _Bars(logging.Handler):
 
 
 class _Results:
-    """Standard output for the main thread alone."""
+    """Standard output for the main thread alone, until it is closed."""
 
     def __init__(self, stdout: TextIO) -> None:
         self._stdout = stdout
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._stdout if threading.current_thread() is threading.main_thread() else sys.stderr, name)
+        ours = threading.current_thread() is threading.main_thread() and not self._stdout.closed
+        return getattr(self._stdout if ours else sys.stderr, name)
 
 
-def reserve_stdout() -> None:
-    """From here on, what other threads and native code print goes to standard error. Ray's would break --json."""
-    if sys.stdout and sys.stderr:
-        encoding = sys.stdout.encoding if sys.stdout.isatty() else "utf-8"  # JSON is UTF-8 in any locale
-        results = open(os.dup(1), "w", buffering=1, encoding=encoding, errors="replace")  # noqa: SIM115
+@contextmanager
+def reserving_stdout() -> Iterator[None]:
+    """What other threads, native code and exit handlers print goes to standard error. Ray's would break --json."""
+    if not (sys.stdout and sys.stderr):
+        yield
+        return
+    encoding = sys.stdout.encoding if sys.stdout.isatty() else "utf-8"  # JSON is UTF-8 in any locale
+    with open(os.dup(1), "w", buffering=1, encoding=encoding, errors="replace") as results:
         os.dup2(2, 1)
         sys.stdout = _Results(results)
+        yield
 
 
 @contextmanager
