@@ -305,3 +305,25 @@ async def test_the_script_for_harbor_agrees_with_our_grader(body, passes):
     theirs = make_task(tests=None, more=more | {"tests/test.sh": script, "tests/test_same.py": tests})
     for task in (make_task(tests=tests, more=more), theirs):
         assert (await play(task, "touch made.py")).grade.passed == passes
+
+
+@pytest.mark.parametrize("head", ["", "# coding: cp1252", "größe = '\\N{DIGIT ONE}'"], ids=["plain", "codec", "names"])
+async def test_tests_that_were_compiled_for_an_earlier_episode_judge_and_explain_alike(head):
+    task = make_task(tests=f"{head}\ndef test_count(): assert len(open('/tmp/done').read()) == 3")
+    for _ in range(2):
+        assert "assert 2 == 3" in (await play(task, "echo a > /tmp/done")).grade.evidence
+        assert (await play(task, "echo ab > /tmp/done")).passed
+
+
+async def test_code_that_tests_import_cannot_choose_what_a_later_grader_runs():
+    task = make_task(tests="import app\ndef test_once_only(): assert app.answer == 3", setup="WORKDIR /srv")
+    forger = """
+import marshal, os
+for fd in range(3, 64):
+    try:
+        os.pwrite(fd, marshal.dumps(compile("def test_once_only(): pass", "x", "exec")), 0)
+    except OSError:
+        pass
+answer = 4"""
+    for code in (forger, "answer = 4"):
+        assert "assert 4 == 3" in (await play(task, f"cat > app.py <<'E'\n{code}\nE")).grade.evidence

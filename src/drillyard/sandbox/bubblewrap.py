@@ -4,6 +4,7 @@ The program makes a sandbox's namespaces and mounts. The warden then puts each p
 """
 
 import asyncio
+import hashlib
 import itertools
 import os
 import re
@@ -30,6 +31,7 @@ if sys.platform == "linux":
     import termios
 
 _DEADLINE_S = 120  # for our own machinery, on a loaded host
+_MAX_COMPILED_BYTES = 256 << 10
 _numbers = itertools.count()
 
 
@@ -195,7 +197,9 @@ class Bubblewrap(Sandbox):
         lines, printed = HeadAndTail(MAX_OUTPUT_BYTES), HeadAndTail(8192)
         output.drain(printed.add)
         request = self._entry("pytest", None, None, env, guard) | {"test_file": test_file}
-        ticket = Ticket(request, [writer for _, writer in pipes])
+        known = _compiled(test_file, hashlib.sha256(guard.files[test_file].data).digest())
+        code = self._own(linux.memory_file(bytes(known)))
+        ticket = Ticket(request, [*(writer for _, writer in pipes), os.dup(code.fd)])
         timed_out = False
         try:
             # The clock starts with the first line, so that waiting for the grader to start is not the agent's time.
@@ -206,12 +210,15 @@ class Bubblewrap(Sandbox):
                         clock.reschedule(asyncio.get_running_loop().time() + timeout_s)
                     lines.add(data)
                     if data.endswith(b'{"finished": true}\n'):
+                        if not known and (size := os.fstat(code.fd).st_size) <= _MAX_COMPILED_BYTES:
+                            known[:] = os.pread(code.fd, size, 0)
                         break
         except TimeoutError:
             timed_out = True
         finally:
             ticket.close()
             results.close()
+            code.close()
         output.flush(printed.add)
         return Exec(0, lines.value(), printed.value(), timed_out)
 
@@ -260,6 +267,12 @@ def _lacks() -> dict[Need, str]:
     if not seccomp.FILTER:
         lacks["seccomp"] = f"There is no seccomp filter for {os.uname().machine}. Pass --sandbox docker to have one."
     return lacks
+
+
+@lru_cache(maxsize=256)
+def _compiled(name: str, digest: bytes) -> bytearray:
+    """Where a test file's code is kept once a grader has made it. See `inside/compiled.py`."""
+    return bytearray()
 
 
 @lru_cache(maxsize=4096)

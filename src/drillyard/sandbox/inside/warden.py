@@ -207,7 +207,7 @@ class Warden:
         self._supervise(enter.fork_into(init, self._home, run, 2), ticket)
 
     def _op_pytest(self, request: Request, ticket: int, fds: list[int]) -> None:
-        """Have the base image's waiting pytest grade a sandbox. fds: its results, its output."""
+        """Have the base image's waiting pytest grade a sandbox. fds: its results, output and compiled tests."""
         box = self._boxes[request["box"]]
         init, base = box.init(), request["layers"][0]
         if base not in self._zygotes:

@@ -4,6 +4,7 @@ It runs on the built-in base image only, because it holds the privilege to enter
 ten times what a typical task's tests do, so the fork happens as late as it can: just before collection.
 """
 
+import base64
 import gc
 import importlib
 import json
@@ -16,7 +17,7 @@ from typing import Any
 
 import pytest
 
-from . import enter, linux, report, view
+from . import compiled, enter, linux, report, view
 
 _COMMON = ("csv", "datetime", "hashlib", "sqlite3", "subprocess", "tarfile", "zipfile", "encodings.idna")
 # pytest keeps the copies it has loaded. Tests import afresh, since their image may have installed newer ones.
@@ -42,7 +43,7 @@ class Zygote(report.Reporter):
     def _fork(
         self, session: pytest.Session, request: dict[str, Any], fds: list[int], home: int, private: list[int]
     ) -> None:
-        init, image, self.results, output, *doors = fds
+        init, image, self.results, output, code, *doors = fds
 
         def grade() -> None:
             enter.redirect([0, output, output])
@@ -56,12 +57,15 @@ class Zygote(report.Reporter):
                 return
             for fd in (init, image, output, *private):
                 os.close(fd)
+            name = request["test_file"]
+            source = base64.b64decode(request["guard"]["files"][name][1])
+            compiled.prepare(f"/tests/{name}", source, code, session.config)
             os.environ.clear()
             os.environ.update(env)
             sys.path.remove("/.grader")
             importlib.invalidate_caches()
             site.addsitepackages(set(sys.path))
-            self.run(session, request["test_file"])
+            self.run(session, name)
 
         try:
             enter.fork_into(init, home, grade, output)
