@@ -23,7 +23,7 @@ from drillyard.core.errors import TaskError
 from drillyard.core.records import Task
 from drillyard.core.settings import EnvSettings, SandboxSettings
 from drillyard.envs.agentbench import images
-from drillyard.envs.agentbench.problem import NAME, Options, Problem
+from drillyard.envs.agentbench.problem import NAME, Options, Problem, Script
 from drillyard.envs.registry import load_tasks
 from drillyard.policies.scripted import Oracle
 from drillyard.rollout.episode import run_episode
@@ -97,9 +97,22 @@ class Tally:
         self.problems += len(tasks)
 
 
+def emptied(task: Task) -> Task:
+    """The problem with scripts that do nothing, which leaves drillyard's own cost."""
+    problem, nothing = Problem.model_validate(task.spec), Script(code=":")
+    scripts = {
+        "init": tuple(nothing for _ in problem.init),
+        "start": problem.start and nothing,
+        "check": tuple(script and nothing for script in problem.check),
+        "example": problem.example and nothing,
+    }
+    return task.model_copy(update={"spec": problem.model_copy(update=scripts).model_dump(mode="json")})
+
+
 async def measure(tasks: Sequence[Task], every: int, jobs: int) -> None:
     sample = tasks[::every]
     sides = [("drillyard", Tally(OURS), tasks), ("Docker", Tally(DOCKER), sample)]
+    sides.append(("drillyard, scripts emptied", Tally(OURS), [emptied(task) for task in tasks]))
     if every > 1:
         sides.append(("drillyard, Docker's sample", Tally(OURS), sample))
     for _, tally, chosen in sides:
