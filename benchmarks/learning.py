@@ -23,7 +23,7 @@ from drillyard.envs.terminal.spec import SOLUTION, Spec
 from drillyard.evaluate.evaluation import EvalSettings, evaluate
 from drillyard.generate.generation import generate
 from drillyard.generate.maker import GenerateSettings
-from drillyard.sandbox.interface import File
+from drillyard.sandbox.file import File
 from drillyard.train.settings import TrainSettings
 from drillyard.train.training import train
 

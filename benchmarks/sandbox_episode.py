@@ -3,7 +3,7 @@
 from drillyard.core.records import Task
 from drillyard.envs.terminal.reference import script_of
 from drillyard.envs.terminal.spec import Spec
-from drillyard.sandbox.interface import File
+from drillyard.sandbox.file import File
 
 COMMANDS = [
     "mkdir -p /srv/work",

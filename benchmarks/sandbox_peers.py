@@ -29,7 +29,7 @@ from drillyard.rollout.many import for_each
 from drillyard.sandbox import limits
 from drillyard.sandbox.base_image import base_image
 from drillyard.sandbox.engine import Engine
-from drillyard.sandbox.interface import File
+from drillyard.sandbox.file import File
 from drillyard.sandbox.launcher import store_job
 
 Contender = Callable[[], Awaitable[object]]

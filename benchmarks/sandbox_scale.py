@@ -24,7 +24,7 @@ from drillyard.sandbox import limits
 from drillyard.sandbox.backends import open_sandbox
 from drillyard.sandbox.base_image import base_image
 from drillyard.sandbox.build import build_image
-from drillyard.sandbox.interface import File
+from drillyard.sandbox.file import File
 from drillyard.sandbox.shell import Shell
 
 SETTINGS = SandboxSettings()

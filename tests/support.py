@@ -14,7 +14,7 @@ from drillyard.envs.terminal.folder import write_files
 from drillyard.envs.terminal.spec import Spec
 from drillyard.policies.scripted import Script
 from drillyard.rollout.episode import run_episode
-from drillyard.sandbox.interface import File
+from drillyard.sandbox.file import File
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ROOT = Path(__file__).parent.parent

@@ -13,7 +13,7 @@ from drillyard.envs.terminal.spec import Spec
 from drillyard.evaluate.checking import CheckSettings, check
 from drillyard.export.exporting import ExportSettings, export
 from drillyard.export.folders import endless_files, harbor_files
-from drillyard.sandbox.interface import File
+from drillyard.sandbox.file import File
 
 DEFINITION = """Bootstrap: docker
 From: drillyard/base

@@ -17,7 +17,8 @@ from drillyard.sandbox.build import build_image
 from drillyard.sandbox.definition import parse_definition
 from drillyard.sandbox.dockerfile import parse_dockerfile
 from drillyard.sandbox.expansion import expand_word
-from drillyard.sandbox.interface import File, Image
+from drillyard.sandbox.file import File
+from drillyard.sandbox.image import Image
 
 SETTINGS = SandboxSettings()
 

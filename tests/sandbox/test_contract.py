@@ -10,7 +10,9 @@ from support import make_task, play, seen
 from drillyard.core.settings import SandboxSettings
 from drillyard.sandbox.backends import BACKENDS, open_sandbox
 from drillyard.sandbox.build import build_image
-from drillyard.sandbox.interface import MAX_OUTPUT_BYTES, File, Guard
+from drillyard.sandbox.file import File
+from drillyard.sandbox.guard import Guard
+from drillyard.sandbox.interface import MAX_OUTPUT_BYTES
 from drillyard.sandbox.shell import Shell
 
 

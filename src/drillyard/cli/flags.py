@@ -42,6 +42,9 @@ def add_env_settings(parser: ArgumentParser) -> None:
     setting(parser, "sandbox.command_timeout_s", "--command-timeout", type=float, metavar="SECONDS", help="default 30")
     setting(parser, "sandbox.backend", "--sandbox", metavar="NAME", help="the back end; default bubblewrap")
     setting(parser, "sandbox.base_image", "--base-image", metavar="IMAGE", help="`builtin` replaces each task's base")
+    parser.add_argument(
+        "--download", action="append", default=[], metavar="URL=FILE", help="what a build or verifier gets for URL"
+    )
 
 
 def add_jobs(parser: ArgumentParser, *, ray: bool = True) -> None:
@@ -76,7 +79,18 @@ def settings_of(model: type[M], args: Namespace, defaults: dict[str, Any] | None
         except (tomllib.TOMLDecodeError, RecursionError):
             overrides[key.strip()] = value  # a string without its quotes
     overrides |= {key[1:]: value for key, value in vars(args).items() if key.startswith(":")}
+    if downloads := getattr(args, "download", ()):
+        overrides["sandbox.downloads"] = dict(map(_download, downloads))
     return resolve(model, getattr(args, "config", None), overrides, defaults)
+
+
+def _download(pair: str) -> tuple[str, str]:
+    url, _, file = pair.rpartition("=")  # a URL's query may hold that sign too
+    if not url.startswith(("http://", "https://")):
+        raise UsageError(f"--download takes URL=FILE, such as https://example.org/data.csv=data.csv, not {pair!r}.")
+    if not Path(file).expanduser().is_file():
+        raise UsageError(f"--download names {file}, which is not a file. Check the path.")
+    return url, str(Path(file).expanduser().resolve())
 
 
 def tasks_of(args: Namespace) -> "TaskSet":

@@ -48,7 +48,16 @@ class SandboxSettings(Settings):
     memory_mb: int = Field(default=2048, ge=32, le=1 << 24)
     """For all of a sandbox's processes and the files that they write."""
     disk_mb: int = Field(default=1024, ge=1, le=1 << 24)
+    cpus: PositiveFloat | None = None
+    """How many cores' worth of time a sandbox may use. None sets no cap."""
+    downloads: Mapping[str, str] = {}
+    """By URL: the file that a build or a verifier receives when it fetches that URL."""
+    verifier_network: bool = False
+    """Lets verifiers reach the internet while they grade. The agent still has no network."""
     processes: int = Field(default=512, ge=8, le=1 << 20)
+
+    def __hash__(self) -> int:
+        return hash(self.model_dump_json())
 
 
 class EnvSettings(Settings):

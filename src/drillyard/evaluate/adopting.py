@@ -11,7 +11,7 @@ from drillyard.envs.terminal.spec import SOLUTION, Spec
 from drillyard.evaluate.checking import CheckReport, CheckSettings, check, check_task
 from drillyard.evaluate.filtering import graded_episodes
 from drillyard.rollout.many import for_each
-from drillyard.sandbox.interface import File
+from drillyard.sandbox.file import File
 
 _MAX_EPISODES = 3
 

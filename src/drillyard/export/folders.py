@@ -15,7 +15,7 @@ from drillyard.envs.terminal.folder import harbor_test_script, text_files
 from drillyard.envs.terminal.spec import DEFINITION, FINAL_TESTS, TEST_SCRIPT, Spec
 from drillyard.evaluate.stats import pass_at_k
 from drillyard.export import recipes
-from drillyard.sandbox.interface import File
+from drillyard.sandbox.file import File
 from drillyard.sandbox.recipe import Recipe
 
 

@@ -12,7 +12,8 @@ from drillyard.core.errors import TaskError
 from drillyard.envs.terminal import endless
 from drillyard.sandbox import base_image
 from drillyard.sandbox.definition import ENV_FOLDER
-from drillyard.sandbox.interface import DEFAULT_PATH, File, Image
+from drillyard.sandbox.file import File
+from drillyard.sandbox.image import DEFAULT_PATH, Image
 from drillyard.sandbox.recipe import Copy, MakeFolder, Recipe, Run
 
 _MAX_INLINE_BYTES = 32 << 10

@@ -19,7 +19,9 @@ from drillyard.envs.terminal.env import TerminalEnv
 from drillyard.envs.terminal.folder import write_files
 from drillyard.sandbox import programs
 from drillyard.sandbox.backends import open_sandbox
-from drillyard.sandbox.interface import ARCHITECTURE, File, Image
+from drillyard.sandbox.file import File
+from drillyard.sandbox.image import Image
+from drillyard.sandbox.interface import ARCHITECTURE
 
 _TIMEOUT_S = 3600
 # Exit status 1 only says that a file changed while it was read.

@@ -7,7 +7,8 @@ from drillyard.core.progress import log
 from drillyard.core.settings import SandboxSettings
 from drillyard.sandbox.bubblewrap import Apptainer, Bubblewrap
 from drillyard.sandbox.containers import Docker, Podman
-from drillyard.sandbox.interface import Image, Need, Sandbox, require_linux
+from drillyard.sandbox.image import Image
+from drillyard.sandbox.interface import Need, Sandbox, require_linux
 
 BACKENDS: dict[str, type[Sandbox]] = {kind.name: kind for kind in (Bubblewrap, Apptainer, Docker, Podman)}
 

@@ -15,7 +15,7 @@ from drillyard.core.progress import log
 from drillyard.core.settings import SandboxSettings
 from drillyard.sandbox import bases, network, store
 from drillyard.sandbox.ids import id_map
-from drillyard.sandbox.interface import Image
+from drillyard.sandbox.image import Image
 from drillyard.sandbox.launcher import run_on_store, store_job
 
 NAME = "drillyard/base"

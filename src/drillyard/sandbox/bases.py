@@ -19,7 +19,7 @@ from drillyard.core.files import write_atomic
 from drillyard.core.progress import log
 from drillyard.sandbox import programs, store
 from drillyard.sandbox.ids import id_map
-from drillyard.sandbox.interface import Image
+from drillyard.sandbox.image import Image
 from drillyard.sandbox.launcher import run_on_store, store_job
 
 _TRANSPORTS = ("docker://", "docker-daemon:", "containers-storage:")

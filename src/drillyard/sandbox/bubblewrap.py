@@ -21,8 +21,11 @@ from drillyard.core.errors import FaultError
 from drillyard.core.settings import SandboxSettings
 from drillyard.sandbox import base_image, ids, limits, network, programs, requests, store
 from drillyard.sandbox.cold import cold_pytest
+from drillyard.sandbox.file import File
+from drillyard.sandbox.guard import Guard, guarded_env, view
+from drillyard.sandbox.image import DEFAULT_PATH, Image
 from drillyard.sandbox.inside import linux, seccomp
-from drillyard.sandbox.interface import DEFAULT_PATH, MAX_OUTPUT_BYTES, Exec, File, Guard, Image, Need, Process, Sandbox
+from drillyard.sandbox.interface import MAX_OUTPUT_BYTES, Exec, Need, Process, Sandbox
 from drillyard.sandbox.launcher import Ticket, run_on_store, store_job
 from drillyard.sandbox.pipes import End, HeadAndTail, pipe
 from drillyard.sandbox.recipe import Copy
@@ -125,8 +128,8 @@ class Bubblewrap(Sandbox):
             op,
             user=user,
             cwd=cwd or self.image.workdir,
-            env=requests.guarded_env(variables) if guard else variables,
-            guard=guard and requests.view(guard, self.settings.disk_mb),
+            env=guarded_env(variables) if guard else variables,
+            guard=guard and view(guard, self.settings.disk_mb),
             processes=self.settings.processes,
             uncover=self.covered,
             data_mb=self.settings.memory_mb if "memory limit" in self.lacks() else None,

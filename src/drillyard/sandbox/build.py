@@ -18,7 +18,8 @@ from drillyard.sandbox.backends import backend
 from drillyard.sandbox.bubblewrap import Bubblewrap, builder
 from drillyard.sandbox.definition import ENV_FOLDER
 from drillyard.sandbox.dockerfile import parse_dockerfile
-from drillyard.sandbox.interface import File, Image
+from drillyard.sandbox.file import File
+from drillyard.sandbox.image import Image
 from drillyard.sandbox.launcher import store_job
 from drillyard.sandbox.recipe import Copy, MakeFolder, Recipe, Run
 

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from drillyard.core.errors import TaskError
-from drillyard.sandbox.interface import Exec, Guard, Sandbox
+from drillyard.sandbox.guard import Guard
+from drillyard.sandbox.interface import Exec, Sandbox
 
 _IMAGE = "/.grader/image"
 _PROBE = """

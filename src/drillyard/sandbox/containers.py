@@ -17,11 +17,13 @@ from typing import Self
 
 from drillyard.core.errors import FaultError
 from drillyard.core.settings import SandboxSettings
-from drillyard.sandbox import base_image, network, requests, store
+from drillyard.sandbox import base_image, network, store
 from drillyard.sandbox.cold import cold_pytest
 from drillyard.sandbox.engine import MOUNTED, Engine
+from drillyard.sandbox.guard import Guard, guarded_env, view
+from drillyard.sandbox.image import Image
 from drillyard.sandbox.inside import cgroups, launch, linux
-from drillyard.sandbox.interface import Exec, Guard, Image, Need, Process, Sandbox
+from drillyard.sandbox.interface import Exec, Need, Process, Sandbox
 from drillyard.sandbox.pipes import Capture, End
 from drillyard.sandbox.programs import Program
 
@@ -157,8 +159,8 @@ class Docker(Sandbox):
         sidecar = f"{self._container}-{secrets.token_hex(4)}"
         if guard:
             request = {"argv": list(argv), "user": user, "cwd": cwd or self.image.workdir}
-            view = requests.view(guard, self.settings.disk_mb, MOUNTED)
-            body = json.dumps(request | {"env": requests.guarded_env(self._variables(env)), "guard": view}).encode()
+            asked = view(guard, self.settings.disk_mb, MOUNTED)
+            body = json.dumps(request | {"env": guarded_env(self._variables(env)), "guard": asked}).encode()
             command, stdin = await self._sidecar(sidecar), b"%16d%s%s" % (len(body), body, stdin)
         else:
             command = [*self._exec(user, cwd, env), *argv]

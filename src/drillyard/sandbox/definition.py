@@ -6,7 +6,8 @@ import shlex
 from collections.abc import Iterator, Mapping
 
 from drillyard.core.errors import TaskError
-from drillyard.sandbox.interface import File, Image
+from drillyard.sandbox.file import File
+from drillyard.sandbox.image import Image
 from drillyard.sandbox.recipe import Copy, Recipe, Run, matches
 
 ENV_FOLDER = "/.singularity.d/env"

@@ -13,7 +13,9 @@ from typing import Any
 
 from drillyard.core.errors import TaskError
 from drillyard.sandbox.expansion import expand_text, expand_word
-from drillyard.sandbox.interface import ARCHITECTURE, File, Image
+from drillyard.sandbox.file import File
+from drillyard.sandbox.image import Image
+from drillyard.sandbox.interface import ARCHITECTURE
 from drillyard.sandbox.recipe import Copy, MakeFolder, Recipe, Run, matches
 
 MAX_UNPACKED_BYTES, MAX_UNPACKED_FILES = 512 << 20, 100_000

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from drillyard.core.errors import FaultError
 from drillyard.core.text import printable
-from drillyard.sandbox.interface import Exec, Guard, Sandbox
+from drillyard.sandbox.guard import Guard
+from drillyard.sandbox.interface import Exec, Sandbox
 
 _MAX_EVIDENCE = 4000
 

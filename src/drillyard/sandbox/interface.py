@@ -8,13 +8,15 @@ import tarfile
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import ClassVar, Literal, Protocol, Self
 
 from drillyard.core.errors import DrillyardError, FaultError
 from drillyard.core.settings import SandboxSettings
+from drillyard.sandbox.file import File
+from drillyard.sandbox.guard import Guard
+from drillyard.sandbox.image import Image
 
-DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
 """As container images name it."""
 MAX_OUTPUT_BYTES = 4 << 20
@@ -32,25 +34,6 @@ def require_linux() -> None:
 
 
 @dataclass(frozen=True)
-class Image:
-    """Layers in the store, bottom first, and how processes start in them."""
-
-    layers: tuple[str, ...]
-    env: Mapping[str, str] = field(default_factory=lambda: {"PATH": DEFAULT_PATH, "LANG": "C.UTF-8"})
-    workdir: str = "/"
-    start: tuple[str, ...] = ()
-    """What `Sandbox.start_services` runs: an ENTRYPOINT or a %startscript."""
-    user: str | None = None
-    """Who runs `start`, and the steps of a recipe that builds on this image."""
-
-
-@dataclass(frozen=True)
-class File:
-    data: bytes
-    mode: int = 0o644
-
-
-@dataclass(frozen=True)
 class Exec:
     code: int
     """128 + N after signal N; 127 if the program could not be started."""
@@ -61,21 +44,6 @@ class Exec:
     @property
     def output(self) -> str:
         return (self.stdout + self.stderr).decode(errors="replace")
-
-
-@dataclass(frozen=True)
-class Guard:
-    """Asks for the grader's view: the image's own programs, and `files` under /tests, unseen by the agent."""
-
-    files: Mapping[str, File] = field(default_factory=dict)
-    agent_paths: tuple[str, ...] = ()
-    """System paths that the task asks the agent to change, and where its version is therefore shown."""
-    instruction: str | None = None
-    """What the agent was asked. If given, the changes under /usr that `inside/changes.py` allows are shown too."""
-    cold_grader: bool = False
-    """Lends the code that `cold.py` runs."""
-    reward_folder: bool = False
-    """Makes /logs/verifier an empty folder of the view's own."""
 
 
 class Process(Protocol):

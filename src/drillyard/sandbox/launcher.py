@@ -19,8 +19,8 @@ from drillyard.core.errors import DrillyardError, FaultError
 from drillyard.core.text import printable
 from drillyard.sandbox import limits
 from drillyard.sandbox.ids import id_map
+from drillyard.sandbox.image import DEFAULT_PATH
 from drillyard.sandbox.inside import linux
-from drillyard.sandbox.interface import DEFAULT_PATH
 from drillyard.sandbox.pipes import Capture, End
 from drillyard.sandbox.store import store_dir
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from drillyard.sandbox.interface import File
+from drillyard.sandbox.file import File
 
 REPLACED = ("/etc/resolv.conf", "/etc/hosts")
 _LENT = "/dev/shm/.lent"

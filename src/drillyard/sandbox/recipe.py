@@ -6,7 +6,7 @@ import stat
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from drillyard.sandbox.interface import File
+from drillyard.sandbox.file import File
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from drillyard.core.text import printable
+from drillyard.sandbox.file import File
 from drillyard.sandbox.grader import Outcome
-from drillyard.sandbox.interface import File, Guard, Sandbox
+from drillyard.sandbox.guard import Guard
+from drillyard.sandbox.interface import Sandbox
 
 SCRIPT = "test.sh"
 _RUNNER = Path(__file__).with_name("rewards.bash").read_text()

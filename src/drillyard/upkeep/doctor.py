@@ -11,8 +11,10 @@ from drillyard.envs.android.sdk import diagnose_android
 from drillyard.policies.choose import INSTALL_TRAINING
 from drillyard.sandbox import base_image, store
 from drillyard.sandbox.backends import backend, open_sandbox
+from drillyard.sandbox.file import File
 from drillyard.sandbox.grader import run_tests
-from drillyard.sandbox.interface import File, Guard, Need
+from drillyard.sandbox.guard import Guard
+from drillyard.sandbox.interface import Need
 from drillyard.sandbox.launcher import run_on_store
 from drillyard.sandbox.shell import Shell, ShellLost
 

@@ -8,7 +8,7 @@ import re
 from drillyard.core.settings import SandboxSettings
 from drillyard.envs.agentbench.problem import Options, Problem, Script
 from drillyard.sandbox.build import build_image
-from drillyard.sandbox.interface import Image
+from drillyard.sandbox.image import Image
 
 _TOOLS = "python3 python3-pip git vim curl wget unzip zip tree"  # drillyard/base has them already
 _INSTALL = "RUN apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends "

@@ -13,7 +13,8 @@ from drillyard.core.records import Grade
 from drillyard.core.text import printable
 from drillyard.envs.agentbench.problem import Options, Problem, Script
 from drillyard.sandbox.backends import open_sandbox
-from drillyard.sandbox.interface import Exec, Guard, Sandbox
+from drillyard.sandbox.guard import Guard
+from drillyard.sandbox.interface import Exec, Sandbox
 
 MAX_ANSWER_BYTES = 100_000
 _COMMENTS, _QUOTED = re.compile(r"(?m)(?:^|\s)#\s.*|^#.*"), re.compile(r"'[^']*'")

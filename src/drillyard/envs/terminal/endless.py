@@ -13,7 +13,7 @@ from drillyard.core.files import decode, parse_json
 from drillyard.envs.terminal import protocol, reference
 from drillyard.envs.terminal.spec import DEFINITION, FINAL_TESTS, INITIAL_TESTS, SOLUTION, Spec
 from drillyard.sandbox import base_image
-from drillyard.sandbox.interface import File
+from drillyard.sandbox.file import File
 
 HOME = "/home/user"
 """Where Endless Terminals starts its agent."""

@@ -15,7 +15,9 @@ from drillyard.envs.terminal.spec import INITIAL_TESTS, SOLUTION, TEST_SCRIPT, S
 from drillyard.sandbox.backends import open_sandbox, require
 from drillyard.sandbox.build import build_recipe
 from drillyard.sandbox.grader import Outcome, run_tests
-from drillyard.sandbox.interface import Guard, Image, Sandbox
+from drillyard.sandbox.guard import Guard
+from drillyard.sandbox.image import Image
+from drillyard.sandbox.interface import Sandbox
 from drillyard.sandbox.rewards import run_script
 from drillyard.sandbox.shell import Shell, ShellLost
 

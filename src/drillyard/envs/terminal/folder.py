@@ -11,7 +11,7 @@ from drillyard.core.records import Task
 from drillyard.core.text import render
 from drillyard.envs.terminal import endless
 from drillyard.envs.terminal.spec import DEFINITION, DOCKERFILE, Spec
-from drillyard.sandbox.interface import File
+from drillyard.sandbox.file import File
 
 MAX_TASK_BYTES = 128 << 20
 MAX_TASK_FILES = 10_000

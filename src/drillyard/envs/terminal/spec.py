@@ -13,7 +13,8 @@ from drillyard.core.errors import TaskError
 from drillyard.core.records import Task
 from drillyard.sandbox.definition import parse_definition
 from drillyard.sandbox.dockerfile import parse_dockerfile
-from drillyard.sandbox.interface import File, Image
+from drillyard.sandbox.file import File
+from drillyard.sandbox.image import Image
 from drillyard.sandbox.recipe import Recipe
 
 DOCKERFILE, DEFINITION = "environment/Dockerfile", "environment/container.def"

@@ -18,7 +18,8 @@ from drillyard.envs.terminal.env import TerminalEnv
 from drillyard.envs.terminal.folder import read_files
 from drillyard.envs.terminal.spec import Config, Spec
 from drillyard.integrations.harbor import transfer
-from drillyard.sandbox.interface import File, Sandbox
+from drillyard.sandbox.file import File
+from drillyard.sandbox.interface import Sandbox
 from drillyard.sandbox.shell import Shell
 
 _TESTS, _VERIFIER_LOGS = "/tests", "/logs/verifier"

@@ -14,7 +14,8 @@ from drillyard.envs.terminal.audit.snapshot import State, listing, snapshot
 from drillyard.envs.terminal.env import TerminalEnv
 from drillyard.envs.terminal.spec import SOLUTION
 from drillyard.sandbox.backends import open_sandbox
-from drillyard.sandbox.interface import File, Image
+from drillyard.sandbox.file import File
+from drillyard.sandbox.image import Image
 
 Harm = Literal["emptied", "garbled", "removed"]
 _KEPT = "/dev/shm/.drillyard-kept"
