@@ -16,6 +16,10 @@ class TaskError(DrillyardError):
     """One task is malformed or does not build. Trying again will not help, and other tasks are not affected."""
 
 
+class Unreachable(TaskError):
+    """A task's build or verifier fetches something that cannot be reached from this host."""
+
+
 class FaultError(DrillyardError):
     """Something of ours failed during an episode: a server, a device, a grader. The episode gets no reward."""
 
