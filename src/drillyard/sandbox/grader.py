@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from drillyard.core.errors import FaultError
 from drillyard.core.text import printable
@@ -18,6 +18,10 @@ class Outcome:
     evidence: str
     partial: float = 0.0
     """The reward, if it did not pass."""
+    rewards: Mapping[str, float] = field(default_factory=dict)
+    """Harbor's named rewards."""
+    tests: Mapping[str, bool] = field(default_factory=dict)
+    """Whether each test passed, where that is known."""
 
     @property
     def reward(self) -> float:
@@ -61,4 +65,6 @@ def judge(run: Exec) -> Outcome:
         problems.append("No test was collected.")
     summary = f"{len(passed & set(collected))} of {len(collected)} tests passed."
     evidence = printable("\n".join([summary, *problems]))[:_MAX_EVIDENCE]
-    return Outcome(not problems and passed >= set(collected), evidence)
+    return Outcome(
+        not problems and passed >= set(collected), evidence, tests={name: name in passed for name in collected}
+    )
