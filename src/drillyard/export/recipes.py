@@ -44,8 +44,9 @@ def definition_of(recipe: Recipe) -> dict[str, File]:
         text += f"rm -r {_STAGE}\n\n%files\nfiles {_STAGE}\n"
     if exports := [f"export {_setting(*pair)}\n" for pair in recipe.env.items() if pair != ("PATH", DEFAULT_PATH)]:
         text += f"\n%environment\n{''.join(exports)}"
-    if recipe.start:
-        text += f"\n%startscript\n{_run(Run('', recipe.start, {}, recipe.workdir, recipe.start_user))}"
+    # An entry point is given `true` as the command to hand over to, so that it ends once it is ready.
+    if start := (*recipe.entrypoint, "true") if recipe.entrypoint else recipe.start:
+        text += f"\n%startscript\n{_run(Run('', start, {}, recipe.workdir, recipe.user))}"
     return {"container.def": File(text.encode())} | {f"files/{name}": file for name, file in staged.items()}
 
 

@@ -19,7 +19,7 @@ from drillyard.core.files import write_atomic
 from drillyard.core.progress import log
 from drillyard.sandbox import programs, store
 from drillyard.sandbox.ids import id_map
-from drillyard.sandbox.image import Image
+from drillyard.sandbox.image import Healthcheck, Image
 from drillyard.sandbox.launcher import run_on_store, store_job
 
 _TRANSPORTS = ("docker://", "docker-daemon:", "containers-storage:")
@@ -77,8 +77,26 @@ async def load(source: str) -> Image:
 def _image(layer: str, config: dict[str, Any]) -> Image:
     image = Image((layer,), workdir=config.get("WorkingDir") or "/")
     env = dict(pair.partition("=")[::2] for pair in config.get("Env") or ())
-    start = (*config["Entrypoint"], "true") if config.get("Entrypoint") else ()
-    return dataclasses.replace(image, env={**image.env, **env}, start=start, user=config.get("User") or None)
+    return dataclasses.replace(
+        image,
+        env={**image.env, **env},
+        user=config.get("User") or None,
+        entrypoint=tuple(config.get("Entrypoint") or ()),
+        command=tuple(config.get("Cmd") or ()),
+        healthcheck=_healthcheck(config.get("Healthcheck") or {}),
+    )
+
+
+def _healthcheck(config: dict[str, Any]) -> Healthcheck | None:
+    """Docker's times are in nanoseconds, and a zero stands for the default."""
+    kind, *words = config.get("Test") or ["NONE"]
+    if kind == "NONE":
+        return None
+    names = {"Interval": "interval_s", "Timeout": "timeout_s"}
+    names |= {"StartPeriod": "start_period_s", "StartInterval": "start_interval_s"}
+    times = {ours: config[theirs] / 1e9 for theirs, ours in names.items() if config.get(theirs)}
+    argv = ("/bin/sh", "-c", *words) if kind == "CMD-SHELL" else tuple(words)
+    return Healthcheck(argv, retries=config.get("Retries") or Healthcheck.retries, **times)
 
 
 def _fingerprint(source: str) -> str:

@@ -2,7 +2,6 @@
 
 import asyncio
 import dataclasses
-import hashlib
 import os
 import re
 import time
@@ -40,10 +39,18 @@ _bases: dict[str, Image] = {}
 
 
 async def build_image(
-    dockerfile: str, context: Mapping[str, File], settings: SandboxSettings, *, timeout_s: float = 600
+    dockerfile: str,
+    context: Mapping[str, File],
+    settings: SandboxSettings,
+    *,
+    timeout_s: float = 600,
+    args: Mapping[str, str] = {},
+    target: str | None = None,
 ) -> Image:
     """Raises TaskError, with the end of the build's output, if it does not build."""
-    return await build_recipe(partial(parse_dockerfile, dockerfile, context), settings, timeout_s=timeout_s)
+    if target:
+        raise TaskError("A build's target is not supported.")
+    return await build_recipe(partial(parse_dockerfile, dockerfile, context, args=args), settings, timeout_s=timeout_s)
 
 
 async def build_recipe(read: Callable[[Image], Recipe], settings: SandboxSettings, *, timeout_s: float = 600) -> Image:
@@ -53,6 +60,8 @@ async def build_recipe(read: Callable[[Image], Recipe], settings: SandboxSetting
     base = await _base(recipe.base, settings)
     if dataclasses.replace(base, layers=()) != plain:
         recipe = read(base)
+    is_ours = recipe.base.removesuffix(":latest") in ("builtin", base_image.NAME)
+    stand_in_for = recipe.base if settings.base_image and not is_ours else None
     image = base
     for steps in _stages([step.as_copy() if isinstance(step, MakeFolder) else step for step in recipe.steps], base):
         layer = store.layer_name(image.layers, [_content(step) for step in steps])
@@ -60,7 +69,17 @@ async def build_recipe(read: Callable[[Image], Recipe], settings: SandboxSetting
         image = Image((*image.layers, layer))
     for layer in image.layers:
         store.note_use(layer)
-    image = Image(image.layers, recipe.env, recipe.workdir, recipe.start, recipe.start_user)
+    image = Image(
+        image.layers,
+        recipe.env,
+        recipe.workdir,
+        recipe.start,
+        recipe.user,
+        recipe.entrypoint,
+        recipe.command,
+        recipe.healthcheck,
+        stand_in_for,
+    )
     return await _with_exports(image, settings) if recipe.exports else image
 
 
@@ -105,7 +124,7 @@ def _stages(steps: Sequence[Step], base: Image) -> list[Sequence[Step]]:
 def _content(step: Step) -> object:
     if isinstance(step, Run):
         return step.argv, dict(step.env), step.cwd, step.user
-    files = {path: (file.mode, hashlib.sha256(file.data).hexdigest()) for path, file in step.files.items()}
+    files = {path: (file.mode, file.sha256) for path, file in step.files.items()}
     return files, step.owner, step.name
 
 

@@ -14,28 +14,34 @@ from typing import Any
 from drillyard.core.errors import TaskError
 from drillyard.sandbox.expansion import expand_text, expand_word
 from drillyard.sandbox.file import File
-from drillyard.sandbox.image import Image
+from drillyard.sandbox.image import Healthcheck, Image
 from drillyard.sandbox.interface import ARCHITECTURE
 from drillyard.sandbox.recipe import Copy, MakeFolder, Recipe, Run, matches
 
 MAX_UNPACKED_BYTES, MAX_UNPACKED_FILES = 512 << 20, 100_000
 # A sandbox runs what its environment asks for, and has no ports or volumes, so these have no effect.
-_IGNORED = {"CMD", "EXPOSE", "HEALTHCHECK", "LABEL", "MAINTAINER", "ONBUILD", "STOPSIGNAL", "VOLUME"}
-_NEED_ARGUMENTS = {"ADD", "ARG", "COPY", "ENV", "FROM", "RUN", "SHELL", "USER", "WORKDIR"}
+_IGNORED = {"EXPOSE", "LABEL", "MAINTAINER", "ONBUILD", "STOPSIGNAL", "VOLUME"}
+_NEED_ARGUMENTS = {"ADD", "ARG", "COPY", "ENV", "FROM", "HEALTHCHECK", "RUN", "SHELL", "USER", "WORKDIR"}
 _ELSEWHERE = "Build it with Docker or buildah, push it to a registry, and name it in FROM"
 _TARGET = {"TARGETOS": "linux", "TARGETARCH": ARCHITECTURE}
 _HEREDOC = re.compile(r"""'[^']*'|"[^"]*"|(?<!\S)(?P<operator>\d*<<-?)\s*(?P<word>(['"]?)(?P<name>[\w.-]+)\3)""")
 
 
-def parse_dockerfile(text: str, context: Mapping[str, File], below: Image | None = None) -> Recipe:
+_DURATION = re.compile(r"(\d+\.?\d*|\.\d+)(ns|us|µs|ms|s|m|h)")
+_UNIT_S = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+
+
+def parse_dockerfile(
+    text: str, context: Mapping[str, File], below: Image | None = None, args: Mapping[str, str] = {}
+) -> Recipe:
     """`context` holds the files that COPY may name, by relative path. `below` is what FROM stands for."""
     import dockerfile  # loads the Go runtime, so not before it is needed
 
     try:
-        commands = dockerfile.parse_string(_tight_heredocs(text))
+        commands = dockerfile.parse_string(_tight_heredocs(text.removeprefix("\ufeff").replace("\r\n", "\n")))
     except dockerfile.GoParseError as error:
         raise TaskError(f"The Dockerfile does not parse: {error}") from None
-    reader = _Reader(_unignored(context), below or Image(()))
+    reader = _Reader(_unignored(context), below or Image(()), args)
     for command in commands:
         try:
             reader.read(command)
@@ -43,7 +49,18 @@ def parse_dockerfile(text: str, context: Mapping[str, File], below: Image | None
             raise TaskError(f"Dockerfile, line {command.start_line}: {error}.") from None
     if reader.base is None:
         raise TaskError("The Dockerfile has no FROM line. Start it with `FROM drillyard/base`.")
-    return Recipe(reader.base, tuple(reader.steps), reader.env, reader.workdir, reader.start, reader.user)
+    return Recipe(
+        reader.base,
+        tuple(reader.steps),
+        reader.env,
+        reader.workdir,
+        (),
+        reader.user,
+        False,
+        reader.entrypoint,
+        reader.command,
+        reader.healthcheck,
+    )
 
 
 def _tight_heredocs(text: str) -> str:
@@ -86,14 +103,16 @@ def _unignored(context: Mapping[str, File]) -> Mapping[str, File]:
 
 
 class _Reader:
-    def __init__(self, context: Mapping[str, File], below: Image) -> None:
+    def __init__(self, context: Mapping[str, File], below: Image, given: Mapping[str, str]) -> None:
+        self.given = given
         self.context = context
         self.base: str | None = None
         self.steps: list[Run | Copy] = []
         self.env, self.workdir = dict(below.env), below.workdir
         self.args: dict[str, str] = {}
         self.shell: tuple[str, ...] = ("/bin/sh", "-c")
-        self.user, self.start = below.user, below.start
+        self.user, self.healthcheck = below.user, below.healthcheck
+        self.entrypoint, self.command, self.has_own_command = below.entrypoint, below.command, False
 
     def read(self, command: Any) -> None:
         name, origin = command.cmd.upper(), f"Dockerfile, line {command.start_line}"
@@ -107,6 +126,7 @@ class _Reader:
             case "ARG":
                 for key, given, value in (pair.partition("=") for pair in command.value):
                     self.args |= {key: self._word(value)} if given else {key: _TARGET[key]} if key in _TARGET else {}
+                    self.args |= {key: self.given[key]} if key in self.given else {}
             case "ENV":
                 pairs = zip(command.value[::2], command.value[1::2], strict=True)
                 self.env |= {key: self._word(value) for key, value in pairs}
@@ -117,15 +137,43 @@ class _Reader:
             case "WORKDIR":
                 self.workdir = self._path(command.value[0])
                 self.steps.append(MakeFolder(origin, ("mkdir", "-p", self.workdir), {}, owner=self.user))
-            case "ENTRYPOINT":  # it is given `true` as the command to hand over to, so it ends once it is ready
-                words = command.value if command.json or not command.value else (*self.shell, command.value[0])
-                self.start = (*words, "true") if words else ()
+            case "ENTRYPOINT":
+                self.entrypoint, self.command = self._program(command), self.command if self.has_own_command else ()
+            case "CMD":
+                self.command, self.has_own_command = self._program(command), True
+            case "HEALTHCHECK":
+                self.healthcheck = self._healthcheck(command)
             case "RUN":
                 self.steps.append(Run(origin, self._argv(command), self.args | self.env, self.workdir, self.user))
             case "COPY" | "ADD":
                 self._copy(command, name, origin)
             case _ if name not in _IGNORED:
                 raise ValueError(f"{name[:40]} is not an instruction. Check the heredoc or line continuation above")
+
+    def _program(self, command: Any) -> tuple[str, ...]:
+        return tuple(command.value) if command.json or not command.value else (*self.shell, command.value[0])
+
+    def _healthcheck(self, command: Any) -> Healthcheck | None:
+        kind, *words = command.value
+        if kind.upper() == "NONE":
+            return None
+        if kind.upper() != "CMD" or not words:
+            raise ValueError("HEALTHCHECK takes NONE, or CMD and a command")
+        options: dict[str, Any] = {}
+        for name, _, value in (flag.removeprefix("--").partition("=") for flag in command.flags):
+            if name == "retries" and value.isdecimal():
+                options[name] = int(value)
+            elif name in ("interval", "timeout", "start-period", "start-interval") and _DURATION.sub("", value) in (
+                "",
+                "0",
+            ):
+                options[f"{name.replace('-', '_')}_s"] = sum(
+                    float(n) * _UNIT_S[unit] for n, unit in _DURATION.findall(value)
+                )
+            else:
+                raise ValueError(f"HEALTHCHECK cannot take --{name}={value}")
+        argv = tuple(words) if command.json else (*self.shell, *words)
+        return Healthcheck(argv, **{name: value for name, value in options.items() if value})
 
     def _word(self, text: str) -> str:
         return expand_word(text, self.args | self.env)
@@ -170,7 +218,7 @@ class _Reader:
                 files = _unpacked(source, files[""].data) or files
             name = posixpath.basename(source) if "" in files else None
             if "chmod" in flags:
-                files = {path: File(f.data, stat.S_IFMT(f.mode) | int(mode, 8)) for path, f in files.items()}
+                files = {path: File(f.content, stat.S_IFMT(f.mode) | int(mode, 8)) for path, f in files.items()}
             top = f"{target}/{name}" if name and into_folder else target
             paths = {posixpath.normpath(f"/{top}/{path}".replace("//", "/")): file for path, file in files.items()}
             self.steps.append(Copy(origin, paths, owner, None if into_folder else name))

@@ -26,9 +26,9 @@ class Image:
     env: Mapping[str, str] = field(default_factory=lambda: {"PATH": DEFAULT_PATH, "LANG": "C.UTF-8"})
     workdir: str = "/"
     start: tuple[str, ...] = ()
-    """What `Sandbox.start_services` runs: an ENTRYPOINT or a %startscript."""
+    """An Apptainer %startscript."""
     user: str | None = None
-    """Who runs `start`, and the steps of a recipe that builds on this image."""
+    """Docker's USER."""
     entrypoint: tuple[str, ...] = ()
     command: tuple[str, ...] = ()
     """Docker's CMD."""

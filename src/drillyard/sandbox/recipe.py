@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from drillyard.sandbox.file import File
+from drillyard.sandbox.image import Healthcheck
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,12 @@ class Recipe:
     env: Mapping[str, str]
     workdir: str
     start: tuple[str, ...] = ()
-    start_user: str | None = None
+    user: str | None = None
     exports: bool = False
     """Whether the built image has Apptainer's scripts that set variables."""
+    entrypoint: tuple[str, ...] = ()
+    command: tuple[str, ...] = ()
+    healthcheck: Healthcheck | None = None
 
 
 def matches(pattern: str, context: Mapping[str, File]) -> dict[str, dict[str, File]]:
