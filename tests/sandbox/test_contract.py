@@ -7,6 +7,7 @@ import socket
 import pytest
 from support import make_task, play, seen
 
+from drillyard.core.errors import FaultError
 from drillyard.core.settings import SandboxSettings
 from drillyard.sandbox.backends import BACKENDS, open_sandbox
 from drillyard.sandbox.build import build_image
@@ -92,6 +93,30 @@ async def test_only_its_own_loopback_can_be_reached(start):
             await (await one.spawn(["python3", "-uc", serve])).read()
             assert (await one.exec(connect, timeout_s=60)).code == 0
             assert (await other.exec(connect, timeout_s=60)).code == 1
+
+
+async def test_we_can_listen_on_the_loopback_of_one_sandbox(start):
+    def greet(_, writer):
+        writer.write(b"hello\n")
+        writer.close()
+
+    async with start() as one, start() as other:
+        listener = await one.listen()
+        port = listener.getsockname()[1]
+        async with await asyncio.start_server(greet, sock=listener):
+            fetch = ["bash", "-c", f"cat </dev/tcp/127.0.0.1/{port}"]
+            assert (await one.exec(fetch, timeout_s=60)).stdout == b"hello\n"
+            assert (await other.exec(fetch, timeout_s=60)).code == 1
+            with pytest.raises(FaultError, match="in use"):
+                await one.listen(port)
+
+
+async def test_a_guards_layers_show_to_the_grader_alone(start, image):
+    tools = await build_image("FROM drillyard/base\nCOPY a /usr/share/tool", {"a": File(b"x")}, SandboxSettings())
+    async with start() as sandbox:
+        guard = Guard(layers=tools.layers[len(image.layers) :])
+        assert (await sh(sandbox, "cat /usr/share/tool", guard=guard)).stdout == b"x"
+        assert (await sh(sandbox, "cat /usr/share/tool")).code == 1
 
 
 async def test_several_users_and_their_permissions(start):

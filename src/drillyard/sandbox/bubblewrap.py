@@ -9,6 +9,7 @@ import itertools
 import os
 import re
 import secrets
+import socket
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, closing, suppress
@@ -27,7 +28,7 @@ from drillyard.sandbox.image import DEFAULT_PATH, Image
 from drillyard.sandbox.inside import linux, seccomp
 from drillyard.sandbox.interface import MAX_OUTPUT_BYTES, Exec, Need, Process, Sandbox
 from drillyard.sandbox.launcher import Ticket, run_on_store, store_job
-from drillyard.sandbox.pipes import End, HeadAndTail, pipe
+from drillyard.sandbox.pipes import End, HeadAndTail, pipe, received_listener
 from drillyard.sandbox.recipe import Copy
 
 if sys.platform == "linux":
@@ -119,6 +120,9 @@ class Bubblewrap(Sandbox):
     def _request(self, op: str, **more: object) -> dict[str, Any]:
         return {"op": op, "box": self._number, "layers": self.image.layers, "network": self.settings.network, **more}
 
+    def _layers(self, guard: Guard | None) -> tuple[str, ...]:
+        return (*self.image.layers, *(guard.layers if guard else ()))
+
     def _entry(
         self, op: str, user: str | None, cwd: str | None, env: Mapping[str, str] | None, guard: Guard | None
     ) -> dict[str, Any]:
@@ -126,6 +130,7 @@ class Bubblewrap(Sandbox):
         variables = {**self._lent_env, **self.image.env, **(env or {})}
         return self._request(
             op,
+            layers=self._layers(guard),
             user=user,
             cwd=cwd or self.image.workdir,
             env=guarded_env(variables) if guard else variables,
@@ -193,7 +198,7 @@ class Bubblewrap(Sandbox):
         return _Process(ticket, *ours)
 
     async def pytest(self, test_file: str, guard: Guard, *, timeout_s: float, env: Mapping[str, str]) -> Exec:
-        if not _has_builtin_python(self.image.layers, self.image.env["PATH"]):
+        if not _has_builtin_python(self._layers(guard), self.image.env["PATH"]):
             return await cold_pytest(self, test_file, guard, timeout_s, env)
         pipes = os.pipe(), pipe()  # the results pipe is not for reopening
         results, output = (self._own(reader) for reader, _ in pipes)
@@ -224,6 +229,13 @@ class Bubblewrap(Sandbox):
             code.close()
         output.flush(printed.add)
         return Exec(0, lines.value(), printed.value(), timed_out)
+
+    async def listen(self, port: int = 0) -> socket.socket:
+        ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
+        with ours, closing(Ticket(self._request("listen", port=port), [theirs.detach()])) as ticket:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(ticket.wait(), _DEADLINE_S)
+            return received_listener(ours)
 
     async def save_layer(self, path: str, skip: Sequence[str] = ()) -> None:
         """Copy what has been written to `path` in the store, less the patterns in `skip` and what was lent."""

@@ -8,7 +8,9 @@ import asyncio
 import json
 import os
 import secrets
+import socket
 import sys
+import tempfile
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass, replace
@@ -17,14 +19,14 @@ from typing import Self
 
 from drillyard.core.errors import FaultError
 from drillyard.core.settings import SandboxSettings
-from drillyard.sandbox import base_image, network, store
+from drillyard.sandbox import base_image, network, programs, store
 from drillyard.sandbox.cold import cold_pytest
 from drillyard.sandbox.engine import MOUNTED, Engine
 from drillyard.sandbox.guard import Guard, guarded_env, view
 from drillyard.sandbox.image import Image
 from drillyard.sandbox.inside import cgroups, launch, linux
 from drillyard.sandbox.interface import Exec, Need, Process, Sandbox
-from drillyard.sandbox.pipes import Capture, End
+from drillyard.sandbox.pipes import Capture, End, received_listener
 from drillyard.sandbox.programs import Program
 
 if sys.platform == "linux":
@@ -39,7 +41,7 @@ _SIDECAR_CAPABILITIES = f"{_AGENT_CAPABILITIES} WAKE_ALARM SYS_ADMIN SYS_PTRACE"
 # An engine cannot signal what `exec` started, so each process first says its pid.
 _ANNOUNCE = 'cd "$0" 2>/dev/null || cd /; unset OLDPWD; {}echo $$; exec "$@"'
 _LENT = "/.drillyard"
-_SIDECAR = f"import sys; sys.path.append('{_LENT}-code'); from inside import sidecar; sidecar.main()"
+_SIDECAR = f"import sys; sys.path.append('{_LENT}-code'); from inside import sidecar; sidecar.{{}}()"
 
 
 @dataclass
@@ -132,7 +134,9 @@ class Docker(Sandbox):
     def _variables(self, env: Mapping[str, str] | None) -> dict[str, str]:
         return {**self._lent_env, **self.image.env, **(env or {})}
 
-    async def _sidecar(self, name: str) -> list[str]:
+    async def _sidecar(self, name: str, job: str, layers: Sequence[str] = (), volumes: Sequence[str] = ()) -> list[str]:
+        """The command that runs a function of `inside/sidecar.py`, on the image with `layers` above it."""
+        tag = await self._engine.load((*self.image.layers, *layers)) if layers else self._tag
         base = store.store_dir() / (await base_image.base_image()).layers[0]
         libraries = next((base / "usr/lib").glob("*-linux-gnu*")).relative_to(base)
         loader = next((base / libraries).glob("ld-linux*")).name
@@ -142,8 +146,10 @@ class Docker(Sandbox):
         # The image's own loader settings must not reach the privileged Python.
         lent = {_LENT: base, f"{_LENT}-code/inside": Path(launch.__file__).parent, "/etc/ld.so.preload": os.devnull}
         argv += [f"--volume={source}:{target}:ro" for target, source in lent.items()]
-        argv += [self._tag, f"{_LENT}/{libraries}/{loader}", "--inhibit-cache", "--library-path"]
-        return [*argv, f"{_LENT}/{libraries}", f"{_LENT}/usr/bin/python3", "-ISB", "-X", "utf8", "-c", _SIDECAR]
+        argv += [f"--volume={volume}" for volume in volumes]
+        argv += [tag, f"{_LENT}/{libraries}/{loader}", "--inhibit-cache", "--library-path"]
+        argv += [f"{_LENT}/{libraries}", f"{_LENT}/usr/bin/python3", "-ISB", "-X", "utf8"]
+        return [*argv, "-c", _SIDECAR.format(job)]
 
     async def exec(
         self,
@@ -161,7 +167,7 @@ class Docker(Sandbox):
             request = {"argv": list(argv), "user": user, "cwd": cwd or self.image.workdir}
             asked = view(guard, self.settings.disk_mb, MOUNTED)
             body = json.dumps(request | {"env": guarded_env(self._variables(env)), "guard": asked}).encode()
-            command, stdin = await self._sidecar(sidecar), b"%16d%s%s" % (len(body), body, stdin)
+            command, stdin = await self._sidecar(sidecar, "main", guard.layers), b"%16d%s%s" % (len(body), body, stdin)
         else:
             command = [*self._exec(user, cwd, env), *argv]
         with Capture(later=True) as output, Capture() as errors:
@@ -224,6 +230,15 @@ class Docker(Sandbox):
 
     async def pytest(self, test_file: str, guard: Guard, *, timeout_s: float, env: Mapping[str, str]) -> Exec:
         return await cold_pytest(self, test_file, guard, timeout_s, env)
+
+    async def listen(self, port: int = 0) -> socket.socket:
+        with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as ours:
+            ours.bind(path := f"{folder}/channel")
+            name = f"{self._container}-{secrets.token_hex(4)}"
+            argv = await self._sidecar(name, "listen", volumes=[f"{path}:{_LENT}-channel"])
+            if (done := await programs.run([*argv, f"{_LENT}-channel", str(port)], timeout_s=_DEADLINE_S)).code:
+                raise FaultError(f"Cannot listen in the sandbox: {done.output.strip()[-500:]}")
+            return received_listener(ours)
 
     @asynccontextmanager
     async def snapshot(self) -> AsyncIterator[Image]:

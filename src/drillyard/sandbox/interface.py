@@ -3,6 +3,7 @@
 import asyncio
 import io
 import platform
+import socket
 import sys
 import tarfile
 from abc import ABC, abstractmethod
@@ -107,6 +108,13 @@ class Sandbox(ABC):
     @abstractmethod
     async def pytest(self, test_file: str, guard: Guard, *, timeout_s: float, env: Mapping[str, str]) -> Exec:
         """Run /tests/<test_file> in the grader's view. `stdout` holds the lines of `inside/report.py`."""
+
+    @abstractmethod
+    async def listen(self, port: int = 0) -> socket.socket:
+        """A listening, non-blocking TCP socket on the sandbox's 127.0.0.1, for the caller to accept on and to close.
+
+        Only this sandbox can connect to it, unless `settings.network` has given the sandbox the host's loopback.
+        """
 
     @abstractmethod
     def snapshot(self) -> AbstractAsyncContextManager[Image]:

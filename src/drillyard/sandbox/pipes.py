@@ -3,9 +3,11 @@
 import asyncio
 import errno
 import os
+import socket
 from collections.abc import Callable
 from typing import Self
 
+from drillyard.core.errors import FaultError
 from drillyard.sandbox.interface import MAX_OUTPUT_BYTES
 
 
@@ -129,6 +131,21 @@ class Capture:
     def value(self) -> bytes:
         self.end.flush(self._kept.add)
         return self._kept.value()
+
+
+def received_listener(channel: socket.socket) -> socket.socket:
+    """What `inside/sockets.py` has sent on a datagram socket."""
+    channel.setblocking(False)
+    try:
+        said, fds, _, _ = socket.recv_fds(channel, 1000, 1)
+    except BlockingIOError:
+        said, fds = b"its helper gave no answer", []
+    if not fds:
+        raise FaultError(f"Cannot listen in the sandbox: {said.decode(errors='replace')}")
+    listener = socket.socket(fileno=fds[0])
+    listener.set_inheritable(False)
+    listener.setblocking(False)
+    return listener
 
 
 def pipe() -> tuple[int, int]:

@@ -6,9 +6,11 @@ dropped. Standard input starts with the request's length and the request.
 
 import json
 import os
+import socket
+import sys
 import warnings  # noqa: F401 - os.execvpe imports it, at a moment when nothing may be imported
 
-from . import enter, linux, view
+from . import enter, linux, sockets, view
 
 
 def _read(size: int) -> bytes:
@@ -16,6 +18,13 @@ def _read(size: int) -> bytes:
     while len(data) < size and (more := os.read(0, size - len(data))):
         data += more
     return data
+
+
+def listen() -> None:
+    """Arguments: the path of a socket to answer on, and the port."""
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
+        channel.connect(sys.argv[1])
+        sockets.send_listener(channel, int(sys.argv[2]))
 
 
 def main() -> None:

@@ -20,7 +20,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from . import cgroups, enter, files, launch, layers, linux
+from . import cgroups, enter, files, launch, layers, linux, sockets
 
 Request = dict[str, Any]
 
@@ -205,6 +205,17 @@ class Warden:
             return enter.run(request["argv"], env)
 
         self._supervise(enter.fork_into(init, self._home, run, 2), ticket)
+
+    def _op_listen(self, request: Request, ticket: int, fds: list[int]) -> None:
+        """Make a socket that listens on a sandbox's loopback. fds: where to send it."""
+        init = self._boxes[request["box"]].init()
+
+        def run() -> None:
+            if not request["network"]:
+                linux.setns(init, linux.NEWNET)
+            sockets.send_listener(socket.socket(fileno=fds[0]), request["port"])
+
+        self._supervise(enter.fork(run, fds[0]), ticket)
 
     def _op_pytest(self, request: Request, ticket: int, fds: list[int]) -> None:
         """Have the base image's waiting pytest grade a sandbox. fds: its results, output and compiled tests."""
