@@ -1,10 +1,11 @@
-"""What a sandbox borrows from the host so that apt and pip work in it. None of it is kept in a layer."""
+"""What a sandbox borrows from the host so that apt, pip and uv work in it. None of it is kept in a layer."""
 
 import configparser
 import os
 import re
 import shutil
 import subprocess
+import urllib.request
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -12,10 +13,10 @@ from pathlib import Path
 from drillyard.sandbox.file import File
 
 REPLACED = ("/etc/resolv.conf", "/etc/hosts")
-_LENT = "/dev/shm/.lent"
+LENT = "/dev/shm/.lent"
 _BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
 _BUNDLE_VARIABLES = ("SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO")
-_PASSED_ON = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "PIP_INDEX_URL")
+_PROXIES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
 
 
 @cache
@@ -27,21 +28,43 @@ def apt_options() -> list[str]:
     return re.findall(r'(?m)^Acquire::(?:Check-[\w-]+|Retries|https?::Proxy\S*) ".+";$', dump)
 
 
-@cache
-def lent() -> tuple[dict[str, File], dict[str, str]]:
-    """Files by their path in the sandbox, and environment variables."""
-    files = {path: File(Path(path).read_bytes() if os.path.isfile(path) else b"") for path in REPLACED}
-    files["/etc/hosts"] = File(files["/etc/hosts"].data + b"\n127.0.0.1 sandbox\n")
-    env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
-    apt = list(apt_options())
-    if bundle := next((path for path in (os.environ.get("SSL_CERT_FILE", ""), *_BUNDLES) if os.path.isfile(path)), ""):
-        files[f"{_LENT}/ca.crt"] = File(Path(bundle).read_bytes())
-        env |= dict.fromkeys((*_BUNDLE_VARIABLES, "NODE_EXTRA_CA_CERTS"), f"{_LENT}/ca.crt")
-        apt.append(f'Acquire::https::CaInfo "{_LENT}/ca.crt";')
-    files[f"{_LENT}/apt.conf"] = File("\n".join(apt).encode())
+def host_proxy(scheme: str) -> str | None:
+    """The proxy in the host's variables, or else the one that its apt uses."""
+    for_apt = re.findall(rf'Acquire::{scheme}::Proxy "(http.+)";', "\n".join(apt_options()))
+    return urllib.request.getproxies().get(scheme) or next(iter(for_apt), None)
+
+
+def index() -> dict[str, str]:
+    """The host's Python package index, as variables for pip and for uv."""
     pip = configparser.ConfigParser(interpolation=None)
     with suppress(configparser.Error):  # pip will complain about it on the host
         pip.read(["/etc/pip.conf", Path.home() / ".config/pip/pip.conf"])
-    if index := pip.get("global", "index-url", fallback=None):
-        env.setdefault("PIP_INDEX_URL", index)
-    return files, env | {"APT_CONFIG": f"{_LENT}/apt.conf"}
+    url = os.environ.get("PIP_INDEX_URL") or pip.get("global", "index-url", fallback=None)
+    return dict.fromkeys(("PIP_INDEX_URL", "UV_INDEX_URL"), url) if url else {}
+
+
+def settings_for(folder: str, proxy: str = "", authority: bytes = b"") -> tuple[dict[str, File], dict[str, str]]:
+    """Files in `folder` and variables. `proxy` stands in for the host's, and `authority` is trusted as well."""
+    env = {name: os.environ[name] for name in (*_PROXIES, "no_proxy", "NO_PROXY") if name in os.environ} | index()
+    files, apt = {}, list(apt_options())
+    if proxy:
+        env |= dict.fromkeys(_PROXIES, proxy)
+        apt = [line for line in apt if "::Proxy" not in line] + ['Acquire::http::Pipeline-Depth "0";']
+    bundle = next((path for path in (os.environ.get("SSL_CERT_FILE", ""), *_BUNDLES) if os.path.isfile(path)), "")
+    if trusted := authority + (Path(bundle).read_bytes() if bundle else b""):
+        files[f"{folder}/ca.crt"] = File(trusted)
+        files[f"{folder}/wgetrc"] = File(f"ca_certificate = {folder}/ca.crt\n".encode())
+        env |= dict.fromkeys((*_BUNDLE_VARIABLES, "NODE_EXTRA_CA_CERTS", "CARGO_HTTP_CAINFO"), f"{folder}/ca.crt")
+        env["WGETRC"] = f"{folder}/wgetrc"
+        apt.append(f'Acquire::https::CaInfo "{folder}/ca.crt";')
+    files[f"{folder}/apt.conf"] = File("\n".join(apt).encode())
+    return files, env | {"APT_CONFIG": f"{folder}/apt.conf"}
+
+
+@cache
+def lent() -> tuple[dict[str, File], dict[str, str]]:
+    """For a sandbox on the host's network: files by their path in it, and environment variables."""
+    files, env = settings_for(LENT)
+    files |= {path: File(Path(path).read_bytes() if os.path.isfile(path) else b"") for path in REPLACED}
+    files["/etc/hosts"] = File(files["/etc/hosts"].data + b"\n127.0.0.1 sandbox\n")
+    return files, env
