@@ -15,9 +15,32 @@ class UsageError(DrillyardError):
 class TaskError(DrillyardError):
     """One task is malformed or does not build. Trying again will not help, and other tasks are not affected."""
 
+    cause = "malformed"
+    """What reports group such errors by."""
+
+
+class Refused(TaskError):
+    """A task asks for something that we do not offer, or for more than the user allows."""
+
+    cause = "refused"
+
+
+class Unbuildable(TaskError):
+    """A task's image does not build, or its services do not start."""
+
+    cause = "cannot build"
+
+
+class Ungradable(TaskError):
+    """A task's verifier gives no verdict even where no agent has acted."""
+
+    cause = "grader cannot run"
+
 
 class Unreachable(TaskError):
     """A task's build or verifier fetches something that cannot be reached from this host."""
+
+    cause = "needs the network"
 
 
 class FaultError(DrillyardError):

@@ -2,7 +2,9 @@
 
 import hashlib
 import io
+import os
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import BinaryIO
 
 from drillyard.core.errors import TaskError
@@ -15,6 +17,18 @@ class OnDisk:
     path: str
     size: int
     sha256: str
+
+    @classmethod
+    def of(cls, path: str | os.PathLike[str]) -> "OnDisk":
+        status = os.stat(path)
+        return cls(os.fspath(path), status.st_size, _sha256(os.fspath(path), status.st_ino, status.st_ctime_ns))
+
+
+@lru_cache(maxsize=1 << 16)
+def _sha256(path: str, inode: int, changed_ns: int) -> str:
+    """The other arguments change whenever the file does."""
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @dataclass(frozen=True)
@@ -41,6 +55,8 @@ class File:
         if isinstance(self.content, bytes):
             return io.BytesIO(self.content)
         try:
+            if OnDisk.of(self.content.path) != self.content:  # caches are keyed by the hash
+                raise TaskError(f"{self.content.path} has changed since its task was loaded. Run the command again.")
             return open(self.content.path, "rb")
         except OSError as error:
             raise TaskError(f"Cannot read {self.content.path}: {error.strerror}. Load the task again.") from None
