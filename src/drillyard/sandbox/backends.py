@@ -9,6 +9,7 @@ from drillyard.sandbox.bubblewrap import Apptainer, Bubblewrap
 from drillyard.sandbox.containers import Docker, Podman
 from drillyard.sandbox.image import Image
 from drillyard.sandbox.interface import Need, Sandbox, require_linux
+from drillyard.sandbox.wiring import Wiring
 
 BACKENDS: dict[str, type[Sandbox]] = {kind.name: kind for kind in (Bubblewrap, Apptainer, Docker, Podman)}
 
@@ -21,9 +22,9 @@ def backend(name: str) -> type[Sandbox]:
     return BACKENDS[name]
 
 
-def open_sandbox(image: Image, settings: SandboxSettings) -> Sandbox:
+def open_sandbox(image: Image, settings: SandboxSettings, wiring: Wiring | None = None) -> Sandbox:
     """A sandbox to enter with `async with`."""
-    sandbox = backend(settings.backend)(image, settings)
+    sandbox = backend(settings.backend)(image, settings, wiring)
     _warn_once(settings.backend)
     return sandbox
 

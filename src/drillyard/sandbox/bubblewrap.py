@@ -30,6 +30,7 @@ from drillyard.sandbox.interface import MAX_OUTPUT_BYTES, Exec, Need, Process, S
 from drillyard.sandbox.launcher import Ticket, run_on_store, store_job
 from drillyard.sandbox.pipes import End, HeadAndTail, pipe, received_listener
 from drillyard.sandbox.recipe import Copy
+from drillyard.sandbox.wiring import Wiring
 
 if sys.platform == "linux":
     import termios
@@ -63,8 +64,8 @@ class Bubblewrap(Sandbox):
     covered: tuple[str, ...] = ()
     """Files of the image that the program mounts its own over."""
 
-    def __init__(self, image: Image, settings: SandboxSettings) -> None:
-        super().__init__(image, settings)
+    def __init__(self, image: Image, settings: SandboxSettings, wiring: Wiring | None = None) -> None:
+        super().__init__(image, settings, wiring)
         self._number = next(_numbers)
         self._open: list[End | Ticket] = []
         self._life: Ticket | None = None
@@ -100,6 +101,7 @@ class Bubblewrap(Sandbox):
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        self._cancel_background()
         try:
             if self._life:
                 self._life.kill()

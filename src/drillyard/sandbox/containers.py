@@ -19,15 +19,17 @@ from typing import Self
 
 from drillyard.core.errors import FaultError
 from drillyard.core.settings import SandboxSettings
-from drillyard.sandbox import base_image, network, programs, store
+from drillyard.sandbox import base_image, network, programs, store, transfer
 from drillyard.sandbox.cold import cold_pytest
 from drillyard.sandbox.engine import MOUNTED, Engine
+from drillyard.sandbox.file import File
 from drillyard.sandbox.guard import Guard, guarded_env, view
 from drillyard.sandbox.image import Image
 from drillyard.sandbox.inside import cgroups, launch, linux
-from drillyard.sandbox.interface import Exec, Need, Process, Sandbox
+from drillyard.sandbox.interface import COPY_S, Exec, Need, Process, Sandbox
 from drillyard.sandbox.pipes import Capture, End, received_listener
 from drillyard.sandbox.programs import Program
+from drillyard.sandbox.wiring import Wiring
 
 if sys.platform == "linux":
     import resource
@@ -72,8 +74,8 @@ class _Process:
 class Docker(Sandbox):
     name = "docker"
 
-    def __init__(self, image: Image, settings: SandboxSettings) -> None:
-        super().__init__(image, settings)
+    def __init__(self, image: Image, settings: SandboxSettings, wiring: Wiring | None = None) -> None:
+        super().__init__(image, settings, wiring)
         self._engine = Engine(self.name)
         self._container = f"drillyard-{secrets.token_hex(8)}"
         self._open = ExitStack()
@@ -82,7 +84,10 @@ class Docker(Sandbox):
 
     @classmethod
     def lacks(cls) -> Mapping[Need, str]:
-        return {"disk limit": f"{cls.name} can limit the size of each file, but not of all that a sandbox writes."}
+        return {
+            "disk limit": f"{cls.name} can limit the size of each file, but not of all that a sandbox writes.",
+            "several services": f"--sandbox {cls.name} runs only one. Pass --sandbox bubblewrap or apptainer.",
+        }
 
     async def __aenter__(self) -> Self:
         try:
@@ -104,6 +109,7 @@ class Docker(Sandbox):
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        self._cancel_background()
         with self._open:
             if self._life:
                 feeder, program = self._life
@@ -228,6 +234,18 @@ class Docker(Sandbox):
         await self._engine.call("inspect", self._container)  # raises if it is the engine that failed
         return _Process(self, program, ours[0], ours[1], None, line + early)
 
+    async def write_files(self, files: Mapping[str, File]) -> None:
+        process = await self.spawn(["tar", "-xmpf", "-", "-C", "/"])
+        said = self.in_background(_all_output(process))
+        async with asyncio.timeout(COPY_S):
+            with suppress(BrokenPipeError):  # it has failed, and says why
+                for data in transfer.pack(files):
+                    await process.write(data)
+            assert isinstance(process, _Process)
+            process.input.close()
+            if await process.wait():
+                raise FaultError(f"Could not copy files into the sandbox: {await said}")
+
     async def pytest(self, test_file: str, guard: Guard, *, timeout_s: float, env: Mapping[str, str]) -> Exec:
         return await cold_pytest(self, test_file, guard, timeout_s, env)
 
@@ -252,6 +270,13 @@ class Docker(Sandbox):
 
 class Podman(Docker):
     name = "podman"
+
+
+async def _all_output(process: Process) -> str:
+    tail = b""
+    while data := await process.read():
+        tail = (tail + data)[-300:]
+    return tail.decode(errors="replace").strip()
 
 
 async def _first_line(end: End) -> tuple[bytes, bytes]:

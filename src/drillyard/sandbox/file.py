@@ -3,11 +3,14 @@
 import hashlib
 import io
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import BinaryIO
 
 from drillyard.core.errors import TaskError
+
+CHUNK_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,11 @@ class File:
         """All of it at once. Use `open` for a file that may be large."""
         with self.open() as stream:
             return stream.read()
+
+    def chunks(self) -> Iterator[bytes]:
+        with self.open() as stream:
+            while data := stream.read(CHUNK_BYTES):
+                yield data
 
     def open(self) -> BinaryIO:
         if isinstance(self.content, bytes):

@@ -1,28 +1,39 @@
 """What every sandbox back end offers. `tests/sandbox/test_contract.py` holds each of them to it."""
 
 import asyncio
-import io
+import os
 import platform
+import posixpath
 import socket
 import sys
-import tarfile
+import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, suppress
+from collections.abc import AsyncIterator, Coroutine, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass
-from typing import ClassVar, Literal, Protocol, Self
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Protocol, Self, TypeVar
 
 from drillyard.core.errors import DrillyardError, FaultError
 from drillyard.core.settings import SandboxSettings
+from drillyard.sandbox import transfer
 from drillyard.sandbox.file import File
 from drillyard.sandbox.guard import Guard
 from drillyard.sandbox.image import Image
+from drillyard.sandbox.wiring import Wiring
 
 ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
 """As container images name it."""
 MAX_OUTPUT_BYTES = 4 << 20
 _SERVICES_S = 5
-Need = Literal["several users", "sudo", "memory limit", "disk limit", "seccomp"]
+_IMAGE_MB = 4096  # what is copied out may have come with the image
+Need = Literal["several users", "sudo", "memory limit", "disk limit", "cpu limit", "seccomp", "several services"]
+COPY_S = 3600
+_T = TypeVar("_T")
+# tar's 1 means that a file changed meanwhile, as a log does.
+_PACK = """exec 2>/dev/null </dev/null; cd /
+for path; do shift; if [ -e "$path" ] || [ -L "$path" ]; then set -- "$@" "./$path"; fi; done
+[ $# = 0 ] || tar -cf - "$@" || [ $? = 1 ]"""
 
 
 def require_linux() -> None:
@@ -67,9 +78,27 @@ class Sandbox(ABC):
 
     name: ClassVar[str]
 
-    def __init__(self, image: Image, settings: SandboxSettings) -> None:
+    def __init__(self, image: Image, settings: SandboxSettings, wiring: Wiring | None = None) -> None:
         self.image = image
         self.settings = settings
+        self.wiring = wiring or Wiring()
+        self._background: list[asyncio.Task[Any]] = []
+
+    @classmethod
+    def together(cls, sandboxes: Sequence[Self]) -> AbstractAsyncContextManager[None]:
+        """Enters the sandboxes of one `Wiring.group`, with their shared folders and networks."""
+        raise DrillyardError(cls.lacks()["several services"])
+
+    def in_background(self, work: Coroutine[Any, Any, _T]) -> asyncio.Task[_T]:
+        """A task that is cancelled when the sandbox closes."""
+        self._background.append(task := asyncio.create_task(work))
+        return task
+
+    def _cancel_background(self) -> None:
+        for task in self._background:
+            if not task.cancel() and not task.cancelled():
+                task.exception()  # whoever cared has asked for it
+        self._background.clear()
 
     @classmethod
     @abstractmethod
@@ -132,14 +161,31 @@ class Sandbox(ABC):
             with suppress(TimeoutError):
                 await asyncio.wait_for(process.wait(), _SERVICES_S)
 
+    @abstractmethod
     async def write_files(self, files: Mapping[str, File]) -> None:
-        """Put files, keyed by absolute path, into the sandbox, owned by root."""
-        buffer = io.BytesIO()
-        with tarfile.open(fileobj=buffer, mode="w") as archive:
-            for path, file in files.items():
-                entry = tarfile.TarInfo(path.lstrip("/"))
-                entry.size, entry.mode = len(file.data), file.mode
-                archive.addfile(entry, io.BytesIO(file.data))
-        result = await self.exec(["tar", "-xmf", "-", "-C", "/"], stdin=buffer.getvalue(), timeout_s=120)
-        if result.code:
-            raise FaultError(f"Could not copy files into the sandbox: {result.output.strip()[-300:]}")
+        """Put files, folders and links, keyed by absolute path, into the sandbox, owned by root."""
+
+    @asynccontextmanager
+    async def read_files(self, paths: Sequence[str]) -> AsyncIterator[dict[str, File]]:
+        """All that is at and under these absolute paths, by path. One that does not exist is left out.
+
+        Large files lie on the host's disk until the `async with` ends, even if the sandbox has closed.
+        """
+        with tempfile.TemporaryDirectory(prefix="drillyard-", dir=os.environ.get("TMPDIR", "/var/tmp")) as folder:
+            process = await self.spawn(["/bin/sh", "-c", _PACK, "sh", *paths])
+            try:
+                async with asyncio.timeout(COPY_S):
+                    with open(archive := Path(folder, "archive"), "wb") as sink:
+                        while data := await process.read():
+                            if sink.write(data) + sink.tell() > (self.settings.disk_mb + _IMAGE_MB) << 20:
+                                raise FaultError("What was to be copied out of the sandbox is larger than its disk.")
+                    code = await process.wait()
+            except BaseException:
+                process.kill()
+                raise
+            if code:
+                raise FaultError(f"Could not copy files out of the sandbox: its `tar` gave exit code {code}.")
+            files = await asyncio.to_thread(transfer.unpack, archive, Path(folder)) if archive.stat().st_size else {}
+            archive.unlink()
+            tops = [posixpath.normpath(path).rstrip("/") + "/" for path in paths]
+            yield {path: file for path, file in files.items() if f"{path}/".startswith(tuple(tops))}
