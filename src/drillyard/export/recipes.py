@@ -14,7 +14,7 @@ from drillyard.sandbox import base_image
 from drillyard.sandbox.definition import ENV_FOLDER
 from drillyard.sandbox.file import File
 from drillyard.sandbox.image import DEFAULT_PATH, Image
-from drillyard.sandbox.recipe import Copy, MakeFolder, Recipe, Run
+from drillyard.sandbox.recipe import Copy, CopyFrom, MakeFolder, Recipe, Run, Step
 
 _MAX_INLINE_BYTES = 32 << 10
 _STAGE = "/.drillyard-files"
@@ -31,14 +31,10 @@ _INSTALL_BASE = (
 BASE_DOCKERFILE = f"# docker build -t {base_image.NAME} - < base.Dockerfile\nFROM {_DEBIAN}\nRUN {_INSTALL_BASE}\n"
 
 
-def is_built_in(base: str) -> bool:
-    return base.removesuffix(":latest") in ("builtin", base_image.NAME)
-
-
 def definition_of(recipe: Recipe) -> dict[str, File]:
     """container.def, and the files beside it that were too large to write into it."""
     staged: dict[str, File] = {}
-    post = "".join(_step(step, staged) for step in recipe.steps)
+    post = "".join(_step(step, recipe, staged) for step in recipe.steps)
     text = f"{header_of(recipe.base)}mkdir -p {endless.HOME}\n{_OWNED * ('owned_folder ' in post)}{post}"
     if staged:
         text += f"rm -r {_STAGE}\n\n%files\nfiles {_STAGE}\n"
@@ -52,7 +48,7 @@ def definition_of(recipe: Recipe) -> dict[str, File]:
 
 def header_of(base: str) -> str:
     """Up to the start of %post. Apptainer cannot fetch the built-in image, so that one is spelled out."""
-    if not is_built_in(base):
+    if not base_image.is_named(base):
         return f"Bootstrap: {'localimage' if base.endswith('.sif') else 'docker'}\nFrom: {base}\n\n%post\n"
     return f"Bootstrap: docker\nFrom: {_DEBIAN}\n\n%post\n{endless.BASE_BEGINS}{_INSTALL_BASE}\n{endless.BASE_ENDS}"
 
@@ -69,7 +65,17 @@ def _setting(name: str, value: str) -> str:
     return f"{name}=" + '"$PATH"'.join(map(_quote, parts))
 
 
-def _step(step: Run | Copy, staged: dict[str, File]) -> str:
+def _step(step: Step, recipe: Recipe, staged: dict[str, File]) -> str:
+    if isinstance(step, CopyFrom) and (archive := recipe.stages[step.stage].archive):
+        staged[name := str(len(staged))] = archive
+        unpack = f"cd {_quote(step.target)}; tar -xpf {_STAGE}/{name} --keep-directory-symlink\n"
+        if step.owner:
+            unpack += f"tar -tf {_STAGE}/{name} | xargs -d '\\n' chown -h {_owner(step.owner)} --\n"
+        if step.mode is not None:
+            unpack += f"tar -tf {_STAGE}/{name} | xargs -d '\\n' chmod {step.mode:o} --\n"
+        return _folder(step.target, step.owner) + unpack
+    if isinstance(step, CopyFrom) or (isinstance(step, Run) and any(mount.stage for mount in step.mounts)):
+        raise TaskError(f"{step.origin}: a definition cannot take files from a stage or a URL. Use --format harbor.")
     if isinstance(step, MakeFolder):
         return _folder(step.argv[-1], step.owner)
     return _run(step) if isinstance(step, Run) else "".join(_copy(step, staged))
@@ -96,7 +102,7 @@ def _run(step: Run) -> str:
 
 
 def _copy(step: Copy, staged: dict[str, File]) -> Iterator[str]:
-    inline = sum(len(file.data) + 200 for file in step.files.values()) <= _MAX_INLINE_BYTES
+    inline = sum(file.size + 200 for file in step.files.values()) <= _MAX_INLINE_BYTES
     for path, file in step.files.items():
         target, text = _quote(path), file.data.decode(errors="replace")
         yield _folder(posixpath.dirname(path), step.owner)
@@ -122,7 +128,7 @@ def _copy(step: Copy, staged: dict[str, File]) -> Iterator[str]:
 
 def dockerfile_of(recipe: Recipe) -> dict[str, File]:
     """For the recipe of a definition: the Dockerfile, and the files that it copies."""
-    base = base_image.NAME if is_built_in(recipe.base) else recipe.base
+    base = base_image.NAME if base_image.is_named(recipe.base) else recipe.base
     if named := re.fullmatch(r".*/([a-z]+)_([\w.-]+)\.sif", base):  # as `apptainer pull` names its files
         base = f"{named[1]}:{named[2]}"
     if "://" in base or base.startswith((".", "/")):
@@ -136,7 +142,11 @@ def dockerfile_of(recipe: Recipe) -> dict[str, File]:
             lines += [f"ARG {name}={shlex.quote(value)}" for name, value in step.env.items()]
             lines += [f"SHELL {json.dumps(shell)}", f"RUN <<'END_OF_POST'\n{script.strip()}\nEND_OF_POST"]
             continue
+        assert isinstance(step, Copy)
         for path, file in step.files.items():
+            if stat.S_ISDIR(file.mode):
+                lines.append(f"RUN {json.dumps(['mkdir', '-p', path], ensure_ascii=False)}")
+                continue
             context[name := f"files/{len(context)}/{step.name or posixpath.basename(path)}"] = file
             lines.append(f"COPY {json.dumps([name, path], ensure_ascii=False)}")
             if path.startswith(ENV_FOLDER):

@@ -47,6 +47,35 @@ if ! dpkg -s {PACKAGES} >/dev/null 2>&1; then
 fi
 {FINISH}"""
 LAYER = store.layer_name(SUITE, PACKAGES, FINISH)
+# What Docker's own Debian images have, beyond the packages that Debian requires.
+_FINISH_MINIMAL = r"""
+rm -f etc/apt/apt.conf.d/99mmdebstrap etc/resolv.conf
+: > etc/resolv.conf
+echo sandbox > etc/hostname
+printf '127.0.0.1 localhost sandbox\n::1 localhost\n' > etc/hosts
+printf '#!/bin/sh\nexit 101\n' > usr/sbin/policy-rc.d
+chmod 755 usr/sbin/policy-rc.d
+echo force-unsafe-io > etc/dpkg/dpkg.cfg.d/docker-apt-speedup
+echo 'APT::Sandbox::User "root";' > etc/apt/apt.conf.d/50drillyard
+echo 'Acquire::Languages "none";' > etc/apt/apt.conf.d/docker-no-languages
+echo 'DPkg::Post-Invoke { "rm -f /var/cache/apt/archives/*.deb"; };' > etc/apt/apt.conf.d/docker-clean
+rm etc/dpkg/dpkg.cfg.d/99mmdebstrap
+"""
+
+
+def is_named(name: str) -> bool:
+    return name.removesuffix(":latest") in ("builtin", NAME)
+
+
+def minimal_layer(suite: str) -> str:
+    return store.layer_name(suite, _FINISH_MINIMAL)
+
+
+async def minimal(suite: str) -> Image:
+    """A Debian release with only the packages that it requires, as stand-ins start from."""
+    layer = minimal_layer(suite)
+    await store.ensure_layer(layer, lambda partial: _bootstrap(partial, suite, ["--variant=minbase"], _FINISH_MINIMAL))
+    return Image((layer,))
 
 
 async def base_image() -> Image:
@@ -61,7 +90,7 @@ async def _build(partial: str) -> None:
     if source := os.environ.get("DRILLYARD_DEBIAN") or (None if shutil.which("mmdebstrap") else DEBIAN):
         await _from_debian(source, partial)
     else:
-        await _bootstrap(partial)
+        await _bootstrap(partial, SUITE, ["--variant=apt", f"--include={PACKAGES}"], FINISH)
 
 
 async def _from_debian(source: str, partial: str) -> None:
@@ -81,13 +110,13 @@ async def _from_debian(source: str, partial: str) -> None:
             await store_job("flatten", layers=image.layers, target=partial)
 
 
-async def _bootstrap(partial: str) -> None:
+async def _bootstrap(partial: str, suite: str, packages: list[str], finish: str) -> None:
     with tempfile.TemporaryDirectory(prefix="drillyard-") as scratch:
         archive = Path(scratch, "base.tar")
         options = [f"--aptopt={line}" for line in network.apt_options()]
         options += [f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "man", "locale", "info")]
         process = await asyncio.create_subprocess_exec(
-            *("mmdebstrap", "--variant=apt", f"--include={PACKAGES}", *options, SUITE, str(archive)),
+            *("mmdebstrap", *packages, *options, suite, str(archive)),
             stdin=asyncio.subprocess.DEVNULL,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.STDOUT,
@@ -108,4 +137,4 @@ async def _bootstrap(partial: str) -> None:
         owners = [] if id_map().several_users else ["--no-same-owner"]
         await run_on_store(["mkdir", partial])
         await run_on_store(["tar", "-xpC", partial, "--numeric-owner", "--exclude=./dev/*", *owners], stdin=archive)
-    await run_on_store(["sh", "-ec", f'cd "$0"\n{FINISH}', partial])
+    await run_on_store(["sh", "-ec", f'cd "$0"\n{finish}', partial])

@@ -1,5 +1,6 @@
 """Brings a base image into the store as one layer: from a registry, an OCI archive, a tar file, a folder or a SIF."""
 
+import asyncio
 import dataclasses
 import hashlib
 import io
@@ -7,6 +8,7 @@ import json
 import os
 import re
 import secrets
+import shutil
 import struct
 import tarfile
 import tempfile
@@ -14,10 +16,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from drillyard.core.errors import DrillyardError, FaultError, TaskError
+from drillyard.core.errors import DrillyardError, FaultError, TaskError, Unreachable
 from drillyard.core.files import write_atomic
 from drillyard.core.progress import log
 from drillyard.sandbox import programs, store
+from drillyard.sandbox.file import File
 from drillyard.sandbox.ids import id_map
 from drillyard.sandbox.image import Healthcheck, Image
 from drillyard.sandbox.launcher import run_on_store, store_job
@@ -26,6 +29,7 @@ _TRANSPORTS = ("docker://", "docker-daemon:", "containers-storage:")
 _FILE_TRANSPORTS = ("oci:", "oci-archive:", "docker-archive:")
 _REFERENCE = re.compile(r"(\w[\w.-]*(:\d+)?/)?\w[\w./-]*(:\w[\w.-]*)?(@sha256:[0-9a-f]{64})?")
 _LOOPBACK = re.compile(r"docker://(localhost|127\.0\.0\.1)(:\d+)?/")
+_NO_CONNECTION = re.compile(r"pinging container registry|dial tcp")  # skopeo's words
 _SIF_MAGIC, _SIF_PARTITION, _SIF_DESCRIPTOR_BYTES = b"SIF_MAGIC", 0x4004, 585
 _TIMEOUT_S = 3600
 _INSTEAD = "Pass --base-image builtin to use ours instead, or --base-image with the path of a copy."
@@ -67,11 +71,46 @@ async def load(source: str) -> Image:
                     config.update(await _fetch(source, partial, Path(scratch)))
                     await _unpack(_archive_of(_HOST_FILES, Path(scratch)), partial)
                 except FaultError as error:
-                    raise TaskError(f"The base image {source} is not available. {_INSTEAD}\n{error}") from None
+                    kind = Unreachable if _NO_CONNECTION.search(str(error)) else TaskError
+                    raise kind(f"The base image {source} is not available. {_INSTEAD}\n{error}") from None
 
         await store.ensure_layer(layer, fill)
         write_atomic(record, json.dumps({"source": source, "layer": layer, "config": config}))
         return _image(layer, config)
+
+
+def keep(layer: str, source: str) -> None:
+    """Count a layer among the base images, which `clean` removes only when asked to."""
+    write_atomic(
+        store.store_dir() / "bases" / f"{Path(layer).name}.json", json.dumps({"source": source, "layer": layer})
+    )
+
+
+async def scratch() -> Image:
+    """Docker's base that has no files."""
+
+    async def fill(partial: str) -> None:
+        await run_on_store(["mkdir", partial])
+
+    await store.ensure_layer(layer := store.layer_name("scratch"), fill)
+    return Image((layer,))
+
+
+async def from_archive(archive: File) -> Image:
+    """The entries of a tar archive that a recipe adds."""
+
+    async def fill(partial: str) -> None:
+        with archive.open() as source, tempfile.NamedTemporaryFile(prefix="drillyard-") as copy:
+            await asyncio.to_thread(shutil.copyfileobj, source, copy)
+            copy.flush()
+            try:
+                owners = id_map().several_users
+                await store_job("unpack", target=partial, owners=owners, limited=True, stdin=Path(copy.name))
+            except FaultError as error:
+                raise TaskError(f"The Dockerfile adds an archive that cannot be unpacked. {error}") from None
+
+    await store.ensure_layer(layer := store.layer_name("archive", archive.sha256), fill)
+    return Image((layer,))
 
 
 def _image(layer: str, config: dict[str, Any]) -> Image:

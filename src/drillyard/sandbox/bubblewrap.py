@@ -239,6 +239,10 @@ class Bubblewrap(Sandbox):
                 await asyncio.wait_for(ticket.wait(), _DEADLINE_S)
             return received_listener(ours)
 
+    async def store_job(self, job: str, **request: Any) -> str:
+        """Have one of the jobs in `inside/layers.py` done to this sandbox."""
+        return await store_job(job, box=self._number, **request)
+
     async def save_layer(self, path: str, skip: Sequence[str] = ()) -> None:
         """Copy what has been written to `path` in the store, less the patterns in `skip` and what was lent."""
         lent = map(re.escape, network.REPLACED) if self.settings.network else ()

@@ -6,14 +6,16 @@ import shlex
 from collections.abc import Iterator, Mapping
 
 from drillyard.core.errors import TaskError
+from drillyard.sandbox.context import is_file, matches
 from drillyard.sandbox.file import File
-from drillyard.sandbox.image import Image
-from drillyard.sandbox.recipe import Copy, Recipe, Run, matches
+from drillyard.sandbox.image import DEFAULT_PATH, Image
+from drillyard.sandbox.recipe import Copy, Recipe, Run
 
 ENV_FOLDER = "/.singularity.d/env"
 """Scripts here are run once an image is built, and what they export becomes its environment."""
 
 _MAX_ARGUMENT_BYTES = 120 << 10  # Linux allows 128 KiB
+_STAGED = "/.files"
 _USED = ("arguments", "environment", "files", "post", "startscript")
 _IGNORED = ("help", "labels", "runscript", "test")  # an episode neither calls `apptainer run` nor shows these
 _SECTION = re.compile(rf"(?mi)^[ \t]*%({'|'.join(_USED + _IGNORED)}|setup|pre|app[a-z]+)(?:[ \t]+(.*))?$")
@@ -30,7 +32,7 @@ def parse_definition(text: str, context: Mapping[str, File], below: Image) -> Re
     base = _base(text)
     late = f"{ENV_FOLDER}/91-environment.sh"
     variables = {**below.env, "APPTAINER_ENVIRONMENT": late, "SINGULARITY_ENVIRONMENT": late}
-    copies: list[Copy] = []
+    copies: list[Copy | Run] = []
     runs: list[Run] = []
     exports = ""
     start: tuple[str, ...] = ()
@@ -80,15 +82,24 @@ def _base(text: str) -> str:
     return _PREFIXES.get(kind, f"{kind}://") + registry + header["from"].removeprefix("docker://")
 
 
-def _copies(body: str, context: Mapping[str, File], origin: str) -> Iterator[Copy]:
-    """As `cp -r` would: a folder lands inside a target that ends in a slash, and else takes the target's name."""
+def _copies(body: str, context: Mapping[str, File], origin: str) -> Iterator[Copy | Run]:
+    """As `cp -r` would: a source lands inside a target that is a folder, and else takes the target's name."""
     for words in filter(None, (shlex.split(line, comments=True) for line in body.splitlines())):
         if not (found := matches(words[0], context)):
             raise ValueError(f"%files finds no {words[0]} in the environment folder")
         for source, files in found.items():
-            name = posixpath.basename(source)
+            name = "." if words[0].endswith("/.") else posixpath.basename(source)
             target = posixpath.join("/", words[1] if len(words) > 1 else source)
-            if target.endswith("/") or len(found) > 1:
-                target = posixpath.join(target, name)
-            paths = {posixpath.normpath(f"{target}/{path}"): file for path, file in files.items()}
-            yield Copy(origin, paths, name=name if "" in files else None)
+            if len(words) > 1 and (target.endswith("/") or len(found) > 1):
+                yield Copy(origin, _under(f"{target}/{name}", files))
+            elif is_file(files) or name == ".":
+                yield Copy(origin, _under(target, files), name=name if is_file(files) else None)
+            else:  # only the image can say whether the target exists
+                yield Copy(origin, _under(staged := f"{_STAGED}/{name}", files))
+                parent, staged, target = map(shlex.quote, (posixpath.dirname(target), staged, target))
+                script = f"mkdir -p {parent}; cp -fR {staged} {target}; rm -r {_STAGED}"
+                yield Run(origin, ("/bin/sh", "-e", "-c", script), {"PATH": DEFAULT_PATH})
+
+
+def _under(top: str, files: Mapping[str, File]) -> dict[str, File]:
+    return {"/" + posixpath.normpath(f"{top}/{path}").lstrip("/"): files[path] for path in sorted(files)}

@@ -1,66 +1,67 @@
 """Reads a Dockerfile into a Recipe, with BuildKit's own parser. What we cannot build is refused by name."""
 
-import fnmatch
-import io
-import os
+import copy
+import csv
 import posixpath
 import re
 import shlex
 import stat
 import tarfile
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from drillyard.core.errors import TaskError
+from drillyard.core.errors import TaskError, suggest
+from drillyard.sandbox import remote
+from drillyard.sandbox.context import is_file, matches, unignored
 from drillyard.sandbox.expansion import expand_text, expand_word
 from drillyard.sandbox.file import File
 from drillyard.sandbox.image import Healthcheck, Image
 from drillyard.sandbox.interface import ARCHITECTURE
-from drillyard.sandbox.recipe import Copy, MakeFolder, Recipe, Run, matches
+from drillyard.sandbox.recipe import SCRATCH, Copy, CopyFrom, MakeFolder, Mount, Recipe, Run, Step
 
-MAX_UNPACKED_BYTES, MAX_UNPACKED_FILES = 512 << 20, 100_000
-# A sandbox runs what its environment asks for, and has no ports or volumes, so these have no effect.
+MAX_STAGES = 100
+# A sandbox publishes no ports and keeps no volumes, so these have no effect.
 _IGNORED = {"EXPOSE", "LABEL", "MAINTAINER", "ONBUILD", "STOPSIGNAL", "VOLUME"}
 _NEED_ARGUMENTS = {"ADD", "ARG", "COPY", "ENV", "FROM", "HEALTHCHECK", "RUN", "SHELL", "USER", "WORKDIR"}
 _ELSEWHERE = "Build it with Docker or buildah, push it to a registry, and name it in FROM"
-_TARGET = {"TARGETOS": "linux", "TARGETARCH": ARCHITECTURE}
+_PLATFORM = {"PLATFORM": f"linux/{ARCHITECTURE}", "OS": "linux", "ARCH": ARCHITECTURE, "VARIANT": ""}
+_PREDEFINED = {side + name: value for side in ("BUILD", "TARGET") for name, value in _PLATFORM.items()}
+_OTHER_NAMES = {"x86_64": "amd64", "aarch64": "arm64"}
+_COPY_FLAGS = {"COPY": {"from"}, "ADD": {"checksum", "keep-git-dir"}}
+_MOUNT_ALIASES = {"dst": "target", "destination": "target", "src": "source"}
 _HEREDOC = re.compile(r"""'[^']*'|"[^"]*"|(?<!\S)(?P<operator>\d*<<-?)\s*(?P<word>(['"]?)(?P<name>[\w.-]+)\3)""")
-
-
 _DURATION = re.compile(r"(\d+\.?\d*|\.\d+)(ns|us|µs|ms|s|m|h)")
 _UNIT_S = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 
 
 def parse_dockerfile(
-    text: str, context: Mapping[str, File], below: Image | None = None, args: Mapping[str, str] = {}
+    text: str,
+    context: Mapping[str, File],
+    below: Image | None = None,
+    args: Mapping[str, str] = {},
+    target: str | None = None,
 ) -> Recipe:
-    """`context` holds the files that COPY may name, by relative path. `below` is what FROM stands for."""
+    """The recipe of the last stage, or of `target`.
+
+    `context` holds the files that COPY may name, by relative path. `below` is what each FROM of an image stands for, so
+    a stage is read rightly when `below` is its own base.
+    """
     import dockerfile  # loads the Go runtime, so not before it is needed
 
     try:
         commands = dockerfile.parse_string(_tight_heredocs(text.removeprefix("\ufeff").replace("\r\n", "\n")))
-    except dockerfile.GoParseError as error:
+        reader = _Reader(unignored(context), below or Image(()), args)
+    except (dockerfile.GoParseError, ValueError) as error:
         raise TaskError(f"The Dockerfile does not parse: {error}") from None
-    reader = _Reader(_unignored(context), below or Image(()), args)
+    if not any(command.cmd.upper() == "FROM" for command in commands):
+        raise TaskError("The Dockerfile has no FROM line. Start it with `FROM drillyard/base`.")
     for command in commands:
         try:
             reader.read(command)
         except ValueError as error:
             raise TaskError(f"Dockerfile, line {command.start_line}: {error}.") from None
-    if reader.base is None:
-        raise TaskError("The Dockerfile has no FROM line. Start it with `FROM drillyard/base`.")
-    return Recipe(
-        reader.base,
-        tuple(reader.steps),
-        reader.env,
-        reader.workdir,
-        (),
-        reader.user,
-        False,
-        reader.entrypoint,
-        reader.command,
-        reader.healthcheck,
-    )
+    return reader.recipe(target)
 
 
 def _tight_heredocs(text: str) -> str:
@@ -85,51 +86,128 @@ def _tight_heredocs(text: str) -> str:
     return "\n".join(lines)
 
 
-def _unignored(context: Mapping[str, File]) -> Mapping[str, File]:
-    """Less what .dockerignore names. The last line that matches a file decides."""
-    kept = dict(context)
-    for line in context.get(".dockerignore", File(b"")).data.decode("utf-8-sig", "replace").splitlines():
-        if (pattern := line.strip().lstrip("!").strip("/")) and not pattern.startswith("#"):
-            if "**" in pattern:
-                globs = [glob + end for glob in (pattern, pattern.replace("**/", "")) for end in ("", "/*")]
-                named = [path for path in context if any(fnmatch.fnmatchcase(path, glob) for glob in globs)]
-            else:
-                found = matches(pattern, context).items()
-                named = [posixpath.normpath(f"{top}/{path}") for top, files in found for path in files]
-            for path in named:
-                kept.pop(path, None)
-                kept |= {path: context[path]} if line.strip().startswith("!") else {}
-    return kept
-
-
 class _Reader:
+    """Sorts a Dockerfile's instructions into stages."""
+
     def __init__(self, context: Mapping[str, File], below: Image, given: Mapping[str, str]) -> None:
-        self.given = given
-        self.context = context
-        self.base: str | None = None
-        self.steps: list[Run | Copy] = []
+        self.context, self.below, self.given = context, below, given
+        self.args = dict(_PREDEFINED)
+        """Those declared before the first FROM. A stage sees one only if it declares it again."""
+        self.stages: list[_Stage] = []
+        self.sources: dict[str, Recipe] = {}
+        """What steps take files from, other than the Dockerfile's own stages."""
+
+    def read(self, command: Any) -> None:
+        name = command.cmd.upper()
+        if name in _NEED_ARGUMENTS and not command.value:
+            raise ValueError(f"{name} needs an argument")
+        if name == "FROM":
+            self._begin(command)
+        elif self.stages:
+            stage = self.stages[-1]
+            try:
+                stage.read(command)
+            except ValueError as error:  # as in Docker, it matters only if the stage is needed
+                stage.error = stage.error or f"Dockerfile, line {command.start_line}: {error}."
+        elif name == "ARG":
+            for key, has_value, value in (pair.partition("=") for pair in command.value):
+                if key in self.given or has_value:
+                    self.args[key] = self.given[key] if key in self.given else expand_word(value, self.args)
+        else:
+            raise ValueError(f"{name[:40]} comes before FROM, where only ARG may")
+
+    def _begin(self, command: Any) -> None:
+        base, *rest = command.value
+        if rest and (len(rest) != 2 or rest[0].upper() != "AS"):
+            raise ValueError("FROM takes an image, and then perhaps AS and a name")
+        if not (base := expand_word(base, self.args)):
+            raise ValueError("FROM names no image. Give its ARG a default")
+        if len(self.stages) == MAX_STAGES:
+            raise ValueError(f"there are more than {MAX_STAGES} stages")
+        parent = self.find(base.lower())
+        stage = parent.continued() if parent else _Stage(self, base)
+        stage.name = rest[1].lower() if rest else ""
+        for flag in command.flags:
+            name, _, platform = expand_word(flag, self.args).partition("=")
+            if name != "--platform":
+                raise ValueError(f"FROM cannot take {name}")
+            wanted = platform.lower().removeprefix("linux").strip("/").partition("/")[0] or ARCHITECTURE
+            if _OTHER_NAMES.get(wanted, wanted) != ARCHITECTURE:
+                reason = f"FROM asks for {platform}, and this host is linux/{ARCHITECTURE}. Run the task on such a host"
+                stage.error = f"Dockerfile, line {command.start_line}: {reason}."
+        self.stages.append(stage)
+
+    def find(self, name: str) -> "_Stage | None":
+        return next((stage for stage in reversed(self.stages) if stage.name == name), None)
+
+    def recipe(self, target: str | None) -> Recipe:
+        if not (last := self.find(target.lower()) if target else self.stages[-1]):
+            names = [stage.name for stage in self.stages if stage.name]
+            raise TaskError(f"The Dockerfile has no stage named {target!r}. {suggest(target or '', names)}")
+        needed: dict[str, Recipe] = {}
+
+        def visit(stage: _Stage, waiting: tuple[_Stage, ...]) -> Recipe:
+            if stage.error:
+                raise TaskError(stage.error)
+            if stage in waiting:
+                raise TaskError(f"The Dockerfile's stage {stage.name or self.stages.index(stage)} needs its own files.")
+            for name in stage.needs:
+                if name not in needed:
+                    numbered = {str(number): other for number, other in enumerate(self.stages)}
+                    if other := numbered.get(name) or self.find(name.lower()):
+                        needed[name] = visit(other, (*waiting, stage))
+                    else:
+                        needed[name] = self.sources.get(name) or Recipe(name, exact=True)
+            return stage.recipe()
+
+        return replace(visit(last, ()), stages=needed)
+
+
+class _Stage:
+    def __init__(self, reader: _Reader, base: str) -> None:
+        self.reader, self.base, below = reader, base, reader.below
+        self.name = self.error = ""
+        self.steps: list[Step] = []
+        self.needs: list[str] = []
+        self.inherited: tuple[int, ...] = ()
         self.env, self.workdir = dict(below.env), below.workdir
         self.args: dict[str, str] = {}
         self.shell: tuple[str, ...] = ("/bin/sh", "-c")
         self.user, self.healthcheck = below.user, below.healthcheck
         self.entrypoint, self.command, self.has_own_command = below.entrypoint, below.command, False
 
+    def continued(self) -> "_Stage":
+        """A stage whose FROM names this one."""
+        child = copy.copy(self)
+        child.steps, child.needs, child.env, child.args = [*self.steps], [*self.needs], {**self.env}, {**self.args}
+        child.inherited, child.has_own_command = (*self.inherited, len(self.steps)), False
+        return child
+
+    def recipe(self) -> Recipe:
+        return Recipe(
+            self.base,
+            tuple(self.steps),
+            self.env,
+            self.workdir,
+            user=self.user,
+            entrypoint=self.entrypoint,
+            command=self.command,
+            healthcheck=self.healthcheck,
+            inherited=self.inherited,
+        )
+
     def read(self, command: Any) -> None:
         name, origin = command.cmd.upper(), f"Dockerfile, line {command.start_line}"
-        if name in _NEED_ARGUMENTS and not command.value:
-            raise ValueError(f"{name} needs an argument")
         match name:
-            case "FROM" if self.base is None:
-                self.base = self._word(command.value[0])
-            case "FROM":
-                raise ValueError(f"multi-stage builds are not supported. {_ELSEWHERE}")
             case "ARG":
-                for key, given, value in (pair.partition("=") for pair in command.value):
-                    self.args |= {key: self._word(value)} if given else {key: _TARGET[key]} if key in _TARGET else {}
-                    self.args |= {key: self.given[key]} if key in self.given else {}
+                for key, has_value, value in (pair.partition("=") for pair in command.value):
+                    if key in self.reader.given:
+                        self.args[key] = self.reader.given[key]
+                    elif has_value or key in self.reader.args:
+                        self.args[key] = self._word(value) if has_value else self.reader.args[key]
             case "ENV":
                 pairs = zip(command.value[::2], command.value[1::2], strict=True)
-                self.env |= {key: self._word(value) for key, value in pairs}
+                self.env |= {self._word(key): self._word(value) for key, value in pairs}
             case "SHELL":
                 self.shell = command.value
             case "USER":
@@ -144,7 +222,9 @@ class _Reader:
             case "HEALTHCHECK":
                 self.healthcheck = self._healthcheck(command)
             case "RUN":
-                self.steps.append(Run(origin, self._argv(command), self.args | self.env, self.workdir, self.user))
+                mounts = tuple(mount for flag in command.flags if (mount := self._mount(flag, origin)))
+                env = self.args | self.env
+                self.steps.append(Run(origin, self._argv(command), env, self.workdir, self.user, mounts))
             case "COPY" | "ADD":
                 self._copy(command, name, origin)
             case _ if name not in _IGNORED:
@@ -179,12 +259,50 @@ class _Reader:
         return expand_word(text, self.args | self.env)
 
     def _path(self, text: str) -> str:
-        return posixpath.normpath(posixpath.join(self.workdir, self._word(text)))
+        return "/" + posixpath.normpath(posixpath.join(self.workdir, self._word(text))).lstrip("/")
+
+    def _need(self, name: str) -> str:
+        if not name:
+            raise ValueError("`from` names neither a stage nor an image")
+        self.needs.append(name)
+        return name
+
+    def _source(self, recipe: Recipe) -> str:
+        """A stage that the Dockerfile implies, under a name that it cannot use itself."""
+        self.reader.sources[name := f"source {len(self.reader.sources)}"] = recipe
+        return self._need(name)
+
+    def _mount(self, flag: str, origin: str) -> Mount | None:
+        if flag in ("--network=default", "--network=host", "--security=sandbox"):
+            return None
+        if not flag.startswith("--mount="):
+            raise ValueError(f"RUN {flag} is not supported. {_ELSEWHERE}")
+        pairs = (field.partition("=") for field in next(csv.reader([flag.removeprefix("--mount=")])))
+        options = {_MOUNT_ALIASES.get(key.lower(), key.lower()): value for key, _, value in pairs}
+        words = {key: self._word(value) for key, value in options.items()}
+        kind, source = words.get("type", "bind").lower(), words.get("source", "/")
+        if kind in ("secret", "ssh"):
+            if words.get("required", "false").lower() != "false":
+                raise ValueError(f"RUN {flag} needs a secret, and a build is given none. {_ELSEWHERE}")
+            return None
+        if kind not in ("bind", "cache", "tmpfs"):
+            raise ValueError(f"RUN --mount has no type {kind!r}")
+        if (target := self._path(options["target"]) if words.get("target") else "/") == "/":
+            raise ValueError("RUN --mount needs a target other than /")
+        if "from" in words:
+            return Mount(target, self._need(words["from"]), source)
+        if kind == "tmpfs":
+            return Mount(target, mode=0o1777)
+        if kind == "cache":
+            owner = int(words.get("uid", "0")), int(words.get("gid", "0"))
+            return Mount(target, cache=words.get("id") or target, owner=owner, mode=int(words.get("mode", "755"), 8))
+        if len(found := list(matches(source, self.reader.context).values())) != 1:
+            raise ValueError(f"RUN --mount finds no {source} in the build context")
+        files = {posixpath.normpath(f"/source/{path}"): file for path, file in found[0].items()}
+        step = Copy(origin, {"/source": File(b"", stat.S_IFDIR | 0o755)} | files)
+        return Mount(target, self._source(Recipe(SCRATCH, (step,))), "/source")
 
     def _argv(self, command: Any) -> tuple[str, ...]:
-        for flag in command.flags:  # a build has the network anyway, and a cache only saves time
-            if not re.match(r"--network=(default|host)|--mount=(.*,)?type=cache", flag):
-                raise ValueError(f"RUN {flag} is not supported. {_ELSEWHERE}")
         if command.json:
             return tuple(command.value)
         line = command.value[0]
@@ -196,32 +314,48 @@ class _Reader:
         return (*self.shell, line + "".join(f"\n{doc.content}{doc.name}" for doc in command.heredocs))
 
     def _copy(self, command: Any, verb: str, origin: str) -> None:
-        flags = dict(flag.removeprefix("--").partition("=")[::2] for flag in command.flags)
-        if unknown := set(flags) - {"chmod", "chown", "link"}:
+        flags = {key: self._word(value) for key, _, value in (flag[2:].partition("=") for flag in command.flags)}
+        if unknown := set(flags) - {"chmod", "chown", "link", *_COPY_FLAGS[verb]}:
             raise ValueError(f"{verb} --{min(unknown)} is not supported. {_ELSEWHERE}")
-        if not re.fullmatch(r"[0-7]{1,5}", mode := self._word(flags.get("chmod", "0"))):
-            raise ValueError(f"{verb} --chmod takes an octal number, not {mode!r}")
-        *sources, target = (shlex.quote(word) if command.json and " " in word else word for word in command.value)
-        if not sources:
+        if not re.fullmatch(r"0?[0-7]{1,4}", flags.get("chmod", "0")):
+            raise ValueError(f"{verb} --chmod takes an octal number, not {flags['chmod']!r}")
+        *words, target = (shlex.quote(word) if command.json and " " in word else word for word in command.value)
+        if not words:
             raise ValueError(f"{verb} needs a source and a target")
-        found = {doc.name: {"": File(self._document(command, doc).encode())} for doc in command.heredocs}
-        for source in (self._word(name) for name in sources if name[:2] != "<<"):
-            if re.match(r"\w+://|git@", source):
-                raise ValueError(f"{verb} from a URL is not supported. Use RUN with curl or git")
-            if not (named := matches(source, self.context)) and not re.search(r"[*?[]", source):
-                raise ValueError(f"{verb} finds no {source} in the environment folder")
-            found |= named
-        into_folder = len(found) > 1 or self._word(target).endswith(("/", "/.")) or target == "."
-        target, owner = self._path(target), self._word(flags.get("chown", "")) or None
-        for source, files in found.items():
-            if verb == "ADD" and "" in files:
-                files = _unpacked(source, files[""].data) or files
-            name = posixpath.basename(source) if "" in files else None
-            if "chmod" in flags:
-                files = {path: File(f.content, stat.S_IFMT(f.mode) | int(mode, 8)) for path, f in files.items()}
-            top = f"{target}/{name}" if name and into_folder else target
-            paths = {posixpath.normpath(f"/{top}/{path}".replace("//", "/")): file for path, file in files.items()}
-            self.steps.append(Copy(origin, paths, owner, None if into_folder else name))
+        sources = tuple(self._word(word) for word in words if word[:2] != "<<")
+        into_folder = len(words) > 1 or posixpath.basename(self._word(target)) in ("", ".", "..")
+        mode = int(flags["chmod"], 8) if "chmod" in flags else None
+        owner = re.sub(r"^\d+$", r"\g<0>:\g<0>", flags.get("chown", "")) or None
+        step = CopyFrom(origin, "", sources, self._path(target), into_folder, owner, mode)
+        for doc in command.heredocs:
+            self._copy_found(step, doc.name, {"": File(self._document(command, doc).encode())})
+        if "from" in flags:
+            self.steps.append(replace(step, stage=self._need(flags["from"])))
+            return
+        for source in sources:
+            if remote.is_url(source):
+                if verb == "COPY":
+                    raise ValueError("COPY cannot take a URL. Use ADD")
+                recipe, path = remote.recipe_for(source, flags, origin)
+                self.steps.append(replace(step, stage=self._source(recipe), sources=(path,)))
+                continue
+            if not (found := matches(source, self.reader.context)) and not re.search(r"[*?[]", source):
+                raise ValueError(f"{verb} finds no {source} in the build context")
+            for name, files in found.items():
+                if verb == "ADD" and is_file(files) and _is_archive(files[""]):
+                    stage = self._source(Recipe(SCRATCH, archive=files[""]))
+                    self.steps.append(replace(step, stage=stage, sources=("/",)))
+                else:
+                    self._copy_found(replace(step, into_folder=into_folder or len(found) > 1), name, files)
+
+    def _copy_found(self, step: CopyFrom, source: str, files: Mapping[str, File]) -> None:
+        """Do as `step` says, with a file or folder of the context."""
+        name = posixpath.basename(source) if is_file(files) else None
+        if step.mode is not None:
+            files = {path: File(file.content, stat.S_IFMT(file.mode) | step.mode) for path, file in files.items()}
+        top = posixpath.join(step.target, name) if name and step.into_folder else step.target
+        paths = {posixpath.normpath(posixpath.join(top, path)): files[path] for path in sorted(files)}
+        self.steps.append(Copy(step.origin, paths, step.owner, None if step.into_folder else name))
 
     def _document(self, command: Any, doc: Any) -> str:
         """Variables are filled in unless the heredoc's name was quoted."""
@@ -235,24 +369,10 @@ def _heredoc(command: Any, doc: Any) -> str:
     return re.sub(r"(?m)^\t+", "", doc.content) if indented else str(doc.content)
 
 
-def _unpacked(name: str, data: bytes) -> dict[str, File] | None:
-    """The entries of a tar archive, or None if it is not one."""
-    if not tarfile.is_tarfile(io.BytesIO(data)):
-        return None
-    files, size = {}, 0
+def _is_archive(file: File) -> bool:
+    """Whether it is a tar archive, compressed or not. Only its start is read."""
     try:
-        with tarfile.open(fileobj=io.BytesIO(data)) as archive:
-            for count, entry in enumerate(archive):
-                size += archive.getmember(entry.linkname).size if entry.islnk() else entry.size
-                if size > MAX_UNPACKED_BYTES or count > MAX_UNPACKED_FILES:
-                    raise ValueError(f"{name} is too large for ADD. Use COPY, then RUN with tar")
-                path = posixpath.normpath(f"/{entry.name.lstrip('/')}")[1:] or "."
-                if entry.isdir():
-                    files[path] = File(b"", stat.S_IFDIR | entry.mode)
-                elif entry.issym():
-                    files[path] = File(os.fsencode(entry.linkname), stat.S_IFLNK | 0o777)
-                elif content := archive.extractfile(entry):
-                    files[path] = File(content.read(), stat.S_IMODE(entry.mode))
-    except (tarfile.TarError, EOFError, OSError, KeyError) as error:
-        raise ValueError(f"{name} is a damaged archive ({error})") from None
-    return files
+        with file.open() as stream, tarfile.open(fileobj=stream) as archive:
+            return archive.next() is not None
+    except (tarfile.TarError, EOFError):
+        return False

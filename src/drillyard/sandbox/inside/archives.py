@@ -17,6 +17,7 @@ from . import files
 
 _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
 _MAX_ID = 65535
+_MAX_GIB, _MAX_ENTRIES = 16, 1_000_000
 
 
 def _confine(folder: str) -> None:
@@ -25,13 +26,17 @@ def _confine(folder: str) -> None:
     os.chdir("/")
 
 
-def unpack(folder: str, *, owners: bool) -> None:
+def unpack(folder: str, *, owners: bool, limited: bool) -> None:
     """Lay the archive on standard input over what `folder` holds, obeying an OCI layer's whiteouts."""
     os.makedirs(folder, exist_ok=True)
     _confine(folder)
     ours: set[str] = set()
     with open(0, "rb") as source, tarfile.open(fileobj=source, mode="r:*") as archive:
-        for entry in archive:
+        size = 0
+        for count, entry in enumerate(archive):
+            size += entry.size
+            if limited and (size > _MAX_GIB << 30 or count >= _MAX_ENTRIES):
+                raise ValueError(f"it holds more than {_MAX_GIB} GiB or {_MAX_ENTRIES:,} entries")
             parent, name = os.path.split(os.path.normpath(f"/{entry.name.lstrip('/')}"))
             if not name or entry.ischr() or entry.isblk():  # a user namespace cannot make devices
                 continue

@@ -1,9 +1,12 @@
 """The warden's work on the store. Each job runs in a child of its own, whose working folder is the store."""
 
+import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from . import files, launch, linux
+from . import files, launch, linux, stages
 
 Request = dict[str, Any]
 
@@ -23,20 +26,64 @@ def save(request: Request) -> None:
 
 def add(request: Request) -> None:
     """Make a layer from copies alone, with no sandbox, since nothing of the image runs."""
+    sources = {tuple(copy["stage"]) for copy in request["copies"] if "stage" in copy}
+    trees = {layers: linux.image_tree(layers) for layers in sources}
     launch.mount_root(request["layers"], request["disk_mb"])
     store, upper = os.open(".", os.O_RDONLY), os.open(launch.UPPER, os.O_RDONLY)
     os.chroot(launch.ROOT)
     os.chdir("/")
     for copy in request["copies"]:
-        try:
-            files.write(copy)
-        except (OSError, LookupError) as error:
-            raise ValueError(f"{copy['origin']}: {error}") from None
+        with _blaming(copy):
+            if "stage" in copy:
+                stages.copy(trees[tuple(copy["stage"])], copy)
+            else:
+                files.write(copy)
     os.fchdir(store)
     target = _new_folder(request["target"])
     os.fchdir(upper)
     os.chroot(".")
     files.copy_root(target)
+
+
+def copy_from(request: Request) -> None:
+    """Copy files of another image into a build's sandbox."""
+    tree = linux.image_tree(request["step"]["stage"])
+    linux.setns(_mount_table(request), linux.NEWNS)
+    with _blaming(request["step"]):
+        stages.copy(tree, request["step"])
+
+
+def mount(request: Request) -> None:
+    """Mount a folder in a build's sandbox, and print what `unmount` needs. What is written to it reaches no layer."""
+    wanted, table = request["mount"], _mount_table(request)
+    if wanted["stage"]:
+        launch.mount_root(wanted["stage"], request["disk_mb"])
+        os.chroot(launch.ROOT)
+        os.chdir("/")
+    with _blaming(wanted):
+        tree = stages.subtree(os.path.join("/", wanted["source"])) if wanted["stage"] else None
+        linux.setns(table, linux.NEWNS)
+        attached = stages.attach(stages.empty_folder(wanted) if tree is None else tree, wanted["target"])
+    os.write(1, json.dumps(attached).encode())
+
+
+def unmount(request: Request) -> None:
+    linux.setns(_mount_table(request), linux.NEWNS)
+    for attached in request["attached"]:
+        stages.detach(attached)
+
+
+def _mount_table(request: Request) -> int:
+    """A sandbox's mount namespace. Joining it makes the sandbox's root this process's own."""
+    return os.open(f"/proc/{launch.find_init(request['launcher'])}/ns/mnt", os.O_RDONLY)
+
+
+@contextmanager
+def _blaming(step: Request) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, LookupError) as error:
+        raise ValueError(f"{step['origin']}: {error}") from None
 
 
 def flatten(request: Request) -> None:
@@ -50,7 +97,7 @@ def flatten(request: Request) -> None:
 def unpack(request: Request) -> None:
     from . import archives
 
-    archives.unpack(request["target"], owners=request["owners"])
+    archives.unpack(request["target"], owners=request["owners"], limited=request.get("limited", False))
 
 
 def pack(request: Request) -> None:
