@@ -3,15 +3,17 @@
 import asyncio
 import os
 import socket
+import stat
 
 import pytest
 from support import make_task, play, seen
 
-from drillyard.core.errors import FaultError
+from drillyard.core.errors import FaultError, Refused, TaskError
 from drillyard.core.settings import SandboxSettings
+from drillyard.sandbox import compose
 from drillyard.sandbox.backends import BACKENDS, open_sandbox
 from drillyard.sandbox.build import build_image
-from drillyard.sandbox.file import File
+from drillyard.sandbox.file import File, OnDisk
 from drillyard.sandbox.guard import Guard
 from drillyard.sandbox.interface import MAX_OUTPUT_BYTES
 from drillyard.sandbox.shell import Shell
@@ -72,6 +74,113 @@ async def test_each_sandbox_has_files_of_its_own(start):
         await one.write_files({"/new/file": File(b"x")})
         assert (await sh(one, "rm /etc/passwd && cat /new/file")).stdout == b"x"
         assert (await sh(other, "test -e /etc/passwd && ! test -e /new")).code == 0
+
+
+async def test_files_folders_and_links_go_in_and_come_out(start, tmp_path):
+    (tmp_path / "large").write_bytes(os.urandom(3_000_001))
+    files = {
+        "/srv/x": File(b"", stat.S_IFDIR | 0o750),
+        "/srv/x/empty folder": File(b"", stat.S_IFDIR | 0o755),
+        "/srv/x/large": File(OnDisk.of(tmp_path / "large"), 0o600),
+        "/srv/x/link": File(b"/etc/passwd", stat.S_IFLNK | 0o777),
+        "/srv/x/medium": File(b"\r\n\xff" * 5000, 0o755),
+        "/-small": File(b"x"),
+    }
+    async with start() as sandbox:
+        await sandbox.write_files(files)
+        async with sandbox.read_files(["/srv/x/", "/missing", "/-small"]) as read:
+            assert {path: (file.mode, file.data) for path, file in read.items()} == {
+                path: (file.mode, file.data) for path, file in files.items()
+            }
+            spooled = read["/srv/x/large"].content.path
+        assert not os.path.exists(spooled)
+        async with sandbox.read_files(["/missing"]) as read:
+            assert read == {}
+
+
+async def test_a_write_that_fails_is_a_fault(start):
+    async with start(disk_mb=1) as sandbox:
+        with pytest.raises(FaultError, match="Could not copy"):
+            await sandbox.write_files({"/large": File(bytes(5 << 20))})
+
+
+async def test_a_service_runs_as_its_compose_file_says(backend):
+    text = """
+services:
+  main:
+    image: drillyard/base
+    command: sh -c 'echo $$GREETING $$(id -u) > /logs/said; exec sleep 100'
+    user: nobody
+    working_dir: /work
+    hostname: desk
+    environment: [GREETING=hello]
+    extra_hosts: ["example.test:127.0.0.7"]
+    tmpfs: /scratch:size=1m
+    volumes: ["${LOGS}:/logs", "./skel:/etc/skel"]
+"""
+    settings = SandboxSettings(backend=backend)
+    services = compose.parse(text, {"LOGS": compose.EMPTY})
+    plan = await compose.build(services, {"skel/own": File(b"")}, settings, main="main", timeout_s=60)
+    async with compose.up(plan, settings) as sandboxes:
+        script = "cat /logs/said; pwd; uname -n; getent hosts example.test; ls -A /etc/skel; stat -fc %T /scratch"
+        said = (await sh(sandboxes["main"], script)).output.split()
+        assert said == ["hello", "65534", "/work", "desk", "127.0.0.7", "example.test", "own", "tmpfs"]
+
+
+async def test_services_find_each_other_by_name_and_share_a_volume(backend):
+    text = """
+services:
+  main:
+    image: drillyard/base
+    depends_on: {web: {condition: service_healthy}}
+    volumes: ["data:/data:ro"]
+  web:
+    image: drillyard/base
+    command: python3 -m http.server -d /etc/skel 80
+    healthcheck: {test: "curl -f localhost/page", interval: 60s}
+    volumes: ["data:/etc/skel"]
+    depends_on: {writer: {condition: service_completed_successfully}}
+  writer:
+    image: drillyard/base
+    command: [sh, -c, "sleep 0.1; echo hello > /out/page"]
+    volumes: ["data:/out"]
+"""
+    settings = SandboxSettings(backend=backend)
+    building = compose.build(compose.parse(text, {}), {}, settings, main="main", timeout_s=60)
+    if "several services" in BACKENDS[backend].lacks():
+        with pytest.raises(Refused, match="several services"):
+            await building
+        return
+    async with compose.up(await building, settings) as sandboxes:
+        done = await sh(sandboxes["main"], "curl -s web/page; cat /data/page; ls -A /data; ! touch /data/mine")
+        assert done.code == 0 and done.stdout.startswith(b"hello\nhello\n") and b".bashrc" in done.stdout
+        assert (await sh(sandboxes["main"], "curl -s localhost/page")).code == 7
+
+
+async def test_a_start_command_that_crashes_shows_its_output(backend):
+    text = "services: {main: {image: drillyard/base, command: [python3, -c, 'import missing_module']}}"
+    settings = SandboxSettings(backend=backend)
+    plan = await compose.build(compose.parse(text, {}), {}, settings, main="main", timeout_s=60)
+    with pytest.raises(TaskError, match=r"(?s)exit code 1.*No module named 'missing_module'"):
+        async with compose.up(plan, settings):
+            pass
+
+
+async def test_a_user_is_found_as_docker_finds_it(start):
+    async with start() as sandbox:
+        await sh(sandbox, "useradd -m -u 1500 -G staff guest")
+        look = "echo $(id -u) $(id -G) $HOME"
+        said = {user: (await sh(sandbox, look, user=user)).output.strip() for user in ("guest", "1500:7", "4242:4242")}
+        assert said.pop("4242:4242").startswith("4242 4242 ")
+        assert said == {"guest": "1500 1500 50 /home/guest", "1500:7": "1500 7 /home/guest"}
+
+
+async def test_cpu_time_is_capped(start):
+    async with start(cpus=0.1) as sandbox:
+        if "cpu limit" in sandbox.lacks():
+            pytest.skip(sandbox.lacks()["cpu limit"])
+        done = await sandbox.exec(["bash", "-c", "TIMEFORMAT=%P; time timeout 1 yes >/dev/null"], timeout_s=60)
+        assert float(done.stderr) < 16
 
 
 async def test_nothing_of_the_host_shows(start, tmp_path):

@@ -2,6 +2,7 @@ import os
 import secrets
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -66,6 +67,36 @@ def test_a_killed_build_leaves_no_layer_and_pruning_spares_the_base(tmp_path, ow
         os.utime(lock, (0, 0))
     assert layers("--unused-days", "1") == 1
     assert layers("--all") == 0
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_what_a_sandbox_wrote_to_disk_goes_with_it(own_cache, killed):
+    script = """
+import asyncio, sys
+from drillyard.core.settings import SandboxSettings
+from drillyard.sandbox.backends import open_sandbox
+from drillyard.sandbox.base_image import base_image
+async def main():
+    async with open_sandbox(await base_image(), SandboxSettings(disk_mb=2000)) as sandbox:
+        await sandbox.exec(["install", "-Dm0", "-o", "nobody", "/etc/passwd", "/deep/mark"], timeout_s=60)
+        input()
+    input()
+asyncio.run(main())
+"""
+
+    def marks():
+        return subprocess.run(["find", partial, "-name", "mark"], capture_output=True).stdout
+
+    [partial] = (store / "partial" for store in Path(own_cache["DRILLYARD_CACHE"]).glob("images-v*/*"))
+    with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, bufsize=0, env=own_cache) as runner:
+        try:
+            wait_until(marks)
+            if not killed:
+                runner.stdin.write(b"\n")
+                wait_until(lambda: not marks())
+        finally:
+            runner.kill()
+    wait_until(lambda: not any(partial.iterdir()))
 
 
 def test_apparmors_restriction_is_recognised(tmp_path):

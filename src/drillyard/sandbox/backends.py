@@ -5,7 +5,7 @@ from functools import cache
 from drillyard.core.errors import TaskError, UsageError, suggest
 from drillyard.core.progress import log
 from drillyard.core.settings import SandboxSettings
-from drillyard.sandbox.bubblewrap import Apptainer, Bubblewrap
+from drillyard.sandbox.bubblewrap import MAX_IN_MEMORY_MB, Apptainer, Bubblewrap
 from drillyard.sandbox.containers import Docker, Podman
 from drillyard.sandbox.image import Image
 from drillyard.sandbox.interface import Need, Sandbox, require_linux
@@ -25,14 +25,18 @@ def backend(name: str) -> type[Sandbox]:
 def open_sandbox(image: Image, settings: SandboxSettings, wiring: Wiring | None = None) -> Sandbox:
     """A sandbox to enter with `async with`."""
     sandbox = backend(settings.backend)(image, settings, wiring)
-    _warn_once(settings.backend)
+    _warn_once(settings.backend, ("memory limit", "disk limit", "seccomp"))
+    if settings.cpus:
+        _warn_once(settings.backend, ("cpu limit",))
+    if settings.disk_mb > MAX_IN_MEMORY_MB:
+        _warn_once(settings.backend, ("disk storage",))
     return sandbox
 
 
 @cache
-def _warn_once(name: str) -> None:
+def _warn_once(name: str, needs: tuple[Need, ...]) -> None:
     for need, reason in backend(name).lacks().items():
-        if need in ("memory limit", "disk limit", "seccomp"):
+        if need in needs:
             log.warning("%s", reason)
 
 

@@ -1,4 +1,4 @@
-"""The bubblewrap and Apptainer back ends: that program on an overlay whose writable layer is a size-capped tmpfs.
+"""The bubblewrap and Apptainer back ends: that program on an overlay whose writable layer has a capped size.
 
 The program makes a sandbox's namespaces and mounts. The warden then puts each process into them.
 """
@@ -12,8 +12,8 @@ import secrets
 import socket
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager, closing, suppress
-from dataclasses import dataclass, replace
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+from dataclasses import asdict, dataclass, replace
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, Self
@@ -26,7 +26,7 @@ from drillyard.sandbox.file import File
 from drillyard.sandbox.guard import Guard, guarded_env, view
 from drillyard.sandbox.image import DEFAULT_PATH, Image
 from drillyard.sandbox.inside import linux, seccomp
-from drillyard.sandbox.interface import MAX_OUTPUT_BYTES, Exec, Need, Process, Sandbox
+from drillyard.sandbox.interface import COPY_S, MAX_OUTPUT_BYTES, Exec, Need, Process, Sandbox
 from drillyard.sandbox.launcher import Ticket, run_on_store, store_job
 from drillyard.sandbox.pipes import End, HeadAndTail, pipe, received_listener
 from drillyard.sandbox.recipe import Copy
@@ -35,6 +35,9 @@ from drillyard.sandbox.wiring import Wiring
 if sys.platform == "linux":
     import termios
 
+MAX_IN_MEMORY_MB = 1024
+"""A sandbox that may write more than this writes to disk."""
+_HOLD_WRITES = ("ext3", "ext4", "xfs", "btrfs", "f2fs", "bcachefs")
 _DEADLINE_S = 120  # for our own machinery, on a loaded host
 _MAX_COMPILED_BYTES = 256 << 10
 _numbers = itertools.count()
@@ -70,31 +73,40 @@ class Bubblewrap(Sandbox):
         self._open: list[End | Ticket] = []
         self._life: Ticket | None = None
         self._lent_env: Mapping[str, str] = {}
+        self._on_host_network = settings.network and not self.wiring.group
 
     @classmethod
     def lacks(cls) -> Mapping[Need, str]:
         return _lacks()
 
+    @classmethod
+    @asynccontextmanager
+    async def together(cls, sandboxes: Sequence[Self]) -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            stack.enter_context(closing(Ticket({"op": "share", "group": sandboxes[0].wiring.group}, [])))
+            for sandbox in sandboxes:  # in turn, since the first to mount a shared folder fills it
+                await stack.enter_async_context(sandbox)
+            members = [{"box": one._number, "ports": asdict(one.wiring)["ports"]} for one in sandboxes]
+            reader, writer = pipe()
+            with closing(End(reader)) as said:
+                ticket = stack.enter_context(closing(Ticket({"op": "connect", "members": members}, [writer])))
+                await _ready(said, ticket, "The services' network")
+            yield
+
     async def __aenter__(self) -> Self:
         launcher = {"launcher": self.name, "program": _program(self.name), "path": DEFAULT_PATH}
-        sizes = self.settings.model_dump(include={"disk_mb", "memory_mb", "processes"})
+        sizes = self.settings.model_dump(include={"disk_mb", "memory_mb", "processes", "cpus"})
+        sizes["on_disk"] = self.settings.disk_mb > MAX_IN_MEMORY_MB and "disk storage" not in self.lacks()
+        wiring = {"wiring": asdict(self.wiring), "hosts": self.wiring.hosts_text()}
         try:
             reader, writer = pipe()
-            end = self._own(reader)
-            self._life = Ticket(self._request("start", **launcher, **sizes), [writer])
-            try:
-                async with asyncio.timeout(_DEADLINE_S):
-                    said = await end.read()
-            except TimeoutError:
-                said = f"no answer in {_DEADLINE_S} s".encode()
-            end.close()
-            if said != b"ready\n":
-                if not said:
-                    await self._life.wait()
-                raise FaultError(f"The sandbox did not start: {said.decode(errors='replace').strip()}")
-            if self.settings.network:
+            with closing(End(reader)) as said:
+                self._life = Ticket(self._request("start", **launcher, **sizes, **wiring), [writer])
+                await _ready(said, self._life, "The sandbox")
+            if self._on_host_network:
                 files, self._lent_env = network.lent()
-                await self.write_files(files)
+                own = self.wiring.hosts_text().encode() if self.wiring.hosts is not None else b""
+                await self.write_files(files | {"/etc/hosts": File(own + files["/etc/hosts"].data)})
         except BaseException:
             await self.__aexit__()
             raise
@@ -120,7 +132,7 @@ class Bubblewrap(Sandbox):
         return end
 
     def _request(self, op: str, **more: object) -> dict[str, Any]:
-        return {"op": op, "box": self._number, "layers": self.image.layers, "network": self.settings.network, **more}
+        return {"op": op, "box": self._number, "layers": self.image.layers, "network": self._on_host_network, **more}
 
     def _layers(self, guard: Guard | None) -> tuple[str, ...]:
         return (*self.image.layers, *(guard.layers if guard else ()))
@@ -154,25 +166,39 @@ class Bubblewrap(Sandbox):
         guard: Guard | None = None,
     ) -> Exec:
         request = self._entry("spawn", user, cwd, env, guard) | {"argv": list(argv), "tty": False}
-        return await self._run(request, stdin, timeout_s)
+        return await self._run(request, linux.memory_file(stdin), timeout_s)
 
     async def copy(self, step: Copy, *, timeout_s: float) -> Exec:
         """Needs no program of the image's."""
-        request = self._entry("spawn", None, "/", None, None) | {"copy": requests.copy(step)}
-        return await self._run(request, b"", timeout_s)
+        request = self._entry("spawn", None, "/", None, None) | {"copy": requests.copy(step, streaming=True)}
+        reader, writer = os.pipe()
+        with closing(End(writer)) as feed:
+            running = asyncio.create_task(self._run(request, reader, timeout_s))
+            try:
+                with suppress(BrokenPipeError):  # it has failed, and says why
+                    for file in requests.streamed(step).values():
+                        for data in file.chunks():
+                            await feed.write(data)
+                            await asyncio.sleep(0)  # other episodes go on meanwhile
+                return await running
+            finally:
+                feed.close()
+                await asyncio.sleep(0)  # it must have begun, to own the pipe's other end
+                running.cancel()
 
     async def write_files(self, files: Mapping[str, File]) -> None:
-        if (done := await self.copy(Copy("", files), timeout_s=_DEADLINE_S)).code:
+        if (done := await self.copy(Copy("", files), timeout_s=COPY_S)).code:
             raise FaultError(f"Could not copy files into the sandbox: {done.output.strip()[-300:]}")
 
-    async def _run(self, request: dict[str, Any], stdin: bytes, timeout_s: float) -> Exec:
+    async def _run(self, request: dict[str, Any], stdin: int, timeout_s: float) -> Exec:
+        """It takes over `stdin`."""
         pipes = pipe(), pipe()
         streams = [(self._own(reader), HeadAndTail(MAX_OUTPUT_BYTES)) for reader, _ in pipes]
         for end, kept in streams:
             end.drain(kept.add)  # this goes on after we return, so that a server left running can still print
         faults, fault_writer = os.pipe()
         with closing(End(faults)) as fault:
-            fds = [linux.memory_file(stdin), *(writer for _, writer in pipes), fault_writer]
+            fds = [stdin, *(writer for _, writer in pipes), fault_writer]
             with closing(Ticket(request, fds)) as ticket:
                 try:
                     async with asyncio.timeout(timeout_s):
@@ -266,6 +292,18 @@ class Apptainer(Bubblewrap):
     covered = ("/etc/hostname", "/etc/resolv.conf")
 
 
+async def _ready(end: End, ticket: Ticket, what: str) -> None:
+    try:
+        async with asyncio.timeout(_DEADLINE_S):
+            said = await end.read()
+    except TimeoutError:
+        said = f"no answer in {_DEADLINE_S} s".encode()
+    if said != b"ready\n":
+        if not said:
+            await ticket.wait()
+        raise FaultError(f"{what} did not start: {said.decode(errors='replace').strip()}")
+
+
 def builder(backend: str) -> type[Bubblewrap]:
     """What runs the steps of a build. A host that has Apptainer need not have bubblewrap."""
     return Apptainer if backend == Apptainer.name else Bubblewrap
@@ -285,6 +323,13 @@ def _lacks() -> dict[Need, str]:
         lacks["sudo"] = "drillyard was started with no-new-privileges, which sandboxes inherit."
     if "memory" not in limits.available().homes:
         lacks["memory limit"] = limits.ADVICE
+    if "cpu" not in limits.available().homes:
+        lacks["cpu limit"] = limits.CPU_ADVICE
+    if (kind := limits.file_system(store.store_dir())) not in _HOLD_WRITES:
+        lacks["disk storage"] = (
+            f"The image cache is on {kind}, which cannot hold a sandbox's writes, so they count as its memory. "
+            "Set DRILLYARD_CACHE to a folder on ext4, XFS or Btrfs."
+        )
     if not seccomp.FILTER:
         lacks["seccomp"] = f"There is no seccomp filter for {os.uname().machine}. Pass --sandbox docker to have one."
     return lacks

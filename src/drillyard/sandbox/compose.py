@@ -1,6 +1,7 @@
 """Builds the services of a Compose file, and runs each in a sandbox of its own."""
 
 import asyncio
+import hashlib
 import io
 import ipaddress
 import json
@@ -16,6 +17,7 @@ from dotenv import dotenv_values
 from drillyard.core.errors import Refused, TaskError
 from drillyard.core.files import decode
 from drillyard.core.settings import SandboxSettings
+from drillyard.sandbox import downloads
 from drillyard.sandbox import services as processes
 from drillyard.sandbox.backends import backend, open_sandbox
 from drillyard.sandbox.build import build_image
@@ -156,8 +158,19 @@ async def up(
         for name, sandbox in sandboxes.items():
             if copies := _copies(name, plan):
                 await sandbox.write_files(copies)
+            if group and sandbox.settings.network:
+                await _lend_proxy(sandbox, stack)
         await _start(plan, sandboxes, wait_healthy)
         yield sandboxes
+
+
+async def _lend_proxy(sandbox: Sandbox, stack: AsyncExitStack) -> None:
+    """A private network has no route out, so its way out is an HTTP proxy on each sandbox's loopback."""
+    lent = await stack.enter_async_context(downloads.serving(sandbox.settings, await sandbox.listen()))
+    await sandbox.write_files(lent.files)
+    direct = ",".join(dict.fromkeys([*lent.env["no_proxy"].split(","), *sandbox.wiring.hosts_text().split()]))
+    env = {**lent.env, "no_proxy": direct, "NO_PROXY": direct, **sandbox.image.env}
+    sandbox.image = replace(sandbox.image, env=env)
 
 
 def _settings(service: Service, settings: SandboxSettings) -> SandboxSettings:
@@ -221,11 +234,14 @@ def _wiring(
         ),
         group=group,
         shared=tuple(
-            SharedFolder(f"{mount.kind}:{mount.source}", mount.target, mount.read_only, mount.kind == "volume")
-            for mount in shared
+            SharedFolder(_folder_name(mount), mount.target, mount.read_only, mount.kind == "volume") for mount in shared
         ),
         ports=ports.get(name, ()),
     )
+
+
+def _folder_name(mount: Mount) -> str:
+    return hashlib.sha256(f"{mount.kind}:{mount.source}".encode()).hexdigest()[:16]
 
 
 def _copies(name: str, plan: Plan) -> dict[str, File]:

@@ -1,4 +1,5 @@
 """Reads a Compose file into services. Each key is honoured, is known to be harmless, or is recorded as a refusal."""
+# ruff: noqa: SIM905
 
 import graphlib
 import ipaddress
@@ -22,16 +23,24 @@ EMPTY = "/.empty"
 """A harness's variable that names a folder of the host, such as one for logs, is given a value under this path."""
 MAX_BYTES, MAX_VALUES, MAX_SERVICES = 1 << 20, 50_000, 64
 
-_HARMLESS = """annotations attach blkio_config cpu_count cpu_percent cpu_rt_period cpu_rt_runtime cpu_shares cpuset
-develop dns dns_opt dns_search domainname expose init labels label_file logging mac_address mem_reservation
-mem_swappiness memswap_limit oom_kill_disable oom_score_adj ports pull_policy shm_size stdin_open stop_grace_period
-stop_signal storage_opt tty ulimits pre_stop""".split()
-_HONOURED = """build command container_name cpu_period cpu_quota cpus depends_on deploy entrypoint env_file environment
-extra_hosts healthcheck hostname image links mem_limit network_mode networks pids_limit profiles restart tmpfs user
-volumes working_dir cap_add platform security_opt scale""".split()
-_HARMLESS_IN_BUILD = "cache_from cache_to labels network no_cache platforms pull shm_size tags ulimits".split()
-_CAPABILITIES = """AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL NET_BIND_SERVICE NET_RAW SETFCAP SETGID SETPCAP
-SETUID SYS_CHROOT""".split()
+_HARMLESS = """
+    annotations attach blkio_config cpu_count cpu_percent cpu_rt_period cpu_rt_runtime cpu_shares cpuset develop dns
+    dns_opt dns_search domainname expose init labels label_file logging mac_address mem_reservation mem_swappiness
+    memswap_limit oom_kill_disable oom_score_adj ports pull_policy shm_size stdin_open stop_grace_period stop_signal
+    storage_opt tty ulimits pre_stop
+""".split()
+_HONOURED = """
+    build command container_name cpu_period cpu_quota cpus depends_on deploy entrypoint env_file environment
+    extra_hosts healthcheck hostname image links mem_limit network_mode networks pids_limit profiles restart tmpfs
+    user volumes working_dir cap_add platform security_opt scale
+""".split()
+_HARMLESS_IN_BUILD = """
+    cache_from cache_to labels network no_cache platforms pull shm_size tags ulimits
+""".split()
+_CAPABILITIES = """
+    AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL NET_BIND_SERVICE NET_RAW SETFCAP SETGID SETPCAP SETUID
+    SYS_CHROOT
+""".split()
 _APPENDED = ("volumes", "tmpfs", "env_file")
 _NAME = r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}$"
 _VARIABLE = re.compile(r"\$(?:(\$)|([A-Za-z_]\w*)|\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\})")

@@ -8,6 +8,7 @@ import asyncio
 import json
 import os
 import secrets
+import shlex
 import socket
 import sys
 import tempfile
@@ -38,7 +39,7 @@ if sys.platform == "linux":
 _DEADLINE_S = 120
 _MAX_ULIMIT = 32768
 _AGENT_CAPABILITIES = "CHOWN DAC_OVERRIDE FOWNER FSETID KILL SETGID SETUID SETPCAP NET_BIND_SERVICE SYS_CHROOT"
-_AGENT_CAPABILITIES += " AUDIT_WRITE SETFCAP"
+_AGENT_CAPABILITIES += " AUDIT_WRITE SETFCAP NET_RAW"
 _SIDECAR_CAPABILITIES = f"{_AGENT_CAPABILITIES} WAKE_ALARM SYS_ADMIN SYS_PTRACE"
 # An engine cannot signal what `exec` started, so each process first says its pid.
 _ANNOUNCE = 'cd "$0" 2>/dev/null || cd /; unset OLDPWD; {}echo $$; exec "$@"'
@@ -92,14 +93,15 @@ class Docker(Sandbox):
     async def __aenter__(self) -> Self:
         try:
             self._tag = await self._engine.load(self.image.layers)
-            argv = [*self._run(self._container, _AGENT_CAPABILITIES, self.settings.processes), "--hostname", "sandbox"]
+            argv = [*self._run(self._container, _AGENT_CAPABILITIES, self.settings.processes), *self._wiring()]
             argv += ["--network", "host" if self.settings.network else "none", "--ipc", "shareable"]
-            argv += ["--add-host", "sandbox:127.0.0.1", self._tag, "/bin/bash", "-c", launch.INIT]
+            argv += [self._tag, "/bin/bash", "-c", launch.INIT]
             (stdin, feeder), (reader, stdout) = os.pipe(), os.pipe()
             with Capture() as errors, closing(End(reader)) as said:
                 self._life = End(feeder), Program(argv, [stdin, stdout, errors.writer])
                 if (await _first_line(said))[0] != b"ready":
                     raise FaultError(f"The sandbox did not start: {errors.value().decode(errors='replace').strip()}")
+            await self._arrange_folders()
             if self.settings.network:
                 files, self._lent_env = network.lent()
                 await self.write_files({path: file for path, file in files.items() if path not in MOUNTED})
@@ -119,6 +121,23 @@ class Docker(Sandbox):
                         await asyncio.wait_for(program.wait(), 10)
                     except TimeoutError:  # the agent may hold process 1's input open
                         await self._engine.succeeds("rm", "--force", self._container)
+
+    def _wiring(self) -> list[str]:
+        wiring = self.wiring
+        hosts = [*(wiring.hosts or ()), ("127.0.0.1", wiring.hostname)]
+        flags = [f"--add-host={name}:{address}" for address, names in hosts for name in names.split()]
+        flags += [f"--tmpfs={one.target}:exec,size={one.size_mb}m,mode={one.mode:o}" for one in wiring.tmpfs]
+        if self.settings.cpus and self.settings.cpus < (os.cpu_count() or 1):
+            flags.append(f"--cpus={max(0.01, self.settings.cpus):.2f}")
+        return [*flags, "--hostname", wiring.hostname, f"--shm-size={self.settings.memory_mb}m"]
+
+    async def _arrange_folders(self) -> None:
+        commands = [["rm", "-rf", "--", path] for path in self.wiring.removed]
+        commands += [["mkdir", "-p", "-m", f"{mode:o}", "--", path] for path, mode in self.wiring.folders]
+        if commands:
+            done = await self.exec(["/bin/sh", "-ec", "\n".join(map(shlex.join, commands))], timeout_s=_DEADLINE_S)
+            if done.code:
+                raise FaultError(f"The sandbox did not start: {done.output.strip()[-300:]}")
 
     def _run(self, name: str, capabilities: str, processes: int) -> list[str]:
         memory = f"{self.settings.memory_mb}m"

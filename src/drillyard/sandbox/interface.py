@@ -27,7 +27,9 @@ ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), p
 MAX_OUTPUT_BYTES = 4 << 20
 _SERVICES_S = 5
 _IMAGE_MB = 4096  # what is copied out may have come with the image
-Need = Literal["several users", "sudo", "memory limit", "disk limit", "cpu limit", "seccomp", "several services"]
+Need = Literal[
+    "several users", "sudo", "memory limit", "disk limit", "disk storage", "cpu limit", "seccomp", "several services"
+]
 COPY_S = 3600
 _T = TypeVar("_T")
 # tar's 1 means that a file changed meanwhile, as a log does.

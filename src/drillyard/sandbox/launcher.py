@@ -31,12 +31,16 @@ _START = "import sys; sys.path.append(sys.argv[2]); from inside import warden; w
 _starts = itertools.count()
 
 
+def _host_path() -> str:
+    return f"{DEFAULT_PATH}:{os.environ.get('PATH', '')}"
+
+
 class _Warden:
     def __init__(self) -> None:
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))  # a live sandbox takes about four
         groups = dataclasses.asdict(limits.available()) | {"prefix": f"{limits.prefix(os.getpid())}{next(_starts)}-"}
-        config = {"sandbox_map": id_map().sandbox_map, "cgroups": groups}
+        config = {"sandbox_map": id_map().sandbox_map, "cgroups": groups, "path": _host_path()}
         self.channel, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self.log = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the warden
         with theirs:
@@ -151,4 +155,4 @@ async def store_job(job: str, *, stdin: Path | None = None, stdout: Path | None 
 
 async def run_on_store(argv: Sequence[str], *, stdin: Path | None = None) -> str:
     """Run a trusted host program in the store as the owner of its files, and return what it printed."""
-    return await store_job("run", argv=list(argv), path=f"{DEFAULT_PATH}:{os.environ.get('PATH', '')}", stdin=stdin)
+    return await store_job("run", argv=list(argv), path=_host_path(), stdin=stdin)

@@ -15,6 +15,11 @@ ADVICE = (
     "This host gives us no memory cgroup, so the memory limit holds for each process and not for a whole sandbox. "
     "With systemd, start the command with `systemd-run --user --scope -p Delegate=yes`."
 )
+CPU_ADVICE = (
+    "This host gives us no CPU cgroup, so `cpus` is not enforced. "
+    "With systemd, set `Delegate=cpu memory pids` in user@.service, "
+    "and start the command with `systemd-run --user --scope -p Delegate=yes`."
+)
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,13 @@ def own_groups(memberships: str, mounts: str) -> dict[str, Path]:
             if name in paths and paths[name].is_relative_to(root):
                 found[name] = Path(point, paths[name].relative_to(root))
     return found
+
+
+def file_system(path: Path) -> str:
+    """The type of the file system that holds `path`."""
+    mounts = re.findall(r"(?m)^(?:\S+ ){4}(\S+) .* - (\S+) ", os.fsdecode(Path("/proc/self/mountinfo").read_bytes()))
+    above = [(point, kind) for point, kind in mounts if path.resolve().is_relative_to(point.replace("\\040", " "))]
+    return str(max(reversed(above), key=lambda mount: len(mount[0]), default=("", "an unknown file system"))[1])
 
 
 def _delegate(home: Path) -> list[str]:

@@ -2,17 +2,27 @@
 
 import base64
 import posixpath
-from collections.abc import Mapping
+import stat
 from typing import Any
 
 from drillyard.sandbox.file import File
 from drillyard.sandbox.recipe import Copy
 
-
-def _files(files: Mapping[str, File]) -> dict[str, Any]:
-    return {name: [file.mode, base64.b64encode(file.data).decode()] for name, file in files.items()}
+_INLINE_BYTES = 4096
 
 
-def copy(step: Copy) -> dict[str, Any]:
-    files = {posixpath.join("/", path): file for path, file in step.files.items()}
-    return {"origin": step.origin, "files": _files(files), "owner": step.owner, "name": step.name}
+def streamed(step: Copy) -> dict[str, File]:
+    """The files that are better sent on standard input than in a request, in the order in which they are read."""
+    return {
+        path: file for path, file in step.files.items() if file.size > _INLINE_BYTES and not stat.S_ISLNK(file.mode)
+    }
+
+
+def copy(step: Copy, *, streaming: bool = False) -> dict[str, Any]:
+    """With `streaming`, only the size is given of each file that `streamed` names."""
+    sized = streamed(step) if streaming else {}
+    files = [
+        (posixpath.join("/", path), file.mode, file.size if path in sized else base64.b64encode(file.data).decode())
+        for path, file in step.files.items()
+    ]
+    return {"origin": step.origin, "files": files, "owner": step.owner, "name": step.name}

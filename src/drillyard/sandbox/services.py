@@ -96,17 +96,19 @@ async def start(
     started = Started(sandbox, argv, await sandbox.spawn(["/bin/sh", "-c", script, "sh", *argv], user=user, env=env))
     loop = asyncio.get_running_loop()
     began, deadline = loop.time(), loop.time() + _SETTLE_S
+    patience_s = _BACKGROUND_S if _KEEPS_ALIVE.search(" ".join(argv[-3:])) else 1
     before: set[_Thread] = set()
     pauses: set[int] = set()
     while loop.time() < deadline:
         threads = await _threads(sandbox)
-        pausing = {thread.id for thread in threads if thread.pauses}
-        pauses |= pausing
+        pausing = {thread for thread in threads if thread.pauses}
+        threads -= pausing
+        pauses |= {thread.id for thread in pausing}
         at_its_end = any(_KEEPS_ALIVE.fullmatch(thread.command) for thread in threads)
         if at_its_end:
             deadline = min(deadline, loop.time() + _BACKGROUND_S)
         # A script that has paused several times is taken for a loop that never ends.
-        will_go_on = pausing and not at_its_end and (len(pauses) < _MAX_SLEEPS or loop.time() - began < 1)
+        will_go_on = pausing and not at_its_end and (len(pauses) < _MAX_SLEEPS or loop.time() - began < patience_s)
         if threads == before and not will_go_on and not any(thread.running for thread in threads):
             break
         before = threads

@@ -36,7 +36,7 @@ class Port:
 class Wiring:
     hostname: str = HOSTNAME
     hosts: tuple[tuple[str, str], ...] | None = None
-    """Addresses and names for /etc/hosts. None leaves the image's file."""
+    """Addresses and names for /etc/hosts. With None the image's own lines are kept."""
     folders: tuple[tuple[str, int], ...] = ()
     """Paths that are made if they are missing, each with its mode."""
     removed: tuple[str, ...] = ()

@@ -35,6 +35,9 @@ _PROVIDED: dict[Need, str] = {
     "sudo": "Set-uid programs such as sudo work.",
     "memory limit": "A cgroup bounds each sandbox as a whole.",
     "disk limit": "What a sandbox writes is capped.",
+    "disk storage": "A large sandbox writes to disk, not to memory.",
+    "cpu limit": "A cgroup can cap a sandbox's CPU time.",
+    "several services": "A task can have several services, on a private network.",
     "seccomp": "Every process in a sandbox runs under a filter.",
 }
 _IMAGE_TOOLS = {"skopeo": "skopeo for OCI images", "unsquashfs": "squashfs-tools for SIF files"}

@@ -1,5 +1,6 @@
 """One control group for each live sandbox. They are used again, since the kernel is slow to make and to free them."""
 
+import errno
 import itertools
 import os
 from contextlib import suppress
@@ -8,12 +9,14 @@ from typing import Any
 
 SPARE_PROCESSES = 64
 """So that a grader can run in a sandbox that is full."""
+Limits = tuple[int, int, float | None]
+"""Memory in MiB, processes, and cores."""
+_PERIOD_US = 100_000
 
 
 @dataclass(frozen=True)
 class Group:
-    limits: tuple[int, int]
-    """Memory in MiB, and processes."""
+    limits: Limits
     doors: tuple[str, ...]
     """The files that a process writes to, to join."""
 
@@ -34,10 +37,10 @@ class Pool:
         self._homes: dict[str, str] = config["homes"]
         self._unified, self._prefix = config["unified"], config["prefix"]
         self._numbers = itertools.count()
-        self._idle: dict[tuple[int, int], list[Group]] = {}
+        self._idle: dict[Limits, list[Group]] = {}
 
-    def take(self, memory_mb: int, processes: int) -> Group:
-        if idle := self._idle.get((memory_mb, processes)):
+    def take(self, memory_mb: int, processes: int, cpus: float | None) -> Group:
+        if idle := self._idle.get((memory_mb, processes, cpus)):
             return idle.pop()
         name = f"{self._prefix}{next(self._numbers)}"
         folders = [f"{home}/{name}" for home in set(self._homes.values())]
@@ -53,9 +56,19 @@ class Pool:
             if home and (os.path.exists(f"{home}/{name}/{key}") or "swap" not in key):
                 with open(f"{home}/{name}/{key}", "wb", buffering=0) as file:
                     file.write(b"%d" % value)
+        if cpus and "cpu" in self._homes and cpus < (os.cpu_count() or 1):
+            self._cap(f"{self._homes['cpu']}/{name}", max(1000, int(cpus * _PERIOD_US)))
         # A lone thread that moves itself through `tasks` spares the kernel a lock that takes milliseconds.
         door = "cgroup.procs" if self._unified else "tasks"
-        return Group((memory_mb, processes), tuple(f"{folder}/{door}" for folder in folders))
+        return Group((memory_mb, processes, cpus), tuple(f"{folder}/{door}" for folder in folders))
+
+    def _cap(self, folder: str, quota_us: int) -> None:
+        try:
+            with open(f"{folder}/cpu.{'max' if self._unified else 'cfs_quota_us'}", "wb", buffering=0) as file:
+                file.write(b"%d" % quota_us)
+        except OSError as error:
+            if error.errno != errno.EINVAL:  # a group above has a lower cap already
+                raise
 
     def give_back(self, group: Group) -> None:
         self._idle.setdefault(group.limits, []).append(group)

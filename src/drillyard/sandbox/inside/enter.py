@@ -5,13 +5,13 @@ import resource
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from . import cgroups, linux, seccomp, users, view
 
-# Docker's defaults, less MKNOD and NET_RAW.
-AGENT_CAPABILITIES = (0, 1, 3, 4, 5, 6, 7, 8, 10, 18, 29, 31)
+# Docker's defaults, less MKNOD.
+AGENT_CAPABILITIES = (0, 1, 3, 4, 5, 6, 7, 8, 10, 13, 18, 29, 31)
 # CAP_WAKE_ALARM does nothing in a user namespace. But a process may not trace, or look through /proc into, one that
 # has a capability it lacks. So this one shields the grader and all that it starts from the agent's processes.
 SHIELD = 35
@@ -68,7 +68,10 @@ def enter(request: dict[str, Any], init: int, doors: list[int], image: int | Non
             os.setsid()
             with open("/proc/self/oom_score_adj", "wb", buffering=0) as file:
                 file.write(b"1000")  # when memory runs out, it goes before the sandbox's process 1 or a trainer
-            linux.setns(init, linux.NEWNS | linux.NEWIPC | linux.NEWUTS | (0 if request["network"] else linux.NEWNET))
+            if not request["network"]:
+                linux.setns(init, linux.NEWNET)
+                _open_network()
+            linux.setns(init, linux.NEWNS | linux.NEWIPC | linux.NEWUTS)
             linux.allow_setuid("/")
             for path in request["uncover"]:
                 linux.detach(path)
@@ -82,6 +85,13 @@ def enter(request: dict[str, Any], init: int, doors: list[int], image: int | Non
         if request["data_mb"]:
             _limit(resource.RLIMIT_DATA, request["data_mb"] << 20)
         return drop_privileges(request)
+
+
+def _open_network() -> None:
+    """As in Docker, any user may ping, and may listen on a port below 1024."""
+    for name, value in (("ip_unprivileged_port_start", b"0"), ("ping_group_range", b"0 65535")):
+        with suppress(OSError), open(f"/proc/sys/net/ipv4/{name}", "wb", buffering=0) as file:  # it may be read-only
+            file.write(value)
 
 
 def drop_privileges(request: dict[str, Any]) -> dict[str, str]:

@@ -56,7 +56,7 @@ def write(copy: dict[str, Any]) -> None:
             os.chown(path, owner.uid, owner.gid)
             os.chmod(path, mode)
 
-    for path, (mode, text) in copy["files"].items():
+    for path, mode, text in copy["files"]:
         if stat.S_ISDIR(mode):
             make_folder(path, stat.S_IMODE(mode))
             continue
@@ -67,11 +67,22 @@ def write(copy: dict[str, Any]) -> None:
             os.unlink(path)
         if stat.S_ISLNK(mode):
             os.symlink(base64.b64decode(text), path)
+        elif isinstance(text, int):
+            _receive(path, text)
         else:
             create(path, base64.b64decode(text), 0o600)
         os.lchown(path, owner.uid, owner.gid)
         if not stat.S_ISLNK(mode):
             os.chmod(path, stat.S_IMODE(mode))
+
+
+def _receive(path: str, size: int) -> None:
+    """A large file's bytes come on standard input."""
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        while size:
+            if not (data := os.read(0, min(size, 1 << 20))):
+                raise OSError(f"{path} did not arrive whole")
+            size -= file.write(data)
 
 
 def copy_root(target: int, skip: str = "") -> None:

@@ -5,22 +5,85 @@ import os
 from contextlib import suppress
 from typing import Any
 
-from . import linux, seccomp
+from . import files, linux, seccomp
 
 STAGE = "/tmp"  # covered only in a mount table of the sandbox's own
-ROOT, UPPER = f"{STAGE}/root", f"{STAGE}/upper"
+_WRITES = f"{STAGE}/writes"
+ROOT, UPPER = f"{STAGE}/root", f"{_WRITES}/upper"
 # Process 1 of a sandbox reports that it is up, then reaps orphans. The agent can neither signal nor trace it.
 INIT = "echo ready; exec >&- 2>&-; while read _; do :; done"
 
 
-def mount_root(layers: list[str], disk_mb: int) -> None:
-    """The image at ROOT, with writes going to UPPER on a tmpfs of this size."""
+def mount_root(layers: list[str], disk_mb: int, folder: str | None = None) -> None:
+    """The image at ROOT, with writes going to UPPER: in `folder`, or else on a tmpfs of this size."""
     linux.private_mounts()
     linux.mount("tmpfs", STAGE, f"size={disk_mb}m,nr_inodes={disk_mb * 256},mode=755")
-    for name in ("upper", "work", "root", "shm"):
+    for name in ("writes", "root", "shm"):
         os.mkdir(f"{STAGE}/{name}", 0o755)
     os.chmod(f"{STAGE}/shm", 0o1777)
-    linux.mount_image(layers, ROOT, UPPER, f"{STAGE}/work")
+    if folder:
+        linux.bind(folder, _WRITES)
+    for path in (UPPER, f"{_WRITES}/work"):
+        os.mkdir(path, 0o755)
+    linux.mount_image(layers, ROOT, UPPER, f"{_WRITES}/work")
+
+
+def _prepare(request: dict[str, Any]) -> None:
+    """Mount the image and carry out the request's `Wiring`, as the image's root so that no link leads out of it."""
+    mount_root(request["layers"], request["disk_mb"], request["folder"])
+    wiring = request["wiring"]
+    shared = [(mount, linux.clone_tree(mount["folder"])) for mount in wiring["shared"]]
+    host = os.open("/", os.O_RDONLY)
+    os.chroot(ROOT)
+    os.chdir("/")
+    _name_hosts(request["hosts"], wiring["hostname"], replace=wiring["hosts"] is not None)
+    for path in wiring["removed"]:
+        files.remove(path)
+    for mount in sorted(wiring["tmpfs"], key=lambda mount: mount["target"]):
+        os.makedirs(mount["target"], 0o755, exist_ok=True)
+        linux.mount("tmpfs", mount["target"], f"size={mount['size_mb']}m,mode={mount['mode']:o}")
+    for mount, tree in sorted(shared, key=lambda pair: pair[0]["target"]):
+        os.makedirs(mount["target"], 0o755, exist_ok=True)
+        if mount["from_image"]:
+            _fill(tree, mount["target"])
+        if mount["read_only"]:
+            linux.make_read_only(tree)
+        linux.attach(tree, os.path.realpath(mount["target"]))
+    for path, mode in wiring["folders"]:
+        if not os.path.isdir(path):
+            os.makedirs(path, 0o755)
+            os.chmod(path, mode)
+    os.fchdir(host)
+    os.chroot(".")
+
+
+def _name_hosts(hosts: str, hostname: str, *, replace: bool) -> None:
+    """An image made for Docker leaves /etc/hosts to the engine. Unless `replace`, the image's lines are kept."""
+    kept = b""
+    if not replace and os.path.isfile("/etc/hosts"):
+        with open("/etc/hosts", "rb") as file:
+            kept = file.read(1 << 20) + b"\n"
+        if hostname.encode() in kept.split():
+            return
+    os.makedirs("/etc", 0o755, exist_ok=True)
+    files.remove("/etc/hosts")
+    files.create("/etc/hosts", kept.lstrip() + hosts.encode(), 0o644)
+    if replace:
+        files.remove("/etc/hostname")
+        files.create("/etc/hostname", hostname.encode() + b"\n", 0o644)
+
+
+def _fill(tree: int, source: str) -> None:
+    """As in Docker, an empty volume takes the files, owner and mode of the folder that it covers."""
+    root, volume = os.open("/", os.O_RDONLY), os.open(".", os.O_RDONLY, dir_fd=tree)
+    if not os.listdir(volume):
+        status = os.stat(source)
+        os.chown(volume, status.st_uid, status.st_gid)
+        os.chmod(volume, status.st_mode & 0o7777)
+        os.chroot(source)
+        files.copy_root(volume)
+        os.fchdir(root)
+        os.chroot(".")
 
 
 def _init() -> list[str]:
@@ -30,14 +93,14 @@ def _init() -> list[str]:
 def bubblewrap(request: dict[str, Any], info: int, gate: int) -> None:
     """The new user namespace's first pid is written to `info`. It waits on `gate` for its id maps."""
     program = os.open(request["program"], os.O_RDONLY)
-    mount_root(request["layers"], request["disk_mb"])
+    _prepare(request)
     rules = linux.memory_file(seccomp.FILTER)
     for fd in (info, gate, rules):
         os.set_inheritable(fd, True)
     argv = ["bwrap", "--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts"]
     argv += [] if request["network"] else ["--unshare-net"]
     argv += ["--seccomp", str(rules)] if seccomp.FILTER else []
-    argv += ["--info-fd", str(info), "--userns-block-fd", str(gate), "--hostname", "sandbox"]
+    argv += ["--info-fd", str(info), "--userns-block-fd", str(gate), "--hostname", request["wiring"]["hostname"]]
     argv += ["--bind", ROOT, "/", "--proc", "/proc", "--dev", "/dev"]
     argv += ["--bind", f"{STAGE}/shm", "/dev/shm", "--remount-ro", "/dev", "--chdir", "/"]
     argv += ["--cap-drop", "ALL", "--cap-add", "CAP_WAKE_ALARM", "--as-pid-1", *_init()]
@@ -49,10 +112,10 @@ def apptainer(request: dict[str, Any], info: int, gate: int) -> None:
     program = request["program"]
     prefix = os.path.dirname(os.path.dirname(program))
     if prefix in ("/", "/usr", "/usr/local"):
-        mount_root(request["layers"], request["disk_mb"])
+        _prepare(request)
     else:  # the stage may cover it, and the sandbox's root may not be let through the folders above it
         installed = linux.clone_tree(prefix)
-        mount_root(request["layers"], request["disk_mb"])
+        _prepare(request)
         os.mkdir(f"{STAGE}/apptainer")
         linux.attach(installed, f"{STAGE}/apptainer")
         program = f"{STAGE}/apptainer{program.removeprefix(prefix)}"
@@ -65,7 +128,7 @@ def apptainer(request: dict[str, Any], info: int, gate: int) -> None:
         return
     argv = [program, "--silent", "exec", "--containall", "--no-init", "--writable", "--no-eval", "--pwd", "/"]
     argv += [] if request["network"] else ["--net", "--network", "none"]
-    argv += ["--no-mount", "home,cwd,tmp,sys,hostfs,bind-paths", "--hostname", "sandbox"]
+    argv += ["--no-mount", "home,cwd,tmp,sys,hostfs,bind-paths", "--hostname", request["wiring"]["hostname"]]
     argv += ["--bind", f"{STAGE}/shm:/dev/shm", "--no-privs", "--add-caps", "CAP_WAKE_ALARM", ROOT, *_init()]
     env = {"HOME": STAGE, "PATH": request["path"], "APPTAINER_CONFIGDIR": f"{STAGE}/config"}
     os.execve("/bin/sh", ["sh", "-c", '"$@"; exit', "-", *argv], env)  # Apptainer leaves our mount table; sh stays

@@ -64,6 +64,11 @@ def allow_setuid(path: str) -> None:
     _syscall("allow set-uid", _MOUNT_SETATTR, AT_FDCWD, path, 0, ctypes.addressof(attributes), 32)
 
 
+def make_read_only(tree: int) -> None:
+    attributes = (ctypes.c_uint64 * 4)(1, 0, 0, 0)  # set MOUNT_ATTR_RDONLY
+    _syscall("make read-only", _MOUNT_SETATTR, tree, "", 0x1000, ctypes.addressof(attributes), 32)  # AT_EMPTY_PATH
+
+
 def detach(path: str) -> None:
     """Unmount `path` if it is a mount."""
     _libc.umount2(os.fsencode(path), 2 | 8)  # MNT_DETACH | UMOUNT_NOFOLLOW
@@ -94,7 +99,8 @@ def mount(kind: str, target: str, options: str, flags: int = 0) -> None:
 
 def mount_image(layers: Sequence[str], target: str, upper: str, work: str) -> None:
     """Stack layers, given bottom first as paths relative to the store, with writes going to `upper`."""
-    mount("overlay", target, f"lowerdir={':'.join(reversed(layers))},upperdir={upper},workdir={work},userxattr")
+    writes = f"upperdir={upper},workdir={work},volatile"  # or unmounting would flush the whole disk
+    mount("overlay", target, f"lowerdir={':'.join(reversed(layers))},{writes},userxattr")
 
 
 def image_tree(layers: Sequence[str]) -> int:

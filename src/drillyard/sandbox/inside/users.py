@@ -25,7 +25,7 @@ def find(user: str) -> User:
     gid = next((entry[2] for entry in groups if entry[0] == group), group or row[3])
     if not gid.isdigit():
         raise LookupError(f"no group named {gid} in /etc/group")
-    others = tuple(int(entry[2]) for entry in groups if row[0] in entry[3].split(","))
+    others = tuple(int(entry[2]) for entry in groups if row[0] in entry[3].split(",") and not group)
     return User(row[0], int(row[2]), int(gid), others, row[5])
 
 

@@ -14,13 +14,14 @@ import signal
 import socket
 import sys
 import termios
+import time
 import warnings  # noqa: F401 - os.execvpe imports it, at a moment when nothing may be imported
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from . import cgroups, enter, files, launch, layers, linux, sockets
+from . import cgroups, enter, files, launch, layers, links, linux, scratch, sockets
 
 Request = dict[str, Any]
 
@@ -30,6 +31,8 @@ class Box:
     launcher: int
     """The pid of bubblewrap or Apptainer, whose mount table holds the writable layer."""
     group: cgroups.Group
+    allowance: scratch.Allowance | None
+    """For what it writes to disk."""
     pidfd: int | None = None
 
     def init(self) -> int:
@@ -53,6 +56,8 @@ class Warden:
         self._boxes: dict[int, Box] = {}
         self._groups = cgroups.Pool(config["cgroups"])
         self._zygotes: dict[str, socket.socket] = {}
+        self._scratch = scratch.Scratch(config["path"])
+        self._next_look: float | None = None
 
     def run(self) -> None:
         wake, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -62,8 +67,33 @@ class Warden:
         self._watch(self._channel.fileno(), self._serve)
         while True:
             # One at a time: a handler may close a descriptor whose number the next event would name.
-            for fd, _ in self._poll.poll(maxevents=1):
+            for fd, _ in self._poll.poll(None if self._next_look is None else scratch.TICK_S, maxevents=1):
                 self._readers[fd]()
+            if self._next_look is not None and time.monotonic() >= self._next_look:
+                self._look_at_disk()
+
+    def _look_at_disk(self) -> None:
+        self._scratch.look()
+        allowed = [(box, box.allowance) for box in self._boxes.values() if box.allowance]
+        self._next_look = time.monotonic() + scratch.TICK_S if allowed else None
+        for box, allowance in allowed:
+            if self._scratch.take_if_due(allowance):
+                self._measure(box, allowance)
+
+    def _measure(self, box: Box, allowance: scratch.Allowance) -> None:
+        def measure() -> None:
+            with suppress(OSError):  # the sandbox is starting, or has ended
+                self._scratch.enforce(allowance, box.init(), launch.find_init(box.launcher) or 0)
+            os._exit(100)
+
+        try:
+            self._on_exit[enter.fork(measure, 2)] = lambda percent: self._scratch.measured(allowance, percent)
+        except OSError:
+            self._scratch.measured(allowance, 100)
+
+    def _discard(self, folder: str) -> None:
+        with suppress(OSError):  # then it goes when the warden ends
+            enter.fork(lambda: self._scratch.remove(folder), 2)
 
     def _watch(self, fd: int, reader: Callable[[], None]) -> None:
         self._readers[fd] = reader
@@ -119,7 +149,14 @@ class Warden:
 
     def _op_start(self, request: Request, ticket: int, fds: list[int]) -> None:
         """Start a sandbox. fds: where its process 1 says `ready`, or bubblewrap says what went wrong."""
-        group = self._groups.take(request["memory_mb"], request["processes"])
+        request["folder"] = self._scratch.folder(str(request["box"])) if request["on_disk"] else None
+        for mount in request["wiring"]["shared"]:
+            mount["folder"] = self._scratch.folder(f"{request['wiring']['group']}/{mount['name']}")
+        folders = [one["folder"] for one in (request, *request["wiring"]["shared"]) if one["folder"]]
+        for folder in folders:
+            os.makedirs(folder, 0o755, exist_ok=True)
+        allowance = self._scratch.allow(folders, request["disk_mb"]) if folders else None
+        group = self._groups.take(request["memory_mb"], request["processes"], request["cpus"])
         (info, info_writer), (gate, gate_writer) = os.pipe(), os.pipe()
 
         def start() -> None:
@@ -137,7 +174,9 @@ class Warden:
                     self._map_ids(child)
                     if launcher in self._on_exit and ticket in self._readers:
                         init = None if child == launcher else linux.pidfd_open(child)
-                        self._boxes[request["box"]] = Box(launcher, group, init)
+                        self._boxes[request["box"]] = Box(launcher, group, allowance, init)
+                        if allowance and self._next_look is None:
+                            self._next_look = time.monotonic()
                         opener.write(b".")
                         return
                 except OSError as error:
@@ -161,6 +200,8 @@ class Warden:
                 os.close(box.pidfd)
             self._groups.give_back(group)
             self._answer(ticket, code=code)
+            if request["folder"]:
+                self._discard(request["folder"])
 
         try:
             launcher = enter.fork(start, fds[0])
@@ -205,6 +246,29 @@ class Warden:
             return enter.run(request["argv"], env)
 
         self._supervise(enter.fork_into(init, self._home, run, 2), ticket)
+
+    def _op_share(self, request: Request, ticket: int, fds: list[int]) -> None:
+        """Keep a group's shared folders until the ticket is closed."""
+
+        def closed() -> None:
+            self._answer(ticket, code=0)
+            self._discard(self._scratch.folder(request["group"]))
+
+        self._watch(ticket, closed)
+
+    def _op_connect(self, request: Request, ticket: int, fds: list[int]) -> None:
+        """Keep private networks between sandboxes until the ticket is closed. fds: where to say `ready`, or why not."""
+        pids = [launch.find_init(self._boxes[member["box"]].launcher) for member in request["members"]]
+
+        def run() -> None:
+            enter.redirect([self._forever, fds[0], fds[0]])
+            os.closerange(3, 1 << 30)  # it lives long, and must not hold what others wait to see closed
+            namespaces = [os.open(f"/proc/{pid}/ns/net", os.O_RDONLY) for pid in pids]
+            links.connect([(fd, member["ports"]) for fd, member in zip(namespaces, request["members"], strict=True)])
+            os.write(1, b"ready\n")
+            signal.pause()
+
+        self._supervise(enter.fork(run, 2), ticket)
 
     def _op_listen(self, request: Request, ticket: int, fds: list[int]) -> None:
         """Make a socket that listens on a sandbox's loopback. fds: where to send it."""
@@ -288,6 +352,7 @@ def main() -> None:
             channel.close()
             os.wait()
             cgroups.remove(config["cgroups"]["homes"], config["cgroups"]["prefix"])
+            scratch.remove_abandoned(config["path"])
             return
         linux.mount("proc", "/proc", "", 2 | 4 | 8)  # nosuid, nodev, noexec
         warden = Warden(channel, config)
