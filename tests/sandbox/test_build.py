@@ -13,7 +13,7 @@ from support import make_task, play, seen
 from drillyard.core.errors import TaskError
 from drillyard.core.settings import SandboxSettings
 from drillyard.sandbox.backends import open_sandbox
-from drillyard.sandbox.build import build_image
+from drillyard.sandbox.build import build_image, build_recipe
 from drillyard.sandbox.definition import parse_definition
 from drillyard.sandbox.dockerfile import parse_dockerfile
 from drillyard.sandbox.expansion import expand_word
@@ -84,6 +84,14 @@ async def test_a_task_may_have_a_definition_in_place_of_a_dockerfile():
         sandbox={"base_image": "builtin"},
     )
     assert seen(episode) == "a\n%d is not a section\nstarted\nhello there yes /opt/bin\n[exit code 0]"
+
+
+async def test_a_definition_copies_a_folder_into_a_target_only_if_that_exists():
+    text = "Bootstrap: docker\nFrom: drillyard/base\n%files\ndata /srv\ndata /opt/new/name\ndata/. /mnt\ndata/* /media"
+    context = {"data/a": File(b""), "data/sub/b": File(b"")}
+    image = await build_recipe(lambda below: parse_definition(text, context, below), SETTINGS)
+    found = await output(image, "find /srv /opt /mnt /media -name a; ls -a / | grep files")
+    assert found.split() == ["/srv/data/a", "/opt/new/name/a", "/mnt/a", "/media/a"]
 
 
 def archive(**entries):
@@ -166,15 +174,15 @@ async def test_layers_go_by_content_and_installs_are_shared():
     assert one.layers[:2] == other.layers[:2] and one.layers[2] != other.layers[2]
 
 
-async def test_an_entrypoint_starts_the_tasks_services():
-    setup = """SHELL ["/bin/bash", "-c"]
+async def test_steps_obey_the_shell_or_their_own_first_line():
+    dockerfile = """FROM drillyard/base
+SHELL ["/bin/bash", "-c"]
 RUN [[ $BASH ]]
 RUN <<EOF
 #!/usr/bin/env python3
-open("/start", "w").write('sleep 300 & exec "$@"')
-EOF
-ENTRYPOINT ["sh", "/start"]"""
-    assert seen(await play(make_task(setup=setup), "pgrep -cx sleep")) == "1\n[exit code 0]"
+open("/made", "w").write("by Python")
+EOF"""
+    assert await output(await build_image(dockerfile, {}, SETTINGS), "cat /made") == "by Python"
 
 
 @pytest.mark.parametrize(
@@ -187,6 +195,8 @@ ENTRYPOINT ["sh", "/start"]"""
         ("FROM scratch\nCOPY --from=0 /nonesuch /", "line 3: .* has no /nonesuch"),
         ("RUN --mount=from=drillyard/base,src=/nonesuch,dst=/a true", "line 2: .* has no /nonesuch"),
         ("COPY https://example.invalid/a /a", "COPY cannot take a URL"),
+        ("FROM scratch AS a\nONBUILD RUN true\nFROM a", "line 3: ONBUILD is not supported"),
+        ("ENV A ${B:?Give it one}", "line 2: B has no value. Give it one"),
         ("COPY ../secret /a", "finds no ../secret"),
         ("ENV A=${B^^}", "line 2: .* is not supported. Use .NAME"),
         ("COPY --chmod=u+x a /a", "octal"),
@@ -211,12 +221,14 @@ async def test_a_task_cannot_take_the_hosts_files_as_its_base(tmp_path, form):
         ('"$A"', '{"k":  "$N"}'),
         ("\"it's $N's\"", "it's n's"),
         ("'$N'\\$N", "$N$N"),
+        ("${V%.*},${V%%.*},${V#*.},${V##*.},${V#x}", "3.12,3,12.1,1,3.12.1"),
+        ("${V/./-},${V//./},${V:?}", "3-12.1,3121,3.12.1"),
         ("${E:-$N}${E-x}${U-y}${N:+z}${E:+x}${E+w}", "nyzw"),
         (r'"a\"\b"', r'a"\b'),
     ],
 )
 def test_variables_are_filled_in_once(word, value):
-    below = Image((), {"A": '{"k":  "$N"}', "N": "n", "E": ""})
+    below = Image((), {"A": '{"k":  "$N"}', "N": "n", "E": "", "V": "3.12.1"})
     assert parse_dockerfile(f"FROM b\nENV B={word}", {}, below).env["B"] == value
 
 
@@ -237,13 +249,14 @@ async def test_a_post_section_may_be_longer_than_an_argument():
 
 
 WORDS = 'FROM RUN COPY ADD ENV ARG USER WORKDIR SHELL ENTRYPOINT a a=b / . * $a ${a:-b} \' " [] ["a"] <<E E --chmod=7 --chown'
+WORDS += " --from=a --from=0 --mount=dst=a --mount=type=cache,dst=a,uid=a --mount= http://a a.git ${a%b} HEALTHCHECK"
 WORDS += " %post %files %setup %arguments %environment -c {{a}} # \\"
 
 
 @given(st.lists(st.lists(st.sampled_from(WORDS.split()), max_size=4).map(" ".join), max_size=5).map("\n".join))
 def test_any_recipe_is_read_or_refused(text):
     with suppress(TaskError):
-        assert parse_dockerfile(f"FROM b\n{text}", {"a": File(b"")}).base == "b"
+        assert parse_dockerfile(f"FROM b AS s\n{text}", {"a": File(b"")}, target="s").base == "b"
     with suppress(TaskError):
         assert parse_definition(f"Bootstrap: docker\nFrom: b\n{text}", {"a": File(b"")}, Image(())).base == "b"
 

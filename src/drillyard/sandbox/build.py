@@ -102,7 +102,8 @@ class _Build:
         for used in layers:
             store.note_use(used)
         config = {field: getattr(recipe, field) for field in ("start", "user", "entrypoint", "command", "healthcheck")}
-        return Image(layers, recipe.env, recipe.workdir, **config, stand_in_for=base.stand_in_for)
+        replaced = next(filter(None, (image.stand_in_for for image in (base, *stages.values()))), None)
+        return Image(layers, recipe.env, recipe.workdir, **config, stand_in_for=replaced)
 
     async def _base(self, recipe: Recipe) -> Image:
         name, other = recipe.base, self._settings.base_image

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from drillyard.core.errors import TaskError, suggest
+from drillyard.core.errors import Refused, TaskError, suggest
 from drillyard.sandbox import remote
 from drillyard.sandbox.context import is_file, matches, unignored
 from drillyard.sandbox.expansion import expand_text, expand_word
@@ -22,7 +22,7 @@ from drillyard.sandbox.recipe import SCRATCH, Copy, CopyFrom, MakeFolder, Mount,
 
 MAX_STAGES = 100
 # A sandbox publishes no ports and keeps no volumes, so these have no effect.
-_IGNORED = {"EXPOSE", "LABEL", "MAINTAINER", "ONBUILD", "STOPSIGNAL", "VOLUME"}
+_IGNORED = {"EXPOSE", "LABEL", "MAINTAINER", "STOPSIGNAL", "VOLUME"}
 _NEED_ARGUMENTS = {"ADD", "ARG", "COPY", "ENV", "FROM", "HEALTHCHECK", "RUN", "SHELL", "USER", "WORKDIR"}
 _ELSEWHERE = "Build it with Docker or buildah, push it to a registry, and name it in FROM"
 _PLATFORM = {"PLATFORM": f"linux/{ARCHITECTURE}", "OS": "linux", "ARCH": ARCHITECTURE, "VARIANT": ""}
@@ -33,6 +33,15 @@ _MOUNT_ALIASES = {"dst": "target", "destination": "target", "src": "source"}
 _HEREDOC = re.compile(r"""'[^']*'|"[^"]*"|(?<!\S)(?P<operator>\d*<<-?)\s*(?P<word>(['"]?)(?P<name>[\w.-]+)\3)""")
 _DURATION = re.compile(r"(\d+\.?\d*|\.\d+)(ns|us|µs|ms|s|m|h)")
 _UNIT_S = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+
+
+class _Unsupported(ValueError):
+    """Docker would build it, and we do not."""
+
+
+def _error(command: Any, cause: ValueError) -> TaskError:
+    kind = Refused if isinstance(cause, _Unsupported) else TaskError
+    return kind(f"Dockerfile, line {command.start_line}: {cause}.")
 
 
 def parse_dockerfile(
@@ -60,7 +69,7 @@ def parse_dockerfile(
         try:
             reader.read(command)
         except ValueError as error:
-            raise TaskError(f"Dockerfile, line {command.start_line}: {error}.") from None
+            raise _error(command, error) from None
     return reader.recipe(target)
 
 
@@ -108,7 +117,7 @@ class _Reader:
             try:
                 stage.read(command)
             except ValueError as error:  # as in Docker, it matters only if the stage is needed
-                stage.error = stage.error or f"Dockerfile, line {command.start_line}: {error}."
+                stage.error = stage.error or _error(command, error)
         elif name == "ARG":
             for key, has_value, value in (pair.partition("=") for pair in command.value):
                 if key in self.given or has_value:
@@ -134,7 +143,7 @@ class _Reader:
             wanted = platform.lower().removeprefix("linux").strip("/").partition("/")[0] or ARCHITECTURE
             if _OTHER_NAMES.get(wanted, wanted) != ARCHITECTURE:
                 reason = f"FROM asks for {platform}, and this host is linux/{ARCHITECTURE}. Run the task on such a host"
-                stage.error = f"Dockerfile, line {command.start_line}: {reason}."
+                stage.error = _error(command, _Unsupported(reason))
         self.stages.append(stage)
 
     def find(self, name: str) -> "_Stage | None":
@@ -148,7 +157,7 @@ class _Reader:
 
         def visit(stage: _Stage, waiting: tuple[_Stage, ...]) -> Recipe:
             if stage.error:
-                raise TaskError(stage.error)
+                raise stage.error
             if stage in waiting:
                 raise TaskError(f"The Dockerfile's stage {stage.name or self.stages.index(stage)} needs its own files.")
             for name in stage.needs:
@@ -166,7 +175,10 @@ class _Reader:
 class _Stage:
     def __init__(self, reader: _Reader, base: str) -> None:
         self.reader, self.base, below = reader, base, reader.below
-        self.name = self.error = ""
+        self.name = ""
+        self.error: TaskError | None = None
+        self.onbuild: TaskError | None = None
+        """What a stage that continues this one is refused with."""
         self.steps: list[Step] = []
         self.needs: list[str] = []
         self.inherited: tuple[int, ...] = ()
@@ -181,6 +193,7 @@ class _Stage:
         child = copy.copy(self)
         child.steps, child.needs, child.env, child.args = [*self.steps], [*self.needs], {**self.env}, {**self.args}
         child.inherited, child.has_own_command = (*self.inherited, len(self.steps)), False
+        child.error = self.error or self.onbuild
         return child
 
     def recipe(self) -> Recipe:
@@ -225,6 +238,8 @@ class _Stage:
                 mounts = tuple(mount for flag in command.flags if (mount := self._mount(flag, origin)))
                 env = self.args | self.env
                 self.steps.append(Run(origin, self._argv(command), env, self.workdir, self.user, mounts))
+            case "ONBUILD":
+                self.onbuild = _error(command, _Unsupported(f"ONBUILD is not supported. {_ELSEWHERE}"))
             case "COPY" | "ADD":
                 self._copy(command, name, origin)
             case _ if name not in _IGNORED:
@@ -276,14 +291,14 @@ class _Stage:
         if flag in ("--network=default", "--network=host", "--security=sandbox"):
             return None
         if not flag.startswith("--mount="):
-            raise ValueError(f"RUN {flag} is not supported. {_ELSEWHERE}")
+            raise _Unsupported(f"RUN {flag} is not supported. {_ELSEWHERE}")
         pairs = (field.partition("=") for field in next(csv.reader([flag.removeprefix("--mount=")])))
         options = {_MOUNT_ALIASES.get(key.lower(), key.lower()): value for key, _, value in pairs}
         words = {key: self._word(value) for key, value in options.items()}
         kind, source = words.get("type", "bind").lower(), words.get("source", "/")
         if kind in ("secret", "ssh"):
             if words.get("required", "false").lower() != "false":
-                raise ValueError(f"RUN {flag} needs a secret, and a build is given none. {_ELSEWHERE}")
+                raise _Unsupported(f"RUN {flag} needs a secret, and a build is given none. {_ELSEWHERE}")
             return None
         if kind not in ("bind", "cache", "tmpfs"):
             raise ValueError(f"RUN --mount has no type {kind!r}")
@@ -316,9 +331,9 @@ class _Stage:
     def _copy(self, command: Any, verb: str, origin: str) -> None:
         flags = {key: self._word(value) for key, _, value in (flag[2:].partition("=") for flag in command.flags)}
         if unknown := set(flags) - {"chmod", "chown", "link", *_COPY_FLAGS[verb]}:
-            raise ValueError(f"{verb} --{min(unknown)} is not supported. {_ELSEWHERE}")
+            raise _Unsupported(f"{verb} --{min(unknown)} is not supported. {_ELSEWHERE}")
         if not re.fullmatch(r"0?[0-7]{1,4}", flags.get("chmod", "0")):
-            raise ValueError(f"{verb} --chmod takes an octal number, not {flags['chmod']!r}")
+            raise _Unsupported(f"{verb} --chmod takes an octal number, not {flags['chmod']!r}")
         *words, target = (shlex.quote(word) if command.json and " " in word else word for word in command.value)
         if not words:
             raise ValueError(f"{verb} needs a source and a target")
