@@ -22,7 +22,7 @@ from pathlib import Path
 
 from sandbox_episode import COMMANDS, FILES, TESTS, task
 
-from drillyard.envs.terminal.folder import write_files
+from drillyard.envs.terminal.files import write_files
 from drillyard.policies.scripted import Oracle
 from drillyard.rollout.episode import run_episode
 from drillyard.rollout.many import for_each

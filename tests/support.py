@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from drillyard.core.settings import EnvSettings
-from drillyard.envs.terminal.folder import write_files
+from drillyard.envs.terminal.files import write_files
 from drillyard.envs.terminal.spec import Spec
 from drillyard.policies.scripted import Script
 from drillyard.rollout.episode import run_episode

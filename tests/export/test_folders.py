@@ -8,7 +8,7 @@ from support import DONE_TEST, EXAMPLES, ROOT, cli, make_task, play, seen, write
 
 from drillyard.core.errors import TaskError
 from drillyard.envs.registry import load_tasks
-from drillyard.envs.terminal.folder import write_files
+from drillyard.envs.terminal.files import write_files
 from drillyard.envs.terminal.spec import Spec
 from drillyard.evaluate.checking import CheckSettings, check
 from drillyard.export.exporting import ExportSettings, export

@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -141,3 +142,29 @@ def test_a_named_data_set_runs_in_an_environment_that_keeps_no_state(tmp_path):
         report = evaluate("small@1.0", tmp_path, "--model", "scripted", "--base-url", server.url, *elsewhere)
     assert report["tasks"]["one"]["passed"] == 1, report
     assert server.requests[-1]["messages"][-1]["content"] == "/tmp\n[exit code 1]"
+
+
+def test_every_key_and_path_of_harbors_is_accounted_for(tmp_path):
+    """When this fails, honour the new key in config.py or refuse it in allowance.py, and list it in the manual."""
+    found = json.loads(run("python", Path(__file__).with_name("schema.py"), home=tmp_path).stdout)
+    # Of these tables we need only know that they are there: the first describes a task, and the others refuse it.
+    theirs = {
+        key: default for key, default in found["theirs"].items() if not re.search(r"(task|tpu|mcp_servers)\.", key)
+    }
+    assert len(theirs) > 100
+    assert {key: found["ours"].get(key, "missing") for key in theirs} == theirs
+    parts = {name.removeprefix("step_").removeprefix("discovered_").rpartition("_")[0] for name in found["paths"]}
+    read = {
+        "",
+        "config",
+        "environment",
+        "instruction",
+        "setup",
+        "solution",
+        "solve",
+        "steps",
+        "test",
+        "tests",
+        "workdir",
+    }
+    assert parts == read | {"trajectory"} | {"gitignore", "readme"}  # refused; only for publishing

@@ -69,7 +69,7 @@ def test_a_malformed_task_is_reported_and_the_rest_load(tmp_path, parts, reason)
 
 def test_a_link_out_of_the_folder_is_refused(tmp_path):
     (tmp_path / "secret").touch()
-    (write_task(tmp_path / "t") / "environment/data").symlink_to(tmp_path / "secret")
+    (write_task(tmp_path / "t") / "tests/data").symlink_to(tmp_path / "secret")
     assert "outside the task folder" in load_tasks(tmp_path / "t").unreadable[0].reason
 
 

@@ -39,12 +39,15 @@ def add_env_settings(parser: ArgumentParser) -> None:
     parser.add_argument("--config", type=Path, metavar="FILE", help="settings in TOML; flags override them")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="any setting, as in the file")
     setting(parser, "limits.max_turns", "--max-turns", type=int, metavar="N", help="replies in an episode")
-    setting(parser, "sandbox.command_timeout_s", "--command-timeout", type=float, metavar="SECONDS", help="default 30")
+    setting(parser, "sandbox.command_timeout_s", "--command-timeout", type=float, metavar="SECONDS", help="for each")
     setting(parser, "sandbox.backend", "--sandbox", metavar="NAME", help="the back end; default bubblewrap")
     setting(parser, "sandbox.base_image", "--base-image", metavar="IMAGE", help="`builtin` replaces each task's base")
     parser.add_argument(
         "--download", action="append", default=[], metavar="URL=FILE", help="what a build or verifier gets for URL"
     )
+    setting(parser, "sandbox.network", "--network", action="store_true", help="give tasks that ask for it the internet")
+    setting(parser, "sandbox.verifier_network", "--verifier-network", action="store_true", help="only their verifiers")
+    setting(parser, "sandbox.allow_env", "--allow-env", action="append", metavar="NAME", help="let tasks read $NAME")
 
 
 def add_jobs(parser: ArgumentParser, *, ray: bool = True) -> None:

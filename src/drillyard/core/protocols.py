@@ -82,6 +82,12 @@ class World:
     """Further probes for `check`, run once the reference has passed and doing nothing has failed."""
     columns: Callable[[Task], Mapping[str, JsonValue]] | None = None
     """What a task's row in an exported table holds besides the columns that every world has."""
+    pack: Callable[[Task], Task] | None = None
+    """Given a task whose `folder` is set: a copy that holds its files, to send to another machine."""
+    warnings: Callable[[Task], Iterable[str]] | None = None
+    """What `check` tells a task's author without running anything."""
+    is_benchmark: Callable[[Task], bool] | None = None
+    """Whether the task carries a mark, such as a canary, that asks to keep it out of training."""
 
 
 class Policy(Protocol):

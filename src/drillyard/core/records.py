@@ -4,9 +4,10 @@ import hashlib
 import json
 from collections.abc import Mapping
 from functools import cached_property
+from operator import not_
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, FiniteFloat, JsonValue
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, JsonValue
 
 Role = Literal["system", "user", "assistant"]
 Stop = Literal["done", "max_turns", "context", "timeout", "wrecked", "fault"]
@@ -17,22 +18,24 @@ class Frozen(BaseModel):
 
 
 class Task(Frozen):
-    """A problem for an agent. `spec` holds all that its world needs, so a task can be sent to another machine."""
+    """A problem for an agent. `spec` holds all that its world needs, apart from large files, which it names."""
 
     id: str
     env: str
     spec: Mapping[str, JsonValue]
     labels: Mapping[str, str] = {}
     """What reports group by: `family`, `category`, `difficulty`, `split`."""
+    folder: str | None = Field(default=None, exclude_if=not_)
+    """Where the files lie that `spec` names without holding them. `World.pack` reads them in."""
 
     @cached_property
     def digest(self) -> str:
-        """Names the content. Two tasks that differ only in id or labels have the same digest."""
+        """Names the content. Two tasks that differ only in id, labels or folder have the same digest."""
         return hashlib.sha256(json.dumps([self.env, self.spec], sort_keys=True).encode()).hexdigest()[:24]
 
     def with_spec(self, spec: Mapping[str, JsonValue]) -> "Task":
         """Use this, since `model_copy` would carry the old digest over."""
-        return Task(id=self.id, env=self.env, spec=spec, labels=self.labels)
+        return Task(id=self.id, env=self.env, spec=spec, labels=self.labels, folder=self.folder)
 
 
 class Text(Frozen):
@@ -86,6 +89,8 @@ class Step(Frozen):
     observation: tuple[Message, ...] = ()
     brief: tuple[Message, ...] | None = None
     """Stands in for `observation` once a newer one has arrived. None keeps the observation as it is."""
+    fresh: bool = Field(default=False, exclude_if=not_)
+    """The observation starts a new conversation. Of all that came before, the policy sees only the system message."""
     reward: FiniteFloat = 0.0
     done: bool = False
     wrecked: bool = False
@@ -107,6 +112,7 @@ class Grade(Frozen):
     """For the whole episode, the rewards that its steps handed out included."""
     evidence: str = ""
     info: Mapping[str, JsonValue] = {}
+    """Facts for reports. `notes` lists the ways in which the episode differed from what its task asks for."""
 
 
 class Fault(Frozen):
@@ -114,6 +120,8 @@ class Fault(Frozen):
 
     error: str
     retry: bool = True
+    cause: str | None = Field(default=None, exclude_if=not_)
+    """For a broken task: a few words that reports group by, such as "cannot build"."""
 
 
 class Episode(Frozen):
@@ -140,3 +148,5 @@ class Verdict(Frozen):
     status: Literal["ok", "unproven", "weak", "broken"]
     reason: str
     evidence: str = ""
+    cause: str | None = None
+    """Why it is not `ok`, in a few words that reports group by."""

@@ -3,9 +3,20 @@
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, PositiveFloat, PositiveInt, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    PositiveFloat,
+    PositiveInt,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    model_serializer,
+    model_validator,
+)
 
 from drillyard.core.errors import UsageError, suggest
 from drillyard.core.files import read_text
@@ -17,8 +28,37 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-class Limits(Settings):
+class _TaskDefaults(Settings):
+    """Settings whose default gives way to what a task needs, while a value that the user gave does not.
+
+    Such a setting is stored as null unless it was given, so the difference survives a trip through JSON.
+    """
+
+    LEFT_TO_TASKS: ClassVar[tuple[str, ...]]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_null_as_not_given(cls, values: Any) -> Any:
+        if not isinstance(values, Mapping):
+            return values
+        return {key: value for key, value in values.items() if value is not None or key not in cls.LEFT_TO_TASKS}
+
+    @model_serializer(mode="wrap")
+    def _write_null_unless_given(self, write: SerializerFunctionWrapHandler, info: Any) -> Any:
+        values = write(self)
+        if info.exclude_defaults or info.exclude_none or info.exclude_unset:
+            values = {key: value for key, value in values.items() if key not in self.LEFT_TO_TASKS}
+            return values | {key: getattr(self, key) for key in self.LEFT_TO_TASKS if self.is_given(key)}
+        return values | {key: None for key in self.LEFT_TO_TASKS if key in values and not self.is_given(key)}
+
+    def is_given(self, name: str) -> bool:
+        return name in self.model_fields_set
+
+
+class Limits(_TaskDefaults):
     """What bounds an episode, and how much of its history the policy sees."""
+
+    LEFT_TO_TASKS = ("episode_timeout_s",)
 
     max_turns: PositiveInt | None = None
     """None takes the world's own limit."""
@@ -38,7 +78,9 @@ class Limits(Settings):
     """Further attempts at an episode that ends in a fault."""
 
 
-class SandboxSettings(Settings):
+class SandboxSettings(_TaskDefaults):
+    LEFT_TO_TASKS = ("command_timeout_s", "memory_mb", "disk_mb")
+
     backend: str = "bubblewrap"
     base_image: str | None = None
     """Replaces each task's base image. `builtin` is `drillyard/base`; docs/images.md lists the other forms."""
@@ -55,6 +97,13 @@ class SandboxSettings(Settings):
     verifier_network: bool = False
     """Lets verifiers reach the internet while they grade. The agent still has no network."""
     processes: int = Field(default=512, ge=8, le=1 << 20)
+    allow_env: tuple[str, ...] = ()
+    """The variables of this host that a task's `${VAR}` may read."""
+    max_memory_mb: PositiveInt = 32768
+    """With the next three: the most that a task may ask for. One that asks for more is refused."""
+    max_disk_mb: PositiveInt = 65536
+    max_cpus: PositiveFloat = 16
+    max_time_s: PositiveFloat = 86400
 
     def __hash__(self) -> int:
         return hash(self.model_dump_json())
@@ -71,7 +120,9 @@ class EnvSettings(Settings):
     """The address of a Ray cluster on whose nodes the environments run."""
 
     def with_limits(self, **changes: object) -> Self:
-        return self.model_copy(update={"limits": validate(Limits, dict(self.limits) | changes, prefix="limits.")})
+        return self.model_copy(
+            update={"limits": validate(Limits, self.limits.model_dump() | changes, prefix="limits.")}
+        )
 
     def options_for(self, env: str, model: type[M]) -> M:
         return validate(model, self.options.get(env, {}), prefix=f"options.{env}.")

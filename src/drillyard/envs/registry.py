@@ -64,6 +64,23 @@ def open_env(task: Task, settings: EnvSettings) -> Env:
     return home.env(task, settings)
 
 
+def packed(task: Task) -> Task:
+    """A copy that another machine can run without the task's folder."""
+    pack = world(task.env).pack
+    return pack(task) if pack and task.folder else task
+
+
+def warn_of_benchmarks(tasks: Iterable[Task]) -> None:
+    """For the tasks that a model is about to be trained on."""
+    if marked := [task.id for task in tasks if (is_benchmark := world(task.env).is_benchmark) and is_benchmark(task)]:
+        log.warning(
+            "%d training tasks, such as %s, carry a canary, by which a benchmark asks never to be trained on. "
+            "A score on that benchmark will mean nothing afterwards.",
+            len(marked),
+            marked[0],
+        )
+
+
 def load_tasks(path: str | Path, *, env: str | None = None, split: str | None = None) -> TaskSet:
     """One task, a folder of tasks, a data set as its publisher ships it, or the URLs of servers, joined by commas.
 

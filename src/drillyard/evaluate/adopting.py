@@ -25,14 +25,15 @@ async def check_and_adopt(tasks: TaskSet, source: Path, run: Path, settings: Che
     verdicts, adopted = dict(report.tasks), []
 
     async def adopt(task: Task) -> None:
-        files = Spec.from_task(task).files
-        if SOLUTION in files:
+        spec = Spec.from_task(task)
+        if SOLUTION in (files := spec.files) or spec.config.steps:
             return
         passing = sorted((e for e in episodes.get(task.id, ()) if e.passed), key=lambda e: len(e.turns))
         for script in dict.fromkeys(script for episode in passing[:_MAX_EPISODES] for script in _scripts(episode)):
-            candidate = Spec.from_files({**files, SOLUTION: File(script.encode(), 0o755)}).to_task(task.id)
+            solved = Spec.from_files({**files, SOLUTION: File(script.encode(), 0o755)})
+            candidate = solved.to_task(task.id, task.folder)
             if (verdict := await check_task(candidate, settings)).status != "broken":
-                path = places[task.id] / SOLUTION
+                path = places[task.id] / ("solution.sh" if spec.is_terminal_bench else SOLUTION)
                 path.parent.mkdir(exist_ok=True)
                 write_atomic(path, script)
                 path.chmod(0o755)

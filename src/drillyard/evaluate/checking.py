@@ -1,18 +1,31 @@
 """`check`: a task is proven when it sets up, doing nothing always fails and its reference solution always passes."""
 
+import json
+import re
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, computed_field
 
-from drillyard.core.errors import FaultError, TaskError
+from drillyard.core.errors import FaultError, TaskError, Unreachable
+from drillyard.core.files import write_atomic
 from drillyard.core.progress import Progress
-from drillyard.core.records import Fault, Frozen, Task, Verdict
+from drillyard.core.records import Episode, Fault, Frozen, Grade, Task, Verdict
 from drillyard.core.settings import EnvSettings
 from drillyard.envs.cluster.env import audit
-from drillyard.envs.registry import TaskSet
+from drillyard.envs.registry import TaskSet, world
+from drillyard.evaluate.report import notes_of, tasks_by_note
 from drillyard.policies.scripted import NO_REFERENCE, Oracle, Script
 from drillyard.rollout.many import for_each, run_with_retries
+
+_CAUSE_OF_FINDING = {"weak": "weak tests", "unproven": "not probed", "broken": TaskError.cause}
+_OFFLINE = re.compile(
+    r"(?im)^.{0,300}(could not resolve|temporary failure (in name resolution|resolving)|network is unreachable"
+    r"|name or service not known|unable to resolve host|EAI_AGAIN|ENOTFOUND|dns error|unable to locate package).*"
+)
+"""What programs print when a host cannot be reached."""
 
 
 class CheckSettings(EnvSettings):
@@ -38,18 +51,34 @@ class CheckReport(Frozen):
     """The tasks that were given a passing episode as their reference solution."""
     constant_answer: ConstantAnswer | None = None
     """For worlds whose grades name an `expected` answer."""
+    notes: Mapping[str, tuple[str, ...]] = {}
+    """Each warning, and each way in which episodes differed from what their tasks ask for, with those tasks."""
     error: str | None = None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def causes(self) -> dict[str, int]:
+        """How many tasks are not `ok`, for each cause."""
+        return dict(Counter(verdict.cause for verdict in self.tasks.values() if verdict.cause).most_common())
+
+
+@dataclass
+class Seen:
+    """What a task's grades said besides the reward."""
+
+    expected: str | None = None
+    notes: dict[str, None] = field(default_factory=dict)
 
 
 async def check(tasks: TaskSet, settings: CheckSettings) -> CheckReport:
-    verdicts = {task.id: Verdict(status="broken", reason=task.reason) for task in tasks.unreadable}
+    verdicts = {task.id: Verdict(status="broken", reason=task.reason, cause="unreadable") for task in tasks.unreadable}
     faults: dict[str, str] = {}
-    expected: dict[str, str] = {}
+    seen = {task.id: Seen() for task in tasks.tasks}
     progress = Progress("check", len(tasks.tasks))
 
     async def one(task: Task) -> None:
         try:
-            verdicts[task.id] = await check_task(task, settings, expected)
+            verdicts[task.id] = await check_task(task, settings, seen[task.id])
         except FaultError as fault:
             faults[task.id] = str(fault)
         progress.advance()
@@ -58,42 +87,71 @@ async def check(tasks: TaskSet, settings: CheckSettings) -> CheckReport:
     error = f"{len(faults)} tasks have no verdict. {next(iter(faults.values()))}" if faults else None
     usable = sorted(name for name, verdict in verdicts.items() if verdict.status != "broken")
     constant = None
-    for answer, count in Counter(expected[name] for name in usable if name in expected).most_common(1):
+    for answer, count in Counter(a for name in usable if (a := seen[name].expected) is not None).most_common(1):
         constant = ConstantAnswer(answer=answer, passed=count, pass_rate=count / len(usable))
-    return CheckReport(tasks=dict(sorted(verdicts.items())), faults=faults, constant_answer=constant, error=error)
+    notes = tasks_by_note((name, task.notes) for name, task in seen.items())
+    return CheckReport(
+        tasks=dict(sorted(verdicts.items())), faults=faults, constant_answer=constant, notes=notes, error=error
+    )
 
 
-async def check_task(task: Task, settings: EnvSettings, expected: dict[str, str] | None = None) -> Verdict:
-    """Raises FaultError if something of ours fails, since that says nothing about the task.
-
-    If a grade names the answer that it expected, that is noted in `expected` under the task's id.
-    """
-    unproven = False
+async def check_task(task: Task, settings: EnvSettings, seen: Seen | None = None) -> Verdict:
+    """Raises FaultError if something of ours fails, since that says nothing about the task."""
+    seen, unproven = seen or Seen(), False
+    try:
+        warnings = world(task.env).warnings
+        seen.notes |= dict.fromkeys(warnings(task) if warnings else ())
+    except TaskError as error:
+        return broken(str(error), error.cause)
     for run in range((settings if isinstance(settings, CheckSettings) else CheckSettings()).repeats):
         for policy, must_pass in ((Script(), False), (Oracle(), True))[: 1 if unproven else 2]:
-            outcome = (await run_with_retries(task, policy, settings)).outcome
-            if isinstance(outcome, Fault):
+            episode = await run_with_retries(task, policy, settings)
+            if isinstance(outcome := episode.outcome, Fault):
                 if outcome.retry:
                     raise FaultError(f"Could not check {task.id}: {outcome.error}")
                 if outcome.error != NO_REFERENCE:
-                    return broken(outcome.error)
+                    return broken(outcome.error, outcome.cause)
                 unproven = True
-            elif outcome.passed != must_pass:
-                reason = "The reference solution fails" if must_pass else "Doing nothing passes"
-                if run:
-                    reason = f"Repeated runs disagree. {reason} in run {run + 1}, but not before"
-                return Verdict(status="broken", reason=f"{reason}.", evidence=outcome.evidence)
-            elif expected is not None and "expected" in outcome.info:
-                expected.setdefault(task.id, str(outcome.info["expected"]))
+                continue
+            seen.notes |= dict.fromkeys(notes_of(outcome))
+            if outcome.passed != must_pass:
+                return _wrong_result(episode, outcome, run, settings)
+            if seen.expected is None and "expected" in outcome.info:
+                seen.expected = str(outcome.info["expected"])
     if unproven:
-        return Verdict(status="unproven", reason=NO_REFERENCE)
+        return Verdict(status="unproven", reason=NO_REFERENCE, cause="no reference")
     try:
         finding = await audit(task, settings)
     except TaskError as error:
-        return broken(str(error))
+        return broken(str(error), error.cause)
+    if finding and finding.status != "ok" and not finding.cause:
+        return finding.model_copy(update={"cause": _CAUSE_OF_FINDING[finding.status]})
     return finding or Verdict(status="ok", reason="Doing nothing fails and the reference solution passes.")
 
 
-def broken(error: str) -> Verdict:
+def _wrong_result(episode: Episode, grade: Grade, run: int, settings: EnvSettings) -> Verdict:
+    reason, cause = "The reference solution fails", "reference fails"
+    if grade.passed:
+        reason, cause = "Doing nothing passes", "passes untouched"
+    if run:
+        reason, cause = f"Repeated runs disagree. {reason} in run {run + 1}, but not before", "flaky"
+    shown = "\n".join(message.text for turn in episode.turns for message in turn.step.observation)
+    if cause == "reference fails" and (offline := _OFFLINE.search(f"{shown}\n{grade.evidence}")):
+        advice = "" if settings.sandbox.network else " --network allows it."
+        reason = f"The reference solution fails, and cannot reach the network.{advice}"
+        return Verdict(status="broken", reason=reason, evidence=offline[0].strip()[-300:], cause=Unreachable.cause)
+    printed = f"\nIt printed, at the end:\n{shown[-1000:]}" if cause == "reference fails" and shown else ""
+    return Verdict(status="broken", reason=f"{reason}.", evidence=grade.evidence + printed, cause=cause)
+
+
+def broken(error: str, cause: str | None = None) -> Verdict:
     reason, _, evidence = error.partition("\n")
-    return Verdict(status="broken", reason=reason, evidence=evidence)
+    return Verdict(status="broken", reason=reason, evidence=evidence, cause=cause or TaskError.cause)
+
+
+def write_usable(report: CheckReport, path: Path) -> int:
+    """An index file of the tasks that are `ok` or `unproven`. Returns how many they are."""
+    names = [name for name, verdict in report.tasks.items() if verdict.status in ("ok", "unproven")]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomic(path, "".join(json.dumps({"task_id": name}) + "\n" for name in names))
+    return len(names)

@@ -1,11 +1,12 @@
 """Sums episodes up. Faults are counted apart and enter no rate."""
 
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from statistics import fmean
 
-from drillyard.core.records import Episode, Fault, Frozen
+from drillyard.core.records import Episode, Fault, Frozen, Grade
 from drillyard.evaluate.failures import KINDS, failure_kinds
 from drillyard.evaluate.stats import interval, pass_at_k
 
@@ -22,14 +23,27 @@ class Score:
     stop: str
     seconds: Mapping[str, float]
     failures: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, episode: Episode) -> "Score":
         task, outcome = episode.task, episode.outcome
         reward, fault = (None, outcome.error) if isinstance(outcome, Fault) else (outcome.reward, None)
-        return cls(
-            task.id, task.labels, episode.passed, reward, fault, episode.stop, episode.seconds, failure_kinds(episode)
-        )
+        kinds, notes = failure_kinds(episode), notes_of(episode.grade) if episode.grade else ()
+        return cls(task.id, task.labels, episode.passed, reward, fault, episode.stop, episode.seconds, kinds, notes)
+
+
+def notes_of(grade: Grade) -> tuple[str, ...]:
+    notes = grade.info.get("notes")
+    return tuple(sys.intern(str(note)) for note in notes) if isinstance(notes, list) else ()
+
+
+def tasks_by_note(notes_by_task: Iterable[tuple[str, Iterable[str]]]) -> dict[str, tuple[str, ...]]:
+    tasks: defaultdict[str, set[str]] = defaultdict(set)
+    for task, notes in notes_by_task:
+        for note in notes:
+            tasks[note].add(task)
+    return {note: tuple(sorted(tasks[note])) for note in sorted(tasks)}
 
 
 class TaskScore(Frozen):
@@ -64,6 +78,8 @@ class Report(Frozen):
     stops: Mapping[str, int]
     seconds: Mapping[str, float]
     """Summed over episodes, by phase."""
+    notes: Mapping[str, tuple[str, ...]] = {}
+    """Each way in which episodes differed from what their tasks ask for, such as a stand-in image, with those tasks."""
     unreadable: Mapping[str, str] = {}
     error: str | None = None
     """Why the run counts as failed, if it does. The results so far still stand."""
@@ -106,6 +122,7 @@ def summarise(scores: Iterable[Score]) -> Report:
         failures={kind: kinds[kind] / (failed or 1) for kind in KINDS},
         stops=dict(stops),
         seconds={phase: round(spent, 3) for phase, spent in seconds.items()},
+        notes=tasks_by_note((name, score.notes) for name in by_task for score in by_task[name]),
     )
 
 

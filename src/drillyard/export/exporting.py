@@ -12,7 +12,8 @@ from drillyard.core.progress import Progress, log
 from drillyard.core.records import Frozen, Task
 from drillyard.core.settings import EnvSettings
 from drillyard.envs.registry import TaskSet
-from drillyard.envs.terminal.folder import find, read_files, write_files
+from drillyard.envs.terminal.files import read_files, write_files
+from drillyard.envs.terminal.folder import find
 from drillyard.evaluate.filtering import graded_episodes
 from drillyard.export import folders, recipes, sif, tables
 from drillyard.export.splits import Side, SplitSettings, split

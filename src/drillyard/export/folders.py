@@ -11,7 +11,8 @@ import tomli_w
 from drillyard.core.errors import TaskError
 from drillyard.core.records import Episode, Task
 from drillyard.envs.terminal import endless
-from drillyard.envs.terminal.folder import harbor_test_script, text_files
+from drillyard.envs.terminal.files import text_files
+from drillyard.envs.terminal.folder import harbor_test_script
 from drillyard.envs.terminal.spec import DEFINITION, FINAL_TESTS, TEST_SCRIPT, Spec
 from drillyard.evaluate.stats import pass_at_k
 from drillyard.export import recipes
@@ -22,7 +23,8 @@ from drillyard.sandbox.recipe import Recipe
 def harbor_files(task: Task, base_image: str | None = None) -> dict[str, File]:
     """`base_image` replaces the base of an image that has to be converted."""
     spec = _spec(task)
-    files = text_files({"task.toml": "", TEST_SCRIPT: harbor_test_script()}) | dict(spec.files)
+    script = {TEST_SCRIPT: harbor_test_script()} if spec.reward_file == FINAL_TESTS else {}
+    files = text_files({"task.toml": "", **script}) | dict(spec.files)
     if spec.recipe_file == DEFINITION:
         files = {path: file for path, file in files.items() if not path.startswith("environment/")}
         files |= {f"environment/{p}": file for p, file in recipes.dockerfile_of(_recipe(spec, base_image)).items()}
@@ -31,7 +33,7 @@ def harbor_files(task: Task, base_image: str | None = None) -> dict[str, File]:
 
 def endless_files(task: Task, base_image: str | None = None) -> dict[str, File]:
     spec = _spec(task)
-    if spec.reward_file != FINAL_TESTS:
+    if FINAL_TESTS not in spec.files or spec.config.steps:
         raise TaskError(f"Endless Terminals grades with {FINAL_TESTS}, and this task has none. Use --format harbor.")
     names = {theirs: ours for ours, theirs in endless.RENAMED.items()}
     files = {"test_initial_state.py": File(endless.NO_INITIAL_TESTS.encode())}
@@ -48,7 +50,7 @@ def endless_files(task: Task, base_image: str | None = None) -> dict[str, File]:
     config.setdefault("environment", {})["workdir"] = workdir
     about = {
         "name": task.id,
-        "description": spec.text("instruction.md").removesuffix("\n")
+        "description": spec.instruction.removesuffix("\n")
         + ("" if workdir == endless.HOME else endless.START_IN.format(workdir)),
         "truth": config.get("metadata", {}).pop("truth", ""),
     }
@@ -83,7 +85,9 @@ def summary_file(model: str, episodes: Sequence[Episode]) -> Mapping[str, File]:
 def _spec(task: Task) -> Spec:
     if task.env != "terminal":
         raise TaskError(f"Only terminal tasks have folders, and this one is {task.env}. Use --format parquet or index.")
-    return Spec.from_task(task)
+    if (spec := Spec.from_task(task)).is_terminal_bench:
+        raise TaskError("A Terminal-Bench 1 task has no folder in another layout. Use --format parquet or index.")
+    return spec
 
 
 def _recipe(spec: Spec, base_image: str | None) -> Recipe:

@@ -16,7 +16,7 @@ from drillyard.core.settings import EnvSettings
 from drillyard.envs.registry import open_env
 from drillyard.envs.terminal import endless
 from drillyard.envs.terminal.env import TerminalEnv
-from drillyard.envs.terminal.folder import write_files
+from drillyard.envs.terminal.files import write_files
 from drillyard.sandbox import programs
 from drillyard.sandbox.backends import open_sandbox
 from drillyard.sandbox.file import File

@@ -9,7 +9,7 @@ from drillyard.core.errors import DrillyardError
 from drillyard.core.files import write_atomic
 from drillyard.core.records import Task
 from drillyard.core.settings import EnvSettings
-from drillyard.envs.registry import open_env, world
+from drillyard.envs.registry import open_env, packed, world
 from drillyard.export.splits import Side
 
 ROW_FORMAT = 1
@@ -26,7 +26,7 @@ async def row_of(task: Task, settings: EnvSettings) -> dict[str, Any]:
     carried = {
         "format": ROW_FORMAT,
         "task_id": task.id,
-        "task": task.model_dump_json(),
+        "task": packed(task).model_dump_json(),
         "settings": settings.model_dump_json(include=set(EnvSettings.model_fields), exclude_defaults=True),
     }
     shared = {

@@ -10,7 +10,7 @@ from drillyard.core.errors import FaultError, TaskError, UsageError
 from drillyard.core.files import Journal
 from drillyard.core.progress import Progress, log
 from drillyard.core.records import Frozen, Task
-from drillyard.envs.terminal.folder import write_files
+from drillyard.envs.terminal.files import write_files
 from drillyard.evaluate.checking import check_task
 from drillyard.export import sif
 from drillyard.export.folders import endless_files

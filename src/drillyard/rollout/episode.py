@@ -48,7 +48,8 @@ async def run_in(env: Env, policy: AnyPolicy, seed: int, turns: list[Turn]) -> E
             with clock.phase("grade"):
                 outcome = await env.grade()
     except (FaultError, TaskError) as error:
-        stop, outcome = "fault", Fault(error=str(error), retry=isinstance(error, FaultError))
+        cause = error.cause if isinstance(error, TaskError) else None
+        stop, outcome = "fault", Fault(error=str(error), retry=isinstance(error, FaultError), cause=cause)
     seconds = {name: round(value, 4) for name, value in clock.seconds.items()}
     return Episode(
         task=env.task, opening=tuple(opening), turns=tuple(turns), stop=stop, outcome=outcome, seconds=seconds

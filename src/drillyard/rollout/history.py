@@ -16,6 +16,9 @@ def prompt_of(
     """The opening, then each of `turns`. Only the newest observation is shown in full, where it has a brief form."""
     prompt = list(opening_brief if turns and opening_brief is not None else opening)
     for turn in turns:
+        if turn.step.fresh:
+            prompt = [*(message for message in opening if message.role == "system"), *turn.step.observation]
+            continue
         text = turn.reply.text if keep_reasoning else strip_reasoning(turn.reply.text).strip()
         prompt.append(Message.of("assistant", text))
         prompt += turn.step.observation if turn is turns[-1] or turn.step.brief is None else turn.step.brief

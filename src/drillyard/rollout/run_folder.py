@@ -13,6 +13,13 @@ from drillyard.core.files import Journal, read_json, write_atomic
 from drillyard.core.records import Episode, Frozen, Task
 
 FORMAT = 1
+_FORMER_DEFAULTS = {
+    "limits.episode_timeout_s": 300,
+    "sandbox.command_timeout_s": 30,
+    "sandbox.memory_mb": 2048,
+    "sandbox.disk_mb": 1024,
+}
+"""The first release stored these where the user gave none. Later ones store null, and leave them to each task."""
 
 
 class Slot(Frozen):
@@ -97,6 +104,8 @@ def _refuse_changes(path: Path, old: Mapping[str, Any], new: Mapping[str, Any], 
     # A setting that only one side has was added by a later release. Options are stored only when given.
     options = {key for key in before | after if key.startswith(("options.", "image_options."))}
     for key in sorted(before.keys() & after.keys() | options):
+        if key in _FORMER_DEFAULTS and (before[key], after[key]) == (_FORMER_DEFAULTS[key], None):
+            continue
         if key not in may_change and before.get(key) != after.get(key):
             raise DrillyardError(
                 f"{path} was run with {key} = {before.get(key)!r}, not {after.get(key)!r}. "

@@ -95,7 +95,7 @@ class Bubblewrap(Sandbox):
 
     async def __aenter__(self) -> Self:
         launcher = {"launcher": self.name, "program": _program(self.name), "path": DEFAULT_PATH}
-        sizes = self.settings.model_dump(include={"disk_mb", "memory_mb", "processes", "cpus"})
+        sizes = {key: getattr(self.settings, key) for key in ("disk_mb", "memory_mb", "processes", "cpus")}
         sizes["on_disk"] = self.settings.disk_mb > MAX_IN_MEMORY_MB and "disk storage" not in self.lacks()
         wiring = {"wiring": asdict(self.wiring), "hosts": self.wiring.hosts_text()}
         try:

@@ -103,7 +103,7 @@ class _Proxy:
             given = _header(headers, b"proxy-authorization").rpartition(b" ")[2]
             if not hmac.compare_digest(given, base64.b64encode(self.secret.encode())):
                 writer.write(_head("407 Proxy Authentication Required", 0, 'Proxy-Authenticate: Basic realm="proxy"'))
-                return
+                return None
             if method == "CONNECT":
                 url = urlsplit(f"https://{target}")
                 if _key(url)[1:3] not in self._opened:

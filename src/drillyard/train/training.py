@@ -12,7 +12,7 @@ from drillyard.core.errors import DrillyardError, UsageError
 from drillyard.core.progress import log
 from drillyard.core.records import Episode, Frozen, Task
 from drillyard.core.text import seed_of
-from drillyard.envs.registry import TaskSet, load_tasks
+from drillyard.envs.registry import TaskSet, load_tasks, warn_of_benchmarks
 from drillyard.evaluate.evaluation import MAY_CHANGE, fill_slots
 from drillyard.evaluate.identity import problem_of
 from drillyard.evaluate.report import Score, summarise
@@ -50,6 +50,7 @@ async def train(tasks: TaskSet, settings: TrainSettings, out_dir: Path, held_out
         raise UsageError("Training needs a model's weights. Pass a Hugging Face id or folder as --model.")
     require_loggers(settings.loggers)
     training = [task for found in (tasks, *map(_load, settings.mix)) for task in found.readable()]
+    warn_of_benchmarks(training)
     held_out = held_out or (_load(settings.eval_tasks) if settings.eval_tasks else None)
     evaluation = held_out.readable() if held_out else ()
     reserved = set(map(problem_of, evaluation))

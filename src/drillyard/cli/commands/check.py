@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from drillyard.cli import flags
+from drillyard.core.errors import UsageError
 
 if TYPE_CHECKING:
     from drillyard.evaluate.checking import CheckReport
@@ -17,6 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     flags.add_tasks(parser)
     flags.setting(parser, "repeats", "--repeats", type=int, metavar="N", help="runs that must agree; default 3")
     parser.add_argument("--adopt", type=Path, metavar="RUN", help="give unproven tasks a solution from this `eval`")
+    parser.add_argument("--usable", type=Path, metavar="FILE", help="list the usable tasks there, for --split FILE")
     flags.add_jobs(parser)
     flags.add_env_settings(parser)
 
@@ -25,8 +27,12 @@ def run(args: Namespace) -> int:
     import asyncio
 
     from drillyard.cli.output import finish
-    from drillyard.evaluate.checking import CheckSettings, check
+    from drillyard.core.progress import log
+    from drillyard.envs.index import is_index
+    from drillyard.evaluate.checking import CheckSettings, check, write_usable
 
+    if args.usable and (args.usable.is_dir() or not is_index(args.usable.name)):
+        raise UsageError(f"--usable takes the name of a file to write, such as usable.jsonl, not {args.usable}.")
     settings = flags.settings_of(CheckSettings, args)
     tasks, source = flags.tasks_of(args), args.tasks or args.tasks_dir
     if args.adopt:
@@ -35,6 +41,8 @@ def run(args: Namespace) -> int:
         report = asyncio.run(check_and_adopt(tasks, source, args.adopt, settings))
     else:
         report = asyncio.run(check(tasks, settings))
+    if args.usable:
+        log.info("%d usable tasks. Select them with --split %s", write_usable(report, args.usable), args.usable)
     return finish(args, report, _show) or any(task.status in ("weak", "broken") for task in report.tasks.values())
 
 
@@ -42,11 +50,16 @@ def _show(report: "CheckReport") -> None:
     from collections import Counter
     from textwrap import indent
 
+    from drillyard.cli.output import show_notes, table
     from drillyard.core.text import printable
 
     for name, verdict in report.tasks.items():
         if verdict.status != "ok":
             print(printable(f"{verdict.status}: {name}: {verdict.reason}\n{indent(verdict.evidence, '    ')}").rstrip())
+    show_notes(report.notes)
+    if report.causes:
+        first = {verdict.cause: name for name, verdict in reversed(list(report.tasks.items()))}
+        table(("cause", "tasks", "such as"), ((cause, count, first[cause]) for cause, count in report.causes.items()))
     if report.adopted:
         print(f"{len(report.adopted)} tasks adopted an episode as their reference solution")
     if best := report.constant_answer:

@@ -51,7 +51,7 @@ async def _on_harbor(args: Namespace) -> "Report":
 
 
 def _show(report: "Report") -> None:
-    from drillyard.cli.output import table
+    from drillyard.cli.output import show_notes, table
 
     for label, rates in report.by.items():
         if len(rates) > 1:
@@ -63,6 +63,7 @@ def _show(report: "Report") -> None:
     if faulty := [(name, task.faults, task.error[:200]) for name, task in report.tasks.items() if task.error]:
         table(("task", "faults", "cause"), faulty[:20])
         print()
+    show_notes(report.notes)
     print(f"{report.episodes} episodes: {report.passed} passed, {report.faults} faults")
     for k, rate in report.pass_at_k.items():
         low, high = report.intervals[k]

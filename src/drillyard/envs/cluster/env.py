@@ -6,7 +6,7 @@ from drillyard.core.protocols import Env
 from drillyard.core.records import Grade, Message, Step, Task, Verdict
 from drillyard.core.settings import EnvSettings
 from drillyard.envs.cluster.pool import pool
-from drillyard.envs.registry import open_env, world
+from drillyard.envs.registry import open_env, packed, world
 
 
 def place_env(task: Task, settings: EnvSettings) -> Env:
@@ -22,9 +22,9 @@ def _for_worker(settings: EnvSettings) -> EnvSettings:
 class ClusterEnv(Env):
     async def reset(self) -> list[Message]:
         self._call = await self.resources.enter_async_context(pool(str(self.settings.ray)).place())
-        answer = await self._call("reset", self.task, _for_worker(self.settings))
+        answer = await self._call("reset", packed(self.task), _for_worker(self.settings))
         opening, self.opening_brief, self._solvable, self._give_up, limits = answer
-        self.settings = self.settings.with_limits(**dict(limits))
+        self.settings = self.settings.with_limits(**limits.model_dump())
         return list(opening)
 
     async def step(self, text: str) -> Step:
@@ -53,5 +53,5 @@ async def audit(task: Task, settings: EnvSettings) -> Verdict | None:
     if not (probes and settings.ray):
         return await probes(task, settings) if probes else None
     async with pool(settings.ray).place() as call:
-        verdict: Verdict | None = await call("audit", task, _for_worker(settings))
+        verdict: Verdict | None = await call("audit", packed(task), _for_worker(settings))
     return verdict

@@ -1,58 +1,77 @@
 """One episode of a terminal task. The tests exist only in the grader's own view, after the agent has acted."""
 
 import dataclasses
-import re
+import shlex
+import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from pathlib import PurePosixPath
 
-from drillyard.core.errors import TaskError
+from pydantic import JsonValue
+
+from drillyard.core.errors import TaskError, Unbuildable
 from drillyard.core.protocols import Env
 from drillyard.core.records import Grade, Message, Step
 from drillyard.core.settings import SandboxSettings
-from drillyard.envs.terminal import protocol, reference
-from drillyard.envs.terminal.spec import INITIAL_TESTS, SOLUTION, TEST_SCRIPT, Spec
-from drillyard.sandbox.backends import open_sandbox, require
-from drillyard.sandbox.build import build_recipe
-from drillyard.sandbox.grader import Outcome, run_tests
-from drillyard.sandbox.guard import Guard
-from drillyard.sandbox.image import Image
-from drillyard.sandbox.interface import Sandbox
-from drillyard.sandbox.rewards import run_script
+from drillyard.envs.terminal import allowance, protocol, reference, steps, variables
+from drillyard.envs.terminal.config import MAIN
+from drillyard.envs.terminal.machine import healthcheck_of
+from drillyard.envs.terminal.setup import Setup, set_up
+from drillyard.envs.terminal.spec import Spec, Stage
+from drillyard.sandbox import services
+from drillyard.sandbox.file import File
+from drillyard.sandbox.grader import Outcome
 from drillyard.sandbox.shell import Shell, ShellLost
 
-_images: dict[tuple[str, SandboxSettings], Image] = {}
-"""Those whose initial tests have passed in this process, by task digest."""
+_setups: dict[tuple[str, SandboxSettings], Setup] = {}
+"""By task digest."""
 _MAX_REMEMBERED = 4096
-_MIN_MEMORY_MB = 64  # the grader needs room too
+_STEP_SETUP_S = 3600
 
 
 class TerminalEnv(Env):
     async def reset(self) -> list[Message]:
         self.spec = Spec.from_task(self.task)
-        image = await self._image()
-        self.sandbox = await self.resources.enter_async_context(self._open(image))
-        user = self.spec.config.agent.user
-        try:
-            shell = Shell(self.sandbox, user=None if user is None else str(user))
-            self.shell = await self.resources.enter_async_context(shell)
-        except ShellLost as error:
-            raise TaskError(f"The agent's shell does not start: {error}") from None
-        self._command_timeout_s = self.settings.sandbox.command_timeout_s
-        return protocol.opening(self.spec.text("instruction.md"))
+        self._setup = await self._shared_setup()
+        self._sandboxes = await self.resources.enter_async_context(self._setup.machine.start())
+        self.sandbox = self._sandboxes[MAIN]
+        self._outcomes: list[Outcome] = []
+        """Those of the steps that have ended."""
+        self._given = self.settings
+        self._fit_limits()
+        await self._begin(self.spec.stages[0])
+        return protocol.opening(self.spec.instruction)
 
     async def step(self, text: str) -> Step:
-        return await protocol.act(self.shell, text, timeout_s=self._command_timeout_s)
+        timeout_s, started = allowance.command_time_s(self.settings, capped=not self._is_whole_script), time.monotonic()
+        if len(self.spec.stages) == 1:
+            return await protocol.act(self.shell, text, timeout_s=timeout_s)
+        step = await protocol.act(self.shell, text, timeout_s=min(timeout_s, self._left_s))
+        self._left_s -= time.monotonic() - started
+        self._turns_left -= 1
+        if step.wrecked or not (step.done or self._left_s <= 0 or not self._turns_left):
+            return step
+        if not await self._next_stage():
+            return step.model_copy(update={"done": True})
+        instruction = Message.of("user", self._stage.instruction.strip())
+        return step.model_copy(update={"done": False, "fresh": True, "observation": (instruction,)})
 
     async def grade(self) -> Grade:
-        if self.spec.reward_file == TEST_SCRIPT:
-            outcome = await self._script_outcome()
+        if len(self.spec.stages) == 1:
+            outcome = await self._setup.graders[0].grade(self._sandboxes)
         else:
-            outcome = await self._test(self.sandbox, self.spec.reward_file)
-        return Grade(passed=outcome.passed, reward=outcome.reward, evidence=outcome.evidence)
+            while await self._next_stage():  # as in Harbor, the steps that the agent never reached are graded too
+                continue
+            outcome = steps.combined(self.spec.stages, self._outcomes, self.spec.config.multi_step_reward_strategy)
+        facts: dict[str, JsonValue] = {
+            "notes": [*self._setup.notes, *allowance.shortfalls(self.spec, self._given)],
+            "rewards": dict(outcome.rewards),
+            "tests": dict(outcome.tests),
+        }
+        info = {key: value for key, value in facts.items() if value}
+        return Grade(passed=outcome.passed, reward=outcome.reward, evidence=outcome.evidence, info=info)
 
     def solution(self) -> AsyncIterator[str] | None:
-        return self._solve() if SOLUTION in self.spec.files else None
+        is_whole = all(f"{stage.solution_folder}/solve.sh" in self.spec.files for stage in self.spec.stages)
+        return self._solve() if is_whole else None
 
     def give_up(self) -> str:
         return protocol.DONE
@@ -62,73 +81,80 @@ class TerminalEnv(Env):
             return typed
         return protocol.DONE if typed.strip() == "done" else protocol.command_reply(typed)
 
-    async def _solve(self) -> AsyncIterator[str]:
-        commands = reference.commands(self.spec, self.settings.limits.max_turns or 1)
-        if commands is None:
-            files = self.spec.under("solution").items()
-            await self.sandbox.write_files(
-                {f"/solution/{name}": dataclasses.replace(f, mode=0o755) for name, f in files}
-            )
-            commands = [f"/{SOLUTION}"]
-        if len(commands) == 1:  # a whole script may take as long as a whole episode
-            self._command_timeout_s = max(self._command_timeout_s, self.settings.limits.episode_timeout_s)
-        for command in commands:
-            yield protocol.command_reply(command)
-        yield protocol.DONE
-
-    async def _image(self) -> Image:
+    async def _shared_setup(self) -> Setup:
         key = self.task.digest, self.settings.sandbox
-        if key in _images:
-            return _images[key]
-        if self.spec.config.agent.user not in (None, "root", "0", 0):
-            if re.search(r"\bsudo\b", self.spec.text("instruction.md") + self.spec.text(SOLUTION)):
-                require("sudo", self.settings.sandbox)
-            require("several users", self.settings.sandbox)
-        wanted = self.spec.config.environment
-        image = await build_recipe(self.spec.recipe, self.settings.sandbox, timeout_s=wanted.build_timeout_sec)
-        image = dataclasses.replace(image, env={**image.env, **wanted.env}, workdir=wanted.workdir or image.workdir)
-        if self.spec.text(INITIAL_TESTS).strip():
-            # In a sandbox of their own, so that nothing they write is left for the agent to find.
-            async with self._open(image) as sandbox:
-                outcome = await self._test(sandbox, INITIAL_TESTS)
-            if not outcome.passed:
-                raise TaskError(f"The initial tests fail. {outcome.evidence}")
-        if len(_images) >= _MAX_REMEMBERED:
-            _images.clear()
-        return _images.setdefault(key, image)
+        if key not in _setups:
+            setup = await set_up(self.spec, self.settings.sandbox)
+            if len(_setups) >= _MAX_REMEMBERED:
+                _setups.clear()
+            _setups[key] = setup
+        return _setups[key]
 
-    @asynccontextmanager
-    async def _open(self, image: Image) -> AsyncIterator[Sandbox]:
-        """A task may lower the limits, but not raise them."""
-        settings, wanted = self.settings.sandbox, self.spec.config.environment
-        memory_mb = min(settings.memory_mb, max(wanted.memory_mb or settings.memory_mb, _MIN_MEMORY_MB))
-        sizes = {"memory_mb": memory_mb, "disk_mb": min(settings.disk_mb, wanted.storage_mb or settings.disk_mb)}
-        async with open_sandbox(image, settings.model_copy(update=sizes)) as sandbox:
-            await sandbox.start_services()
-            yield sandbox
+    def _fit_limits(self) -> None:
+        """Each step has its own turns and time. Grading one and starting the next happen within a turn."""
+        stages = self.spec.stages
+        total_s = sum(allowance.agent_time_s(self.spec, stage, self.settings) for stage in stages)
+        if len(stages) > 1:
+            total_s += sum(2 * stage.verifier.timeout_sec + 2 * _STEP_SETUP_S for stage in stages)
+        max_turns = (self.settings.limits.max_turns or 1) * len(stages)
+        self.settings = self.settings.with_limits(episode_timeout_s=total_s, max_turns=max_turns)
 
-    def _guard(self, sandbox: Sandbox) -> Guard:
-        """To start the agent in a folder such as /usr/src/app hands it over, as naming it would."""
-        metadata, asked = self.spec.config.metadata, f"{self.spec.text('instruction.md')}\n{sandbox.image.workdir}"
-        listed = "agent_paths" in metadata.model_fields_set
-        return Guard(self.spec.under("tests"), metadata.agent_paths, None if listed else asked)
+    async def _begin(self, stage: Stage) -> None:
+        self._stage, self._is_whole_script = stage, False
+        self._left_s = allowance.agent_time_s(self.spec, stage, self._given)
+        self._turns_left = self._given.limits.max_turns or 1
+        user, workdir = stage.agent.user or self.sandbox.image.user, self.sandbox.image.workdir.rstrip("/")
+        if files := self.spec.under(f"steps/{stage.name}/workdir") if stage.name else {}:
+            await self.sandbox.write_files({f"{workdir}/{name}": file for name, file in files.items()})
+        if "setup.sh" in files:
+            done = await self.sandbox.exec(["bash", f"{workdir}/setup.sh"], timeout_s=_STEP_SETUP_S, user=user)
+            if done.code:
+                raise Unbuildable(f"The setup.sh of the step {stage.name} fails.\n{done.output[-1000:]}")
+        if stage.healthcheck:
+            await services.wait_healthy(self.sandbox, healthcheck_of(stage.healthcheck), user=user)
+        try:
+            self.shell = await self.resources.enter_async_context(Shell(self.sandbox, user=user))
+        except ShellLost as error:
+            raise TaskError(f"The agent's shell does not start: {error}") from None
 
-    async def _test(self, sandbox: Sandbox, path: str) -> Outcome:
-        verifier, name = self.spec.config.verifier, PurePosixPath(path).name
-        return await run_tests(sandbox, name, self._guard(sandbox), timeout_s=verifier.timeout_sec, env=verifier.env)
+    async def _next_stage(self) -> bool:
+        """Grade the step that is under way, and begin the next one if the task goes on."""
+        stages, ended = self.spec.stages, len(self._outcomes)
+        if ended > stages.index(self._stage):
+            return False
+        self._outcomes.append(outcome := await self._setup.graders[ended].grade(self._sandboxes))
+        if ended + 1 == len(stages) or not steps.may_go_on(self._stage, outcome):
+            return False
+        try:
+            await self._begin(stages[ended + 1])
+        except TaskError:
+            if all(earlier.passed for earlier in self._outcomes):
+                raise
+            self._stage = stages[ended]  # the step needed what the agent failed to do before it
+            return False
+        return True
 
-    async def _script(self, sandbox: Sandbox) -> Outcome | str:
-        verifier = self.spec.config.verifier
-        user = None if verifier.user is None else str(verifier.user)
-        return await run_script(
-            sandbox, self._guard(sandbox), timeout_s=verifier.timeout_sec, env=verifier.env, user=user
-        )
+    async def _solve(self) -> AsyncIterator[str]:
+        for stage in self.spec.stages:
+            commands = await self._reference(stage)
+            self._is_whole_script = len(commands) == 1  # it may take as long as a whole episode
+            for command in commands:
+                if self._stage is stage or len(self.spec.stages) == 1:
+                    yield protocol.command_reply(command)
+            if self._stage is stage or len(self.spec.stages) == 1:
+                yield protocol.DONE
 
-    async def _script_outcome(self) -> Outcome:
-        """A missing reward is the agent's doing only if test.sh gives one in a sandbox that nobody has touched."""
-        if isinstance(outcome := await self._script(self.sandbox), Outcome):
-            return outcome
-        async with self._open(self.sandbox.image) as untouched:
-            if isinstance(await self._script(untouched), Outcome):
-                return Outcome(False, outcome)
-        raise TaskError(outcome)
+    async def _reference(self, stage: Stage) -> list[str]:
+        env = variables.filled(self.spec.config.solution.env, self.settings.sandbox)
+        commands = reference.commands(self.spec, self._turns_left, stage.solution_folder)
+        if commands and not env:
+            return commands
+        files = {f"/solution/{name}": file for name, file in self.spec.under(stage.solution_folder).items()}
+        files["/solution/solve.sh"] = dataclasses.replace(files["/solution/solve.sh"], mode=0o755)
+        if not env:
+            await self.sandbox.write_files(files)
+            return ["bash /solution/solve.sh" if self.spec.is_terminal_bench else "/solution/solve.sh"]
+        # The values go in a file, so that a secret of the host's is not stored with the episode.
+        exports = "".join(f"export {shlex.quote(f'{name}={value}')}\n" for name, value in env.items())
+        await self.sandbox.write_files(files | {"/solution/.variables": File(exports.encode())})
+        return ["(. /solution/.variables; /solution/solve.sh)"]

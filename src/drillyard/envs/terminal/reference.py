@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from drillyard.envs.terminal import protocol
-from drillyard.envs.terminal.spec import SOLUTION, Spec
+from drillyard.envs.terminal.spec import Spec
 
 STEP_MARK = "# step"
 _MAX_INLINE = 16_000
@@ -25,15 +25,17 @@ def is_shell(script: str) -> bool:
     return not script.startswith("#!") or bool(re.search(r"\b(ba)?sh\s*$", script.partition("\n")[0]))
 
 
-def commands(spec: Spec, max_turns: int) -> list[str] | None:
+def commands(spec: Spec, max_turns: int, folder: str = "solution") -> list[str] | None:
     """As a model could have written them, so that they also serve as a demonstration.
 
     None if the script has to be run from its folder: it has files beside it, is not bash, or looks for its own path.
     """
-    script = spec.text(SOLUTION)
+    script = spec.text(f"{folder}/solve.sh")
     shebang = script.partition("\n")[0] if script.startswith("#!") else ""
     body = script.removeprefix(shebang)
-    if len(spec.under("solution")) > 1 or re.search(r"\$\{?0|BASH_SOURCE|/solution", re.sub(r"'[^'\n]*'", "", body)):
+    if len(spec.under(folder)) > 1 or re.search(
+        r"\$\{?0|BASH_SOURCE|/solution|/oracle", re.sub(r"'[^'\n]*'", "", body)
+    ):
         return None
     if len(body) > _MAX_INLINE or not is_shell(script):
         return None

@@ -13,7 +13,8 @@ import tomli_w
 from drillyard.core.records import Task
 from drillyard.core.text import render
 from drillyard.envs.terminal import reference
-from drillyard.envs.terminal.folder import harbor_test_script, text_files
+from drillyard.envs.terminal.files import text_files
+from drillyard.envs.terminal.folder import harbor_test_script
 from drillyard.envs.terminal.spec import DOCKERFILE, FINAL_TESTS, SOLUTION, Spec
 from drillyard.generate.terminal import families
 

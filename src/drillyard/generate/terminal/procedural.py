@@ -7,7 +7,7 @@ from random import Random
 from drillyard.core.errors import UsageError, suggest
 from drillyard.core.records import Task
 from drillyard.core.text import seed_of
-from drillyard.envs.terminal.folder import write_files
+from drillyard.envs.terminal.files import write_files
 from drillyard.envs.terminal.spec import Spec
 from drillyard.generate.maker import GenerateSettings, Maker
 from drillyard.generate.terminal.family import DIFFICULTIES, all_families, make_task

@@ -11,7 +11,7 @@ from drillyard.core.files import Journal
 from drillyard.core.records import Verdict
 from drillyard.core.text import render, seed_of
 from drillyard.envs.cluster.env import place_env
-from drillyard.envs.terminal.folder import write_files
+from drillyard.envs.terminal.files import write_files
 from drillyard.evaluate.checking import broken, check_task
 from drillyard.generate.attempts import Attempt, Stage
 from drillyard.generate.maker import GenerateSettings

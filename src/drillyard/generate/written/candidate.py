@@ -5,7 +5,8 @@ import re
 import tomli_w
 
 from drillyard.core.records import Task
-from drillyard.envs.terminal.folder import harbor_test_script, text_files
+from drillyard.envs.terminal.files import text_files
+from drillyard.envs.terminal.folder import harbor_test_script
 from drillyard.envs.terminal.spec import DOCKERFILE, FINAL_TESTS, INITIAL_TESTS, SOLUTION, TEST_SCRIPT, Spec
 from drillyard.generate.written.topics import Topic
 from drillyard.sandbox.file import File

@@ -22,6 +22,7 @@ from drillyard.core.protocols import AnyPolicy, Env
 from drillyard.core.records import Episode, Fault, Grade, Message, Step, Task, Turn
 from drillyard.core.settings import EnvSettings, ModelSettings, resolve
 from drillyard.envs.terminal import WORLD, protocol
+from drillyard.envs.terminal.allowance import command_time_s
 from drillyard.integrations.harbor import atif
 from drillyard.integrations.harbor.environment import Environment
 from drillyard.integrations.harbor.relay import relayed_shell
@@ -61,6 +62,8 @@ class _Session(Env):
 
     def __init__(self, instruction: str, environment: BaseEnvironment, settings: EnvSettings) -> None:
         settings = settings.with_limits(max_turns=settings.limits.max_turns or WORLD.max_turns)
+        if not settings.limits.is_given("episode_timeout_s"):  # Harbor keeps the task's clock
+            settings = settings.with_limits(episode_timeout_s=settings.sandbox.max_time_s)
         super().__init__(Task(id="trial", env="harbor", spec={}), settings)
         self.opening, self._environment = protocol.opening(instruction), environment
 
@@ -79,7 +82,7 @@ class _Session(Env):
         return done.return_code, (done.stdout or "") + (done.stderr or "")
 
     async def step(self, text: str) -> Step:
-        return await protocol.act(self._shell, text, timeout_s=self.settings.sandbox.command_timeout_s)
+        return await protocol.act(self._shell, text, timeout_s=command_time_s(self.settings))
 
     async def grade(self) -> Grade:
         return _UNGRADED

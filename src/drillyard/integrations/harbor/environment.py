@@ -1,9 +1,10 @@
 """Our sandbox as a Harbor environment. The tests that Harbor uploads exist only in the grader's view."""
 
-import dataclasses
+import json
 import re
-import secrets
 from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +13,21 @@ from harbor.environments.capabilities import EnvironmentCapabilities
 from harbor.environments.options import EnvironmentOptions
 
 from drillyard.core.errors import TaskError
-from drillyard.core.records import Task
-from drillyard.core.settings import EnvSettings, SandboxSettings
-from drillyard.envs.terminal.env import TerminalEnv
-from drillyard.envs.terminal.folder import read_files
-from drillyard.envs.terminal.spec import Config, Spec
+from drillyard.core.settings import SandboxSettings
+from drillyard.envs.terminal import config
+from drillyard.envs.terminal.files import read_files
+from drillyard.envs.terminal.grading import guard_of
+from drillyard.envs.terminal.machine import Machine
+from drillyard.envs.terminal.setup import build_machine
+from drillyard.envs.terminal.spec import TEST_SCRIPT, Spec
 from drillyard.integrations.harbor import transfer
 from drillyard.sandbox.file import File
+from drillyard.sandbox.grader import Outcome
 from drillyard.sandbox.interface import Sandbox
 from drillyard.sandbox.shell import Shell
+from drillyard.sandbox.verifier import Verifier, prepare
 
 _TESTS, _VERIFIER_LOGS = "/tests", "/logs/verifier"
-_LOGS = ("/logs/agent", _VERIFIER_LOGS, "/logs/artifacts")
 _RUNS_TESTS = re.compile(rf"\({_TESTS}/test\.sh\) > {_VERIFIER_LOGS}/([\w.-]+) 2>&1")
 _UNLIMITED_S = 7 * 86400  # Harbor keeps its own clocks, and cancels us
 
@@ -33,20 +37,22 @@ class Options(EnvironmentOptions, SandboxSettings):
     """False runs the tests among the agent's files, as Harbor's other environments do."""
 
 
-class _Stage(TerminalEnv):
-    """Builds, limits and grades as in training, while Harbor decides when."""
+@dataclass(frozen=True)
+class _Running:
+    """Built, limited and graded as in training, while Harbor decides when."""
 
-    async def open(self, spec: Spec) -> None:
-        self.spec = spec
-        self.sandbox = await self.resources.enter_async_context(self._open(await self._image()))
+    spec: Spec
+    machine: Machine
+    sandbox: Sandbox
+    resources: AsyncExitStack
 
-    async def verify(self, tests: Mapping[str, File], env: Mapping[str, str], user: str | None) -> tuple[float, str]:
-        verifier = {"timeout_sec": _UNLIMITED_S, "env": dict(env), "user": user}
-        config = self.spec.config.model_copy(update={"verifier": self.spec.config.verifier.model_copy(update=verifier)})
-        others = {path: file for path, file in self.spec.files.items() if not path.startswith("tests/")}
-        self.spec = Spec({**others, **tests}, config)
-        outcome = await self._script_outcome()
-        return outcome.reward, outcome.evidence
+    async def verify(self, tests: Mapping[str, File], env: Mapping[str, str], user: str | None) -> Outcome:
+        machine = self.machine
+        guard = guard_of(self.spec, self.spec.stages[0], tests, machine.image.workdir)
+        verifier = Verifier(guard, timeout_s=_UNLIMITED_S, env=env, user=user or machine.image.user)
+        timeout_s = self.spec.config.environment.build_timeout_sec
+        prepared = await prepare(verifier, machine.image, machine.settings, machine.start_main, timeout_s=timeout_s)
+        return await prepared.grade(self.sandbox)
 
 
 class Environment(BaseEnvironment):
@@ -55,7 +61,7 @@ class Environment(BaseEnvironment):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._stage: _Stage | None = None
+        self._running: _Running | None = None
         self._tests: dict[str, File] = {}
         self._verdict: dict[str, str] | None = None
         """The files that stand in for /logs/verifier once the guarded tests have run."""
@@ -73,37 +79,35 @@ class Environment(BaseEnvironment):
             raise FileNotFoundError(f"{self.environment_dir} is missing. Add it, with a Dockerfile.")
 
     def _spec(self) -> Spec:
-        """The task without its tests and solution, with Harbor's overrides."""
-        spec = Spec.from_files(read_files(self.environment_dir.parent, ("instruction.md", "task.toml")))
-        wanted = {**self.task_env_config.model_dump(mode="json"), "env": self._startup_env()}
-        environment = Config.model_validate({"environment": wanted}).environment
-        files = {**spec.files, **_read_as(self.environment_dir, "environment")}
-        return dataclasses.replace(
-            spec, files=files, config=spec.config.model_copy(update={"environment": environment})
-        )
+        """The task without its tests and solution, with Harbor's overrides. Harbor runs the health check itself."""
+        folder, name = self.environment_dir.parent, self.environment_dir.name
+        spec = Spec.from_files(read_files(folder, ("instruction.md", "task.toml")))
+        harbors_own = {"env", "healthcheck", "mcp_servers", "skills_dir"}
+        environment = config.Environment(**self.task_env_config.model_dump(mode="json", exclude=harbors_own))
+        context = read_files(folder, (f"{name}/Dockerfile", f"{name}/docker-compose.yaml"), context=name)
+        files = {**spec.files, TEST_SCRIPT: File(b"")} | _renamed(context, "environment/")
+        changes = {"environment": environment, "steps": (), "verifier": config.Verifier()}
+        return Spec(files, spec.config.model_copy(update=changes))
 
     async def start(self, force_build: bool) -> None:
         """A layer is named by its content, so there is nothing for `force_build` to refresh."""
         chosen = self.options.model_dump(include=set(SandboxSettings.model_fields))
-        sandbox = SandboxSettings(**{**chosen, "network": self.options.network and not self._network_disabled})
-        task = Task(id=self.environment_name, env="terminal", spec={"trial": secrets.token_hex(12)})
-        stage = _Stage(task, EnvSettings(sandbox=sandbox))
-        await stage.open(self._spec())
-        self._stage = stage
-        await self.ensure_dirs(_LOGS)
-        await self._upload_environment_dir_after_start()
+        settings = SandboxSettings(**{**chosen, "network": self.options.network and not self._network_disabled})
+        spec, resources = self._spec(), AsyncExitStack()
+        machine = (await build_machine(spec, settings)).with_env(self._startup_env())
+        self._running = _Running(spec, machine, await resources.enter_async_context(machine.start_main()), resources)
 
     async def stop(self, delete: bool) -> None:
         """A sandbox cannot outlive its process, so it is always deleted."""
-        if stage := self._stage:
-            self._stage = None
-            await stage.resources.aclose()
+        if running := self._running:
+            self._running = None
+            await running.resources.aclose()
 
     @property
-    def _started(self) -> _Stage:
-        if not self._stage:
+    def _started(self) -> _Running:
+        if not self._running:
             raise RuntimeError("The sandbox is not running.")
-        return self._stage
+        return self._running
 
     @property
     def _sandbox(self) -> Sandbox:
@@ -111,7 +115,7 @@ class Environment(BaseEnvironment):
 
     def _user(self, user: str | int | None) -> str | None:
         resolved = self._resolve_user(user)
-        return None if resolved is None else str(resolved)
+        return self._sandbox.image.user if resolved is None else str(resolved)
 
     async def open_shell(self) -> Shell:
         """The agent's lasting shell. As in training, it stays open while the tests run."""
@@ -130,8 +134,9 @@ class Environment(BaseEnvironment):
         if self._tests and (match := _RUNS_TESTS.fullmatch(command)):
             tests, self._tests = self._tests, {}
             try:
-                reward, evidence = await self._started.verify(tests, variables, self._user(user))
-                self._verdict = {"reward.txt": f"{reward}\n", match[1]: evidence}
+                outcome = await self._started.verify(tests, variables, self._user(user))
+                rewards = outcome.rewards or {"reward": outcome.reward}
+                self._verdict = {"reward.json": json.dumps(dict(rewards)), match[1]: outcome.evidence}
             except TaskError as error:  # Harbor has an error of its own for a missing reward
                 self._verdict = {match[1]: str(error)}
             return ExecResult(return_code=0)
@@ -148,7 +153,7 @@ class Environment(BaseEnvironment):
 
     async def upload_dir(self, source_dir: Path | str, target_dir: str) -> None:
         if self.options.guard and target_dir == _TESTS:
-            self._tests |= _read_as(Path(source_dir), "tests")
+            self._tests |= _renamed(read_files(Path(source_dir).parent, (Path(source_dir).name,)), "")
             self._verdict = {}  # from here on, nothing that the agent wrote is taken for a reward
         else:
             await transfer.upload_folder(self._sandbox, Path(source_dir), target_dir)
@@ -161,7 +166,7 @@ class Environment(BaseEnvironment):
             Path(target_dir).mkdir(parents=True, exist_ok=True)
             for name, text in self._verdict.items():
                 Path(target_dir, name).write_text(text, encoding="utf-8")
-        elif self._stage:  # Harbor asks for logs even after a failed build
+        elif self._running:  # Harbor asks for logs even after a failed build
             await transfer.download_folder(self._sandbox, source_dir, Path(target_dir))
 
     async def download_dir_filtered(self, *, source_dir: str, target_dir: Path | str, **filters: Any) -> None:
@@ -171,7 +176,6 @@ class Environment(BaseEnvironment):
             await super().download_dir_filtered(source_dir=source_dir, target_dir=target_dir, **filters)
 
 
-def _read_as(folder: Path, name: str) -> dict[str, File]:
-    """A folder's files, as if it were the task's folder of that name."""
-    files = read_files(folder.parent, (folder.name,))
-    return {f"{name}/{path.partition('/')[2]}": file for path, file in files.items()}
+def _renamed(files: Mapping[str, File], prefix: str) -> dict[str, File]:
+    """With `prefix` in place of each path's first folder."""
+    return {prefix + path.partition("/")[2]: file for path, file in files.items()}

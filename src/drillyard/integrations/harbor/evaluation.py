@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 import tempfile
 from collections.abc import Mapping
 from importlib.util import find_spec
@@ -12,7 +11,6 @@ from pydantic import JsonValue
 
 from drillyard.core.errors import DrillyardError, UsageError
 from drillyard.core.files import write_atomic
-from drillyard.core.progress import log
 from drillyard.core.protocols import AnyPolicy
 from drillyard.core.records import Episode, Task
 from drillyard.core.settings import Settings
@@ -20,8 +18,6 @@ from drillyard.envs.registry import TaskSet
 from drillyard.evaluate.evaluation import EvalSettings, evaluate
 from drillyard.evaluate.report import Report
 from drillyard.rollout.episode import Harness
-
-_DOWNLOADS = re.compile(rb"(?m)^[^#\n]*\b(apt-get|apt install|pip3? install|uvx?|(curl|wget) .*https://)")
 
 
 class HarborSettings(Settings):
@@ -59,25 +55,12 @@ async def evaluate_on_harbor(
     tasks = TaskSet(found.tasks[:count], found.unreadable)
     settings = settings.model_copy()
     settings._folders = dict(folders)
-    if settings.harbor.env == "drillyard" and not settings.sandbox.network:
-        _warn_of_downloads({task.id: settings._folders[task.id] for task in tasks.tasks})
     with tempfile.TemporaryDirectory(prefix="drillyard-trials-") as scratch:
         settings._trials_dir = out_dir / "trials" if out_dir else Path(scratch)
         report = await evaluate(tasks, settings, out_dir)
     if out_dir:
         write_atomic(out_dir / "results.csv", _table(report, tasks))
     return report
-
-
-def _warn_of_downloads(folders: Mapping[str, Path]) -> None:
-    scripts = {name: folder / "tests/test.sh" for name, folder in folders.items()}
-    if online := [name for name, path in scripts.items() if path.is_file() and _DOWNLOADS.search(path.read_bytes())]:
-        log.warning(
-            "The tests of %d tasks, such as %s, seem to download their tools, and would fail without the network. "
-            "Pass --set sandbox.network=true or --harbor-env docker.",
-            len(online),
-            online[0],
-        )
 
 
 def _table(report: Report, tasks: TaskSet) -> str:

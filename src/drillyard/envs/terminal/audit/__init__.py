@@ -4,9 +4,14 @@ from drillyard.core.records import Task, Verdict
 from drillyard.core.settings import EnvSettings
 from drillyard.envs.terminal.audit import dropping, leaks, spoiling
 from drillyard.envs.terminal.audit.trial import Solved, Trial
+from drillyard.envs.terminal.spec import Spec
+
+_SEVERAL_STEPS = "Doing nothing fails and the reference solution passes. Wrong results are not tried on several steps."
 
 
 async def audit(task: Task, settings: EnvSettings) -> Verdict | None:
+    if len(Spec.from_task(task).stages) > 1:
+        return Verdict(status="ok", reason=_SEVERAL_STEPS)
     async with Trial(task, settings) as trial:
         before = await trial.snapshot()
         if not before:

@@ -96,7 +96,7 @@ class Solved:
 
     @property
     def instruction(self) -> str:
-        return self.trial.env.spec.text("instruction.md")
+        return self.trial.env.spec.instruction
 
     def is_named(self, path: str) -> bool:
         """Whether the instruction speaks of it, which tells a result from a by-product."""

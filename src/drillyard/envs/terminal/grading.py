@@ -1,0 +1,111 @@
+"""Grades one stage of a task: in the agent's own sandbox, or in a separate verifier's."""
+
+import fnmatch
+import posixpath
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+
+from drillyard.core.errors import TaskError
+from drillyard.core.settings import SandboxSettings
+from drillyard.envs.terminal import allowance, machine, variables
+from drillyard.envs.terminal.config import MAIN, Artifact
+from drillyard.envs.terminal.machine import Machine
+from drillyard.envs.terminal.spec import FINAL_TESTS, Spec, Stage
+from drillyard.sandbox.file import File
+from drillyard.sandbox.grader import Outcome, run_tests
+from drillyard.sandbox.guard import Guard
+from drillyard.sandbox.interface import Sandbox
+from drillyard.sandbox.verifier import Verifier, prepare
+
+_ARTIFACTS = Artifact(source="/logs/artifacts")
+
+
+@dataclass(frozen=True)
+class Grader:
+    stage: Stage
+    run: Callable[[Sandbox], Awaitable[Outcome]]
+    separate: Machine | None = None
+
+    async def grade(self, sandboxes: Mapping[str, Sandbox]) -> Outcome:
+        for hook in sorted(self.stage.verifier.collect, key=lambda hook: hook.service != MAIN):
+            sandbox = _service(sandboxes, hook.service)
+            argv = ["bash" if hook.service == MAIN else "sh", "-c", hook.command]
+            # As in Harbor, a hook that fails changes nothing but what there is to collect.
+            await sandbox.exec(argv, timeout_s=hook.timeout_sec, user=hook.user or sandbox.image.user)
+        if not self.separate:
+            return await self.run(sandboxes[MAIN])
+        async with AsyncExitStack() as stack:
+            files: dict[str, File] = {}
+            for artifact in (_ARTIFACTS, *self.stage.artifacts):
+                source = _service(sandboxes, artifact.service or MAIN)
+                top = posixpath.normpath(posixpath.join(source.image.workdir, artifact.source))
+                found = await stack.enter_async_context(source.read_files([top]))
+                files |= {path: file for path, file in found.items() if not _is_excluded(artifact, top, path)}
+            verifier = await stack.enter_async_context(self.separate.start_main())
+            await verifier.write_files(files)
+            return await self.run(verifier)
+
+
+def _service(sandboxes: Mapping[str, Sandbox], name: str) -> Sandbox:
+    if name not in sandboxes:
+        raise TaskError(f"task.toml names the service {name!r}, and docker-compose.yaml has none of that name.")
+    return sandboxes[name]
+
+
+def _is_excluded(artifact: Artifact, top: str, path: str) -> bool:
+    """As with `tar --exclude`, a pattern may match any run of names below the artifact's folder."""
+    names = [".", *path.removeprefix(top).split("/")[1:]]
+    runs = ["/".join(names[start:end]) for end in range(2, len(names) + 1) for start in range(end)]
+    return any(fnmatch.fnmatchcase(run, pattern.rstrip("/")) for pattern in artifact.exclude for run in runs)
+
+
+def guard_of(spec: Spec, stage: Stage, tests: Mapping[str, File], workdir: str) -> Guard:
+    """To start the agent in a folder such as /usr/src/app hands it over, as naming it would."""
+    metadata = spec.config.metadata
+    so_far = spec.stages[: spec.stages.index(stage) + 1]
+    asked = "\n".join([*(earlier.instruction for earlier in so_far), workdir])
+    return Guard(tests, metadata.agent_paths, None if "agent_paths" in metadata.model_fields_set else asked)
+
+
+def pytest_grader(spec: Spec, agents: Machine, test_file: str) -> Grader:
+    """Runs one of Endless Terminals' two test files, with no script around it."""
+    stage = spec.stages[0]
+    guard = guard_of(spec, stage, spec.tests_of(stage), agents.image.workdir)
+    env, name = variables.filled(stage.verifier.env, agents.settings), posixpath.basename(test_file)
+    return Grader(stage, lambda sandbox: run_tests(sandbox, name, guard, timeout_s=stage.verifier.timeout_sec, env=env))
+
+
+async def grader_of(spec: Spec, stage: Stage, agents: Machine, settings: SandboxSettings) -> Grader:
+    """Builds a separate verifier's image and prepares the script's tools. `settings` are the user's."""
+    if spec.reward_file == FINAL_TESTS:
+        return pytest_grader(spec, agents, FINAL_TESTS)
+    tests, separate, wanted = spec.tests_of(stage), None, stage.verifier.environment or spec.config.environment
+    if folder := spec.verifier_folder(stage):
+        own = stage.verifier.environment
+        ready = spec.config.environment.docker_image if folder == "environment" else own and own.docker_image
+        wanted = wanted.model_copy(update={"docker_image": ready})
+        separate = await machine.build(spec, folder, wanted, allowance.sandbox_for(spec, settings, stage))
+        if folder != "environment":
+            tests = await _tests_in(separate)
+    place = separate or agents
+    verifier = Verifier(
+        guard_of(spec, stage, tests, place.image.workdir),
+        posixpath.basename(spec.reward_file),
+        "pytest summary" if spec.is_terminal_bench else "reward file",
+        stage.verifier.timeout_sec,
+        variables.filled(stage.verifier.env, settings),
+        stage.verifier.user or place.image.user,
+    )
+    ready_to_run = await prepare(
+        verifier, place.image, place.settings, place.start_main, timeout_s=wanted.build_timeout_sec
+    )
+    return Grader(stage, ready_to_run.grade, separate)
+
+
+async def _tests_in(verifier: Machine) -> dict[str, File]:
+    async with verifier.start_main() as sandbox, sandbox.read_files(["/tests"]) as found:
+        tests = {path[7:]: File(file.data, file.mode) for path, file in found.items() if path.startswith("/tests/")}
+    if "test.sh" not in tests:
+        raise TaskError("The separate verifier's image has no /tests/test.sh. Copy it there in its Dockerfile.")
+    return tests

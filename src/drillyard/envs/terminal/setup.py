@@ -1,0 +1,72 @@
+"""All that the episodes of one task share: its built images, and its verifiers with their tools."""
+
+import re
+from dataclasses import dataclass
+
+from drillyard.core.errors import TaskError, Unreachable
+from drillyard.core.settings import SandboxSettings
+from drillyard.envs.terminal import allowance, grading, machine
+from drillyard.envs.terminal.grading import Grader
+from drillyard.envs.terminal.machine import Machine
+from drillyard.envs.terminal.spec import DOCKERFILE, FINAL_TESTS, INITIAL_TESTS, SOLUTION, TEST_SCRIPT, Spec
+from drillyard.sandbox.backends import require
+
+_SHELL_VARIABLES = ("_", "PWD", "OLDPWD", "SHLVL", "HOME", "USER", "LOGNAME", "HOSTNAME", "PS1", "LS_COLORS")
+
+
+@dataclass(frozen=True)
+class Setup:
+    machine: Machine
+    graders: tuple[Grader, ...]
+    """One for each stage."""
+    notes: tuple[str, ...]
+
+
+async def set_up(spec: Spec, settings: SandboxSettings) -> Setup:
+    """Raises TaskError, before any agent has spent time on it, if the task cannot be run or graded."""
+    agents = await build_machine(spec, settings)
+    if spec.text(INITIAL_TESTS).strip() and spec.reward_file == FINAL_TESTS:
+        async with agents.start() as sandboxes:  # of their own, so that nothing they write is left for the agent
+            outcome = await grading.pytest_grader(spec, agents, INITIAL_TESTS).grade(sandboxes)
+        if not outcome.passed:
+            raise TaskError(f"The initial tests fail. {outcome.evidence}")
+    try:
+        graders = tuple([await grading.grader_of(spec, stage, agents, settings) for stage in spec.stages])
+    except Unreachable as error:
+        # Endless Terminals' tasks for Harbor fetch a pytest only to run this file, which we can run ourselves.
+        if not (await _can_run_final_tests(spec, agents)):
+            raise
+        note = f"{FINAL_TESTS} was run directly, in place of test.sh. {error}"
+        return Setup(agents, (grading.pytest_grader(spec, agents, FINAL_TESTS),), (*agents.notes, note))
+    notes = [note for grader in graders if grader.separate for note in grader.separate.notes]
+    return Setup(agents, graders, tuple(dict.fromkeys([*agents.notes, *notes])))
+
+
+async def build_machine(spec: Spec, settings: SandboxSettings) -> Machine:
+    allowance.refuse_what_we_lack(spec, settings)
+    if any(stage.agent.user not in (None, "root", "0") for stage in spec.stages):
+        if re.search(r"\bsudo\b", spec.instruction + spec.text(SOLUTION)):
+            require("sudo", settings)
+        require("several users", settings)
+    built = await machine.build(spec, "environment", spec.config.environment, allowance.sandbox_for(spec, settings))
+    if spec.is_terminal_bench and "bashrc" in spec.text(DOCKERFILE):
+        return built.with_env(await _exports_of_bashrc(built))
+    return built
+
+
+async def _exports_of_bashrc(built: Machine) -> dict[str, str]:
+    """Terminal-Bench runs both the agent and the tests in an interactive bash."""
+    async with built.start_main() as sandbox:
+        argv = ["bash", "-ic", "env -0 >/dev/shm/exports"]
+        await sandbox.exec(argv, timeout_s=60, user=built.image.user)
+        done = await sandbox.exec(["cat", "/dev/shm/exports"], timeout_s=60)
+    pairs = (pair.partition("=")[::2] for pair in done.stdout.decode(errors="replace").split("\0") if pair)
+    return {name: value for name, value in pairs if name not in _SHELL_VARIABLES}
+
+
+async def _can_run_final_tests(spec: Spec, agents: Machine) -> bool:
+    runs = re.findall(r"/tests/[\w./-]+", spec.text(TEST_SCRIPT))
+    if spec.config.steps or spec.config.verifier.mode == "separate" or set(runs) != {f"/{FINAL_TESTS}"}:
+        return False
+    async with agents.start_main() as sandbox:
+        return not (await sandbox.exec(["python3", "-c", "import pytest"], timeout_s=60)).code
