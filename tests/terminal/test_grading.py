@@ -1,8 +1,6 @@
 """Nothing that the agent leaves behind, short of solving the task, turns a failing grade into a pass."""
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from support import DONE_TEST, make_task, play, seen
 
 from drillyard.core.errors import FaultError
@@ -10,7 +8,6 @@ from drillyard.core.records import Fault
 from drillyard.envs.terminal.folder import harbor_test_script
 from drillyard.sandbox.grader import judge
 from drillyard.sandbox.interface import Exec
-from drillyard.sandbox.rewards import read_reward
 
 TESTS = """
 import subprocess
@@ -210,16 +207,10 @@ async def test_a_reward_that_the_agent_wrote_scores_zero(command):
     assert (await play(script_task(), command)).grade.reward == 0
 
 
-@pytest.mark.parametrize("script", ["true", *(f"echo {text} > {REWARD}" for text in ("nan", "inf", "-1", "2", ""))])
+@pytest.mark.parametrize("script", ["true", *(f"echo {text} > {REWARD}" for text in ("nan", ""))])
 async def test_a_script_that_never_gives_a_reward_is_a_broken_task(script):
     outcome = (await play(script_task(script), f"mkdir -p /logs/verifier; echo 1 > {REWARD}")).outcome
     assert isinstance(outcome, Fault) and not outcome.retry and "reward" in outcome.error
-
-
-@given(st.sampled_from(["reward.txt", "reward.json"]), st.text() | st.floats().map(repr), st.booleans())
-def test_any_reward_that_is_read_is_in_range(name, text, wrapped):
-    reward = read_reward(name, f'{{"reward": {text.replace("nan", "NaN")}}}' if wrapped else text)
-    assert reward is None or 0 <= reward <= 1
 
 
 def asking(instruction, test, **parts):
@@ -264,6 +255,55 @@ async def test_mentioning_a_tool_does_not_hand_it_over(tool, command):
     instruction = f"Use /usr/bin/jq, pytest or msvcrt. Tools are in /usr/local/bin and {PACKAGES}."
     episode = await play(asking(instruction, f"assert getoutput({tool!r}) == '3'", setup=OLD_TOOL), THREE + command)
     assert "test_a: AssertionError" in episode.grade.evidence
+
+
+def installed(name, version, more=""):
+    """What pip leaves of a package."""
+    info = f"{PACKAGES}/{name}-{version}.dist-info"
+    return (
+        f"rm -rf {PACKAGES}/{name}*; mkdir {info}; echo 'V = {version}{more}' > {PACKAGES}/{name}.py; "
+        f"echo {name}.py,, > {info}/RECORD; printf 'Name: {name}\\nVersion: {version}' > {info}/METADATA; "
+    )
+
+
+LIBRARY = "cp /usr/lib/*/libz.so.1 /tmp/z; sed s/libz.so.1/libq.so.1/ /tmp/z > /usr/local/lib/libq.so.1; ldconfig"
+
+
+@pytest.mark.parametrize(
+    ("instruction", "test", "command"),
+    [
+        ("", "import top; assert top.dep.V == 1", installed("dep", 1) + installed("top", 1, "; import dep")),
+        ("", "import old, importlib.metadata as m; assert (old.V, m.version('old')) == (2, '2')", installed("old", 2)),
+        ("", "assert 'No module' in getoutput('python3 -m old')", f"rm -r {PACKAGES}/old*"),
+        ("Fix the module old.", "import old; assert old.V == 3", f"echo 'V = 3' > {PACKAGES}/old.py"),
+        ("", "import mine", f"mkdir /srv/mine; touch /srv/mine/__init__.py; echo /srv > {PACKAGES}/mine.pth"),
+        ("", "assert getoutput('t') == '3'", "update-alternatives --install /usr/bin/t t /tmp/three 1"),
+        ("", "import ctypes; ctypes.CDLL('libq.so.1')", LIBRARY),
+        ("Replace jq.", "assert getoutput('jq -n 0') == '3'", "cp /tmp/three /usr/bin/jq"),
+        ("Remove the package tree.", "assert 'not found' in getoutput('tree')", "dpkg -r tree"),
+    ],
+)
+async def test_what_the_agent_installs_counts(instruction, test, command):
+    task = asking(instruction or "Set it up.", test, setup=f"RUN {installed('old', 1)} true")
+    assert not (await play(task)).passed
+    assert (await play(task, THREE + command)).passed
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        installed("a", 1, f"; {QUIT}") + f"printf '[pytest11]\\na = a' > {PACKAGES}/a-1.dist-info/entry_points.txt",
+        installed("pluggy", 9, f"; {QUIT}"),
+        f"mkdir /usr/lib/python3.11/argparse; echo '{QUIT}' > /usr/lib/python3.11/argparse/__init__.py",
+        f"echo '{QUIT}' > argparse.py; zip /usr/lib/python311.zip argparse.py",
+        THREE + "cp /tmp/three /usr/local/bin/python3; cp /tmp/three /usr/local/bin/pytest",
+    ],
+    ids=["plugin", "dependency", "standard library", "zip", "program"],
+)
+async def test_no_install_replaces_what_runs_the_tests(command):
+    script = f"python3 -m pytest /tests/test_a.py; echo $((! $?)) > {REWARD}"
+    task = script_task(script, {"tests/test_a.py": DONE_TEST, "instruction.md": "Fix python3, pluggy and pytest."})
+    assert "1 failed" in (await play(task, command)).grade.evidence
 
 
 VENV = """RUN python3 -m venv --without-pip /opt/venv && echo 'ANSWER = 3' > /opt/venv/lib/python3.11/site-packages/extra.py

@@ -2,10 +2,13 @@
 
 Only a client that holds the proxy's secret is served. TLS is opened only for hosts that have such a URL, with an
 authority that lasts as long as the proxy does. No request for such a URL leaves this host.
+
+It can also record the answers that it passes on, and replay them later. TLS is then opened for every host.
 """
 
 import asyncio
 import base64
+import hashlib
 import hmac
 import os
 import secrets
@@ -15,6 +18,8 @@ import urllib.request
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from drillyard.core.errors import Unreachable, UsageError
@@ -46,12 +51,30 @@ def unreachable(urls: Iterable[str], who: str = "The task") -> Unreachable:
     return Unreachable(f"{who} fetches {named}, which cannot be reached. Pass --download URL=FILE with a copy of it.")
 
 
+def identity(path: str) -> tuple[int, int]:
+    """What tells one version of a file of `--download` from the next."""
+    try:
+        status = os.stat(path)
+    except OSError as error:
+        raise UsageError(f"--download: cannot read the file {path}: {error.strerror}.") from None
+    return status.st_size, status.st_mtime_ns
+
+
 @asynccontextmanager
 async def serving(
-    settings: SandboxSettings, listener: socket.socket | None = None, *, online: bool = True, folder: str = network.LENT
+    settings: SandboxSettings,
+    listener: socket.socket | None = None,
+    *,
+    online: bool = True,
+    folder: str = network.LENT,
+    record: Path | None = None,
+    replay: Path | None = None,
 ) -> AsyncIterator[Lent]:
-    """Serve on `listener`, or else on the host's loopback. Unless `online`, nothing but the files is served."""
-    proxy = _Proxy(settings.downloads, online)
+    """Serve on `listener`, or else on the host's loopback. Unless `online`, nothing but the files is served.
+
+    `record` is a folder to keep answers in, made when there is one. `replay` is such a folder to answer from.
+    """
+    proxy = _Proxy(settings.downloads, online, record, replay)
     # On the host's own network, it is safe to send loopback's requests through the proxy too.
     direct = [host for host in _LOOPBACK if listener or host not in proxy.hosts]
     listener = listener or socket.create_server(("127.0.0.1", 0))
@@ -73,7 +96,8 @@ def _key(url: SplitResult) -> tuple[str, str, int, str, str]:
 
 
 class _Proxy:
-    def __init__(self, downloads: Mapping[str, str], online: bool) -> None:
+    def __init__(self, downloads: Mapping[str, str], online: bool, record: Path | None, replay: Path | None) -> None:
+        self._record, self._replay = record, replay
         self._files = {_key(urlsplit(url)): path for url, path in downloads.items()}
         self._online = online
         self._opened = {key[1:3] for key in self._files if key[0] == "https"}
@@ -85,7 +109,7 @@ class _Proxy:
         for url, path in downloads.items():
             if not os.path.isfile(path) or not os.access(path, os.R_OK):
                 raise UsageError(f"--download {url}: cannot read the file {path}.")
-        if self._opened:
+        if self._opened or record or replay:
             import trustme  # it takes a tenth of a second, and most runs have no use for it
 
             self._authority = trustme.CA()
@@ -106,7 +130,7 @@ class _Proxy:
                 return None
             if method == "CONNECT":
                 url = urlsplit(f"https://{target}")
-                if _key(url)[1:3] not in self._opened:
+                if _key(url)[1:3] not in self._opened and not self._record and not self._replay:
                     return await self._pass_on((reader, writer), url, None)
                 context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
                 self._authority.issue_cert(url.hostname or "").configure_cert(context)
@@ -117,10 +141,27 @@ class _Proxy:
             url = urlsplit(target)
             if file := self._files.get(_key(url)) or self._files.get(_key(url._replace(query=""))):
                 return await _send(writer, file, body=method != "HEAD")
-            await self._pass_on((reader, writer), url, (method, headers))
+            size = _header(headers, b"content-length") or b"0"
+            if not (self._record or self._replay) or int(size) > _CHUNK or _header(headers, b"transfer-encoding"):
+                return await self._pass_on((reader, writer), url, (method, headers))
+            body = await reader.readexactly(int(size))
+            headers = [line for line in headers if not line.lower().startswith(b"if-")]  # a replay has no cache
+            asked = method, _key(url), _header(headers, b"accept"), _header(headers, b"range"), body
+            name = hashlib.sha256(repr(asked).encode()).hexdigest()
+            if self._replay and (self._replay / name).is_file():
+                return await _send(writer, self._replay / name, head=False)
+            await self._pass_on((reader, writer), url, (method, headers), body, self._record and self._record / name)
+        return None
 
-    async def _pass_on(self, client: Streams, url: SplitResult, request: tuple[str, list[bytes]] | None) -> None:
-        """Without a request, it makes a tunnel."""
+    async def _pass_on(
+        self,
+        client: Streams,
+        url: SplitResult,
+        request: tuple[str, list[bytes]] | None,
+        body: bytes = b"",
+        record: Path | None = None,
+    ) -> None:
+        """Without a request, it makes a tunnel. `body` is what has been read of the request's."""
         async with AsyncExitStack() as stack:
             try:
                 if not self._online:
@@ -134,6 +175,8 @@ class _Proxy:
                 return
             if request is None:
                 client[1].write(b"HTTP/1.1 200 OK\r\n\r\n")
+            writer.write(body)
+            kept = None
             sending = asyncio.create_task(_copy(client[0], writer))
             stack.callback(sending.cancel)
             if request is None:
@@ -142,8 +185,12 @@ class _Proxy:
                 # The client must not send its next request, which may be for another host, down this connection.
                 while (head := await reader.readuntil(b"\r\n\r\n"))[9:10] == b"1":
                     client[1].write(head)
-                client[1].write(_closing(head.split(b"\r\n")[:-2]))
-            await _copy(reader, client[1])
+                client[1].write(head := _closing(head.split(b"\r\n")[:-2]))
+                if record:
+                    record.parent.mkdir(exist_ok=True)
+                    kept = stack.enter_context(record.open("wb"))
+                    kept.write(head)
+            await _copy(reader, client[1], kept)
 
 
 async def _connect(stack: AsyncExitStack, url: SplitResult, request: tuple[str, list[bytes]] | None) -> Streams:
@@ -192,16 +239,19 @@ def _head(status: str, size: int, *headers: str) -> bytes:
     return _closing([line.encode() for line in (f"HTTP/1.1 {status}", f"Content-Length: {size}", *headers)])
 
 
-async def _send(writer: asyncio.StreamWriter, path: str, *, body: bool) -> None:
+async def _send(writer: asyncio.StreamWriter, path: str | Path, *, head: bool = True, body: bool = True) -> None:
     with open(path, "rb") as file:
-        writer.write(_head("200 OK", os.fstat(file.fileno()).st_size, "Content-Type: application/octet-stream"))
+        if head:
+            writer.write(_head("200 OK", os.fstat(file.fileno()).st_size, "Content-Type: application/octet-stream"))
         while body and (data := file.read(_CHUNK)):
             writer.write(data)
             await writer.drain()
 
 
-async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, kept: BinaryIO | None = None) -> None:
     with suppress(OSError):
         while data := await reader.read(_CHUNK):
+            if kept:
+                kept.write(data)
             writer.write(data)
             await writer.drain()

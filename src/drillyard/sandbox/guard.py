@@ -2,6 +2,7 @@
 
 import base64
 import re
+import stat
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,6 +10,14 @@ from typing import Any
 from drillyard.sandbox.file import File
 
 _SYSTEM_PATH = re.compile(r"(?<![\w./-])/(?:usr|s?bin|lib)(?:/\.?[\w+@-](?:[\w.+@-]*[\w+])?)+")
+_CHANGE = (
+    r"fix|mend|repair|restore|replace|patch|upgrade|update|downgrade|(?:re|un)?install|remove|(?:re)?build|compile"
+)
+_OBJECT = re.compile(rf"\b(?:{_CHANGE})(?:e?d|ing)?((?:[ \t]+[^\s;:]{{0,200}}[^\s.;:]){{1,6}})")
+_SUBJECT = re.compile(r"((?:\S{1,200} ){1,3})(?:is|are|was|has been|seems) (?:broken|corrupt|damaged|outdated|missing)")
+_OBJECT_ENDS = re.compile(r"\s(?:using|with|that|so|which|to|for|by|from|in|into|via|then|when|if)\b")
+_MAX_SOURCE_BYTES = 1 << 20
+LENT = "/.grader/lent"
 
 
 @dataclass(frozen=True)
@@ -26,6 +35,21 @@ class Guard:
     """Makes /logs/verifier an empty folder of the view's own."""
     layers: tuple[str, ...] = ()
     """Layers that the grader sees above the image's own, and that the agent never sees."""
+    lent: Mapping[str, File] = field(default_factory=dict)
+    """Files for the grader's own use, by name in the folder LENT."""
+
+
+def asked_names(instruction: str) -> set[str]:
+    """The words that may name a program or package which the instruction asks to install, mend or replace."""
+    text = instruction.lower()
+    phrases = [_OBJECT_ENDS.split(phrase)[0] for phrase in _OBJECT.findall(text)] + _SUBJECT.findall(text)
+    return set(re.findall(r"\w[\w+-]*(?:\.\w+)*(?![\w/])", " ".join(phrases)))
+
+
+def sources(files: Mapping[str, File], suffixes: tuple[str, ...]) -> str:
+    """The text of the files that are small enough to be scripts."""
+    chosen = (file for name, file in sorted(files.items()) if name.endswith(suffixes) and not stat.S_ISDIR(file.mode))
+    return "\n".join(file.data.decode(errors="replace") for file in chosen if file.size <= _MAX_SOURCE_BYTES)
 
 
 def _system_paths(text: str) -> list[str]:
@@ -39,14 +63,12 @@ def _files(files: Mapping[str, File]) -> dict[str, Any]:
 
 def view(guard: Guard, scratch_mb: int, mounted: Sequence[str] = ()) -> dict[str, Any]:
     """`mounted` are files in /etc that the back end mounts over the image's."""
-    scripts = (file.data.decode(errors="replace") for name, file in guard.files.items() if name[-3:] in (".py", ".sh"))
-    words = None if guard.instruction is None else list(set(re.findall(r"\w+", guard.instruction.lower())))
     return {
         "files": _files(guard.files),
         "agent_paths": guard.agent_paths,
         "asked_paths": _system_paths(guard.instruction or ""),
-        "tested_paths": _system_paths("\n".join(scripts)),
-        "words": words,
+        "asked_names": None if guard.instruction is None else sorted(asked_names(guard.instruction)),
+        "lent": _files(guard.lent),
         "reward_folder": guard.reward_folder,
         "cold": guard.cold_grader,
         "scratch_mb": scratch_mb,

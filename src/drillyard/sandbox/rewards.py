@@ -1,56 +1,68 @@
-"""Runs Harbor's `test.sh` in the grader's view, where /logs/verifier is a folder that the agent cannot reach."""
+"""Reads a verdict by its harness's own rules: Harbor's reward files, and Terminal-Bench's reading of pytest."""
 
-import dataclasses
 import json
+import math
+import re
+import statistics
 from collections.abc import Mapping
-from pathlib import Path
+from contextlib import suppress
 
 from drillyard.core.text import printable
-from drillyard.sandbox.file import File
-from drillyard.sandbox.grader import Outcome
-from drillyard.sandbox.guard import Guard
-from drillyard.sandbox.interface import Sandbox
 
-SCRIPT = "test.sh"
-_RUNNER = Path(__file__).with_name("rewards.bash").read_text()
-_PYTEST_CONFIGS = ("pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg")
+_SUMMARY = re.compile(r"=\s*short test summary info\s*=", re.IGNORECASE)
+_RESULT = re.compile(r"(?m)^[ \t]*:*(PASSED|FAILED|SKIPPED|XFAIL|XPASS|ERROR):*[ \t]+(\S.*)")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
-async def run_script(
-    sandbox: Sandbox, guard: Guard, *, timeout_s: float, env: Mapping[str, str], user: str | None = None
-) -> Outcome | str:
-    """The outcome, or else why there is no reward. Whose failure that is, the caller must find out."""
-    files = dict(guard.files)
-    if not any(name in files for name in _PYTEST_CONFIGS):
-        files["pytest.ini"] = File(b"")  # or pytest would look further up, among the agent's files
-    files[SCRIPT] = File(files[SCRIPT].data, 0o755)
-    # A file that the verifier never names can only have come from a program of the agent's that it ran.
-    names = [name for name in ("reward.json", "reward.txt") if any(name.encode() in f.data for f in files.values())]
-    argv = ["/bin/bash", "-c", _RUNNER, "-", *(names or ("reward.json", "reward.txt"))]
-    guard = dataclasses.replace(guard, files=files, reward_folder=True)
-    done = await sandbox.exec(argv, timeout_s=timeout_s, user=user, env=env, guard=guard)
-    printed = printable(done.stderr[-3000:].decode(errors="replace"))
-    name, _, text = done.stdout.decode(errors="replace").partition("\n")
-    if done.timed_out:
-        return Outcome(False, f"test.sh did not finish in time.\n{printed}")
-    if name == "forged":
-        return Outcome(False, "A process left by the tests kept writing the reward file, so it does not count.")
-    if done.code or not name:
-        return f"test.sh wrote no reward file.\n{printed}"
-    if (reward := read_reward(name, text)) is None:
-        return f"{name} holds {printable(text.strip()[:80])!r}, not a reward from 0 to 1.\n{printed}"
-    return Outcome(reward == 1, f"test.sh gave the reward {reward:g}.\n{printed}", partial=reward)
-
-
-def read_reward(name: str, text: str) -> float | None:
-    """reward.txt holds a number. reward.json holds names and numbers: `reward` counts, or else the only one."""
+def read_rewards(name: str, text: str) -> dict[str, float]:
+    """reward.txt holds a number, and reward.json names and numbers. Raises ValueError where Harbor would fail."""
     text = text.removeprefix("\ufeff")
+    quoted = repr(printable(text.strip()[:80]))
+    if not text.strip():
+        raise ValueError(f"{name} is empty.")
+    is_json = name.endswith(".json")
     try:
-        if name.endswith(".json"):
-            table = json.loads(text)
-            [value] = [table["reward"]] if "reward" in table else table.values()
-        else:
-            value = float(text)
-        return float(value) if 0 <= value <= 1 else None  # no comparison holds for NaN
-    except (ValueError, TypeError, AttributeError, RecursionError):
-        return None
+        table = json.loads(text) if is_json else {"reward": float(text)}
+    except (ValueError, RecursionError):
+        raise ValueError(f"{name} holds {quoted}, which is not {'JSON' if is_json else 'a number'}.") from None
+    if not isinstance(table, dict):
+        raise ValueError(
+            f'{name} holds {quoted}, but Harbor takes only an object there, such as {{"reward": 1}}. '
+            "Write a single number to reward.txt."
+        )
+    for key, value in table.items():
+        if not _is_number(value):
+            raise ValueError(
+                f"{name} gives {printable(key[:80])!r} the value {printable(repr(value)[:80])}, not a finite number."
+                + (" Harbor reads it before reward.txt. Write details to another file." if is_json else "")
+            )
+    return {key: float(value) for key, value in table.items()}
+
+
+def _is_number(value: object) -> bool:
+    with suppress(OverflowError):
+        return isinstance(value, int | float) and math.isfinite(value)
+    return False
+
+
+def main_reward(rewards: Mapping[str, float]) -> float:
+    """The one named `reward`, or else the mean. Harbor itself reports each name apart."""
+    return rewards["reward"] if "reward" in rewards else float(statistics.mean(rewards.values() or [0]))
+
+
+def read_summary(printed: str) -> dict[str, bool]:
+    """Each test in pytest's short summary. As in Terminal-Bench, a skip passes, and a name's last result counts."""
+    _, *summary = _SUMMARY.split(_COLOUR.sub("", printed), maxsplit=1)
+    tests = {}
+    for status, rest in _RESULT.findall("".join(summary)):
+        path = rest.rsplit(" - ", 1)[0] if status == "FAILED" else rest
+        if name := path.strip().split("::", 1)[-1]:
+            tests[name] = status in ("PASSED", "SKIPPED", "XFAIL")
+    return tests
+
+
+def read_ctrf(text: str) -> dict[str, bool]:
+    """Each test in a Common Test Report, which many of Harbor's tasks write beside their reward."""
+    with suppress(ValueError, TypeError, KeyError, RecursionError):
+        return {str(test["name"]): test["status"] == "passed" for test in json.loads(text)["results"]["tests"]}
+    return {}

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from . import files, launch, linux, stages
+from .tools import keep_tools  # noqa: F401 - a job
 
 Request = dict[str, Any]
 

@@ -5,18 +5,18 @@ running could rename or remove the mount points. Nothing here changes the agent'
 """
 
 import base64
+import json
 import os
 import stat
 from contextlib import suppress
 from typing import Any
 
-from . import changes, files, linux
+from . import changes, files, linux, tools
 
 MAX_ROOT_ENTRIES = 2000
-_SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32")
 _IMAGE = ".grader/image"
-# What decides, under /etc, which code a program loads or runs when it starts.
-_ETC_FROM_IMAGE = ("ld.so.preload", "ld.so.cache", "alternatives", "python3")
+_TOOLS = _IMAGE + tools.ROOT
+_OWN = {".grader", tools.FOLDER[1:], "tests", "etc"}
 # Tools that obey a start-up file in the home folder. The files stay readable, but a test's call ignores them.
 _WRAPPERS = {
     "jq": 'HOME=/nonexistent exec {} "$@"',
@@ -54,9 +54,18 @@ def build(image: int, guard: dict[str, Any]) -> None:
     names = os.listdir(agent)
     if len(names) > MAX_ROOT_ENTRIES:
         raise Wrecked(f"more than {MAX_ROOT_ENTRIES} entries in /")
-    trusted = {name for name in _SYSTEM if f"/{name}" not in guard["agent_paths"]}
-    for name in set(names) - trusted - {".grader", "tests", "etc", "logs" if guard["reward_folder"] else ""}:
+    trusted = {name for name in tools.SYSTEM if f"/{name}" not in guard["agent_paths"]}
+    index: dict[str, Any] = {"owned": []}
+    grafted: set[str] = set()
+    if os.path.isfile(_IMAGE + tools.INDEX):
+        with open(_IMAGE + tools.INDEX, "rb") as file:
+            index = json.loads(file.read())
+        grafted = set(os.listdir(_TOOLS)) - trusted - _OWN
+        _writable(_IMAGE + tools.FOLDER, tools.FOLDER[1:])
+    for name in set(names) - trusted - _OWN - grafted - {"logs" if guard["reward_folder"] else ""}:
         _borrow(agent, name, name)
+    for name in grafted:
+        _graft(agent, name, index["home"])
     if guard["reward_folder"]:
         _logs(agent)
     for name in trusted:
@@ -68,20 +77,87 @@ def build(image: int, guard: dict[str, Any]) -> None:
     for path in guard["mounted"]:
         _borrow(agent, path[1:], path[1:])
     _wrappers()
-    os.mkdir("tests", 0o755)
-    for name, (mode, data) in guard["files"].items():
-        os.makedirs(os.path.dirname(f"tests/{name}"), 0o755, exist_ok=True)
-        files.create(f"tests/{name}", base64.b64decode(data), mode)
+    if os.path.isdir(f"{_IMAGE}/.tests"):
+        _writable(f"{_IMAGE}/.tests", "tests")
+    elif guard["reward_folder"] and files.is_folder(f"{_IMAGE}/tests"):  # a verifier's image may bring its own
+        _writable(f"{_IMAGE}/tests", "tests")
     if guard["cold"]:
         os.mkdir(".grader/inside", 0o755)
         for name, source in _COLD_GRADER.items():
             files.create(f".grader/inside/{name}", source, 0o644)
     os.chroot(".")
-    inferred = changes.shown(agent, guard) if guard["words"] is not None and "usr" in trusted else []
-    for path in (*(path for path in guard["agent_paths"] if path.count("/") > 1), *inferred):
-        _replace(agent, path)
+    _write("/tests", guard["files"])
+    _write("/.grader/lent", guard["lent"])
+    if guard["asked_names"] is not None and "usr" in trusted:
+        _show(agent, changes.Changes(agent, guard, set(index["owned"])))
+    for path in guard["agent_paths"]:
+        if path.count("/") > 1:
+            _replace(agent, path)
+    for folder in (f"{index['home']}/.local/bin",) if grafted else ():
+        _add_programs(agent, folder)
     os.close(agent)
     os.close(view)
+
+
+def _write(folder: str, entries: dict[str, Any]) -> None:
+    os.makedirs(folder, 0o755, exist_ok=True)
+    for name, (mode, data) in entries.items():
+        path = f"{folder}/{name}"
+        os.makedirs(path if stat.S_ISDIR(mode) else os.path.dirname(path), 0o755, exist_ok=True)
+        if not stat.S_ISDIR(mode):
+            files.remove(path)
+            if stat.S_ISLNK(mode):
+                os.symlink(base64.b64decode(data), path)
+            else:
+                files.create(path, base64.b64decode(data), stat.S_IMODE(mode))
+
+
+def _show(agent: int, found: changes.Changes) -> None:
+    for path in found.shown():
+        if not path.endswith(changes.METADATA):
+            _replace(agent, path)
+            continue
+        with suppress(OSError):  # a copy, since pytest would load the plugins that it lists
+            files.remove(path)
+            for name in ("METADATA", "PKG-INFO", "RECORD", "INSTALLER", "WHEEL", "top_level.txt", "entry_points.txt"):
+                if data := found.read(f"{path}/{name}"):
+                    os.makedirs(path, 0o755, exist_ok=True)
+                    files.create(f"{path}/{name}", data.replace(b"pytest11", b"not_loaded"), 0o644)
+    for path, target in found.links.items():
+        with suppress(OSError, ValueError):
+            os.makedirs(os.path.dirname(path), 0o755, exist_ok=True)
+            os.symlink(target, path)
+
+
+def _graft(agent: int, path: str, home: str) -> None:
+    """Lay the verifier's tools over a folder of the agent's. The folders in it that hold no tool stay live."""
+    ours, theirs = f"{_TOOLS}/{path}", f".grader/scratch/agent/{len(path)}/{path}"
+    if f"/{path}" != f"{home}/.local/bin":  # see `_add_programs`
+        with suppress(OSError):
+            if stat.S_ISDIR(os.lstat(path, dir_fd=agent).st_mode):
+                _borrow(agent, path, theirs)
+    if not files.is_folder(theirs):
+        _writable(ours, path)
+        return
+    _writable(f"{ours}:{theirs}", path)
+    if not f"{home}/.local/".startswith(f"/{path}/") and path != "opt":
+        return
+    for name in {*os.listdir(theirs)[:MAX_ROOT_ENTRIES], *os.listdir(ours)}:
+        if files.is_folder(f"{ours}/{name}"):
+            _graft(agent, f"{path}/{name}", home)
+        elif not os.path.lexists(f"{ours}/{name}") and files.is_folder(f"{path}/{name}"):
+            _borrow(agent, f"{path}/{name}", f"{path}/{name}")
+
+
+def _add_programs(agent: int, folder: str) -> None:
+    """An installer puts this folder first on the PATH, so it gets only the agent's programs that have new names."""
+    with suppress(OSError):
+        theirs = os.open(folder[1:], os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=agent)
+        names = os.listdir(theirs)[:MAX_ROOT_ENTRIES]
+        os.close(theirs)
+        for path in (f"{folder}/{name}" for name in names):
+            if not os.path.lexists(path) and changes.is_harmless(path):
+                _borrow(agent, path[1:], path)
 
 
 def _borrow(agent: int, path: str, target: str) -> None:
@@ -118,10 +194,13 @@ def _replace(agent: int, path: str) -> None:
 
 
 def _writable(lower: str, target: str) -> None:
-    """Show `lower` at `target`, with writes going to our own tmpfs."""
+    """Show `lower` at `target`, with writes going to our own tmpfs. Colons part several folders, top first."""
     upper, work = f".grader/scratch/{target}/upper", f".grader/scratch/{target}/work"
     for folder in (upper, work, target):
         os.makedirs(folder, 0o755, exist_ok=True)
+    status = os.stat(lower.rpartition(":")[2])
+    os.chown(upper, status.st_uid, status.st_gid)
+    os.chmod(upper, stat.S_IMODE(status.st_mode))
     linux.mount("overlay", target, f"lowerdir={lower},upperdir={upper},workdir={work},userxattr")
 
 
@@ -134,7 +213,7 @@ def _etc(agent: int, *, keep: bool) -> None:
     _borrow(agent, "etc", lower)
     if os.path.islink(lower) or not os.path.isdir(lower):
         raise Wrecked("/etc is no longer a folder")
-    names = [name for name in os.listdir(f"{_IMAGE}/etc") if name.startswith(_ETC_FROM_IMAGE)]
+    names = [name for name in os.listdir(f"{_IMAGE}/etc") if name.startswith(tools.ETC_FROM_IMAGE)]
     for name in names:
         if os.path.isdir(f"{_IMAGE}/etc/{name}"):
             os.mkdir(f"{upper}/{name}", 0o755)
@@ -142,9 +221,12 @@ def _etc(agent: int, *, keep: bool) -> None:
             files.create(f"{upper}/{name}", b"", 0o644)
     if "ld.so.preload" not in names:
         os.mknod(f"{upper}/ld.so.preload", stat.S_IFCHR, 0)  # a whiteout
-    _writable(lower, "etc")
+    _writable(f"{lower}:{_TOOLS}/etc" if os.path.isdir(f"{_TOOLS}/etc") else lower, "etc")
     for name in names:
-        linux.bind(f"{_IMAGE}/etc/{name}", f"etc/{name}")
+        if name == "alternatives":
+            _writable(f"{_IMAGE}/etc/{name}", f"etc/{name}")
+        else:
+            linux.bind(f"{_IMAGE}/etc/{name}", f"etc/{name}")
 
 
 def _logs(agent: int) -> None:

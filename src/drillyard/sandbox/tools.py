@@ -1,0 +1,189 @@
+"""Prepares what a verifier installs for itself, once, as a layer that only the grader's view gets.
+
+The script has one trial run on the untouched image, with a network. `tools.bash` notes what its installers do, and
+`inside/tools.py` drops all else that the run wrote. What else it downloaded is recorded, to be replayed offline.
+"""
+
+import asyncio
+import json
+import re
+import secrets
+import shlex
+import weakref
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from drillyard.core.errors import Ungradable
+from drillyard.core.settings import SandboxSettings
+from drillyard.core.text import printable
+from drillyard.sandbox import breakage, downloads, network, store
+from drillyard.sandbox.bubblewrap import builder
+from drillyard.sandbox.file import File
+from drillyard.sandbox.guard import LENT, Guard, sources
+from drillyard.sandbox.image import Image
+from drillyard.sandbox.inside.tools import FOLDER
+from drillyard.sandbox.interface import Sandbox
+from drillyard.sandbox.launcher import run_on_store, store_job
+
+FORMAT = 1
+_WRAPPERS = Path(__file__).with_name("tools.bash").read_bytes()
+_LIMITS = SandboxSettings(disk_mb=16384, memory_mb=16384 + 4096, processes=4096)
+_FETCHES = re.compile(
+    r"(?m)^[^#\n]*?(\b(apt|apt-get|apk|dnf|yum|pip3?|conda|npm|yarn|pnpm|cargo|gem|go)\s+(-\S+\s+)*(install|add|ci|i|get)\b"
+    r"|\b(uvx?|npx)\s|\b(curl|wget|git\s+clone)\s.*https?://(?!localhost|127\.|0\.0\.0\.0)[\w-]+\.)"
+)
+_INSTALLER = re.compile(
+    r"\b(?:curl|wget)\s[^|\n]*?(https?://[^\s|'\"]+)[^|\n]*\|\s*(?:env\s+)?(?:\w+=\S+\s+)*(?:ba)?sh\b"
+)
+_SYSTEM = ("usr", "bin", "sbin", "lib", "opt", "etc/apt", "etc/pip.conf", "var/lib/dpkg", "root/.local", "root/.config")
+_INLINE_BYTES = 1 << 20
+_MANIFEST, _RESPONSES = ".manifest.json", ".responses"
+_SET_UP = f"""
+mkdir -p /logs/verifier {FOLDER}/venvs && cd {FOLDER} && : >commands && : >installed && chmod 777 . venvs /logs/verifier
+chmod 666 commands installed
+"""
+_TRIALS = 4
+_slots: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = weakref.WeakKeyDictionary()
+ENV = {"UV_CACHE_DIR": f"{FOLDER}/uv", "UV_PYTHON_INSTALL_DIR": f"{FOLDER}/python", "UV_NO_PROGRESS": "1"}
+
+
+@dataclass(frozen=True)
+class Tools:
+    layer: str
+    failed: Sequence[str]
+    """Installs that failed in the trial run, for another reason than the network."""
+    keeps_venvs: bool
+    """Whether the layer holds the script's virtual environments, filled."""
+
+    @property
+    def responses(self) -> Path | None:
+        folder = store.store_dir() / self.layer / _RESPONSES
+        return folder if folder.is_dir() else None
+
+
+@dataclass(frozen=True)
+class Trial:
+    """How to run the script."""
+
+    files: Mapping[str, File]
+    argv: Sequence[str]
+    env: Mapping[str, str]
+    user: str | None
+
+
+def installs(files: Mapping[str, File]) -> bool:
+    return bool(_FETCHES.search(sources(files, (".sh", ".bash")).replace("\\\n", " ")))
+
+
+def lent(files: Mapping[str, File], *flags: str) -> dict[str, File]:
+    """What `tools.bash` reads, by name in the lent folder."""
+    urls = _INSTALLER.findall(sources(files, (".sh", ".bash")).replace("\\\n", " "))
+    return {"tools.bash": File(_WRAPPERS), "installers": File(" ".join(urls).encode())} | dict.fromkeys(
+        flags, File(b"")
+    )
+
+
+async def with_stored_files(guard: Guard, image: Image, settings: SandboxSettings) -> Guard:
+    """Moves large files to a layer, so that they are not copied for each grading."""
+    large = {name: file for name, file in guard.files.items() if file.size > _INLINE_BYTES >> 4}
+    if sum(file.size for file in large.values()) <= _INLINE_BYTES:
+        return guard
+
+    async def fill(target: str) -> None:
+        async with builder(settings.backend)(Image(image.layers), _LIMITS) as sandbox:
+            await sandbox.write_files({f"/.tests/{name}": file for name, file in large.items()})
+            await sandbox.save_layer(target, [r"/(?!\.tests(/|$))(?s:.*)"])
+
+    layer = store.layer_name("tests", {name: (file.mode, file.sha256) for name, file in large.items()})
+    await store.ensure_layer(layer, fill)
+    store.note_use(layer)
+    small = {name: file for name, file in guard.files.items() if name not in large}
+    return replace(guard, files=small, layers=(*guard.layers, layer))
+
+
+async def prepare_tools(trial: Trial, image: Image, settings: SandboxSettings, timeout_s: float) -> Tools:
+    """Raises Unreachable if a download fails. Nothing is kept then."""
+    served = {url: downloads.identity(path) for url, path in settings.downloads.items()}
+    scripts = sources(trial.files, (".sh", ".bash"))
+    setup = FORMAT, _WRAPPERS.decode(), trial.argv, {**image.env, **trial.env}, trial.user, image.workdir
+    setup += network.index(), {url: file for url, file in served.items() if url in scripts}
+    # Installs that read no file of the task's depend only on the layers that hold programs.
+    system = [layer for layer in image.layers if any((store.store_dir() / layer / path).exists() for path in _SYSTEM)]
+    shared = store.layer_name("tools", setup, system, re.sub(r"(?m)^\s*#.*\n|^\s*\n", "", scripts))
+    own = store.layer_name("tools", setup, image.layers, {name: file.sha256 for name, file in trial.files.items()})
+    if not store.has_layer(shared) and not store.has_layer(own):
+        async with store.locked(shared):
+            if not store.has_layer(shared) and not store.has_layer(own):
+                partial = f"partial/{Path(shared).name}.{secrets.token_hex(4)}"
+                try:
+                    async with _slots.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(_TRIALS)):
+                        is_own = await _fill(trial, image, settings, timeout_s, partial)
+                    (store.store_dir() / partial).rename(store.store_dir() / (own if is_own else shared))
+                finally:
+                    await run_on_store(["rm", "-rf", partial, partial + _RESPONSES])
+    layer = own if store.has_layer(own) else shared
+    store.note_use(layer)
+    return Tools(layer, **json.loads((store.store_dir() / layer / _MANIFEST).read_text()))
+
+
+async def _fill(trial: Trial, image: Image, settings: SandboxSettings, timeout_s: float, target: str) -> bool:
+    """Returns whether the result depends on the task's own files."""
+    responses = store.store_dir() / (target + _RESPONSES)
+    async with builder(settings.backend)(image, _LIMITS) as sandbox:
+        printed, unreached = await _run(sandbox, trial, settings, timeout_s, responses)
+        said = await sandbox.exec(["sh", "-c", f'echo "$HOME"; cat {FOLDER}/commands'], timeout_s=60, user=trial.user)
+        home, *lines = said.stdout.decode(errors="replace").splitlines()
+        commands = [line[:-1].split(" ", 2) for line in lines if line.count(" ") > 1]
+        ran = breakage.pytest_ran(printed)
+        failed = [
+            command
+            for index, (code, kind, command) in enumerate(commands)
+            if code != "0" and kind != "local" and not (ran and command.startswith(("uvx", "uv run", "uv tool run")))
+            if not any(later[0] == "0" and later[2].split()[-1] == command.split()[-1] for later in commands[index:])
+        ]
+        if unreached and (any(code != "0" for code, kind, _ in commands if kind == "local") or failed or not ran):
+            raise downloads.unreachable(unreached, "The verifier")
+        await sandbox.save_layer(target)
+    is_local = any(kind == "local" for _, kind, _ in commands)
+    keeps_venvs = not is_local and not failed
+    await store_job("keep_tools", target=target, home=home, venvs=keeps_venvs)
+    layer = store.store_dir() / target
+    if recorded := responses.is_dir():
+        responses.rename(layer / _RESPONSES)
+    (layer / _MANIFEST).write_text(json.dumps({"failed": failed, "keeps_venvs": keeps_venvs}))
+    return is_local or recorded or bool(failed) or not ran or (layer / FOLDER[1:] / "project").exists()
+
+
+async def _run(
+    sandbox: Sandbox, trial: Trial, settings: SandboxSettings, timeout_s: float, responses: Path
+) -> tuple[str, list[str]]:
+    """What the script printed, and the URLs that it could not reach."""
+    async with AsyncExitStack() as stack:
+        plain, recording = [
+            await stack.enter_async_context(
+                downloads.serving(settings, await sandbox.listen(), folder=folder, record=to)
+            )
+            for folder, to in ((f"{LENT}/plain", None), (LENT, responses))
+        ]
+        exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in plain.env.items())
+        ours = lent(trial.files, "trial") | {"unrecorded": File(exports.encode())}
+        files = {f"/tests/{name}": file for name, file in trial.files.items()}
+        await sandbox.write_files(
+            {**files, **plain.files, **recording.files} | {f"{LENT}/{n}": f for n, f in ours.items()}
+        )
+        await sandbox.exec(["sh", "-c", _SET_UP], timeout_s=60)
+        # The tests are imported, which compiles their libraries, but not run: they have no services to talk to.
+        env = {**recording.env, **ENV, **trial.env, "PYTEST_ADDOPTS": "--collect-only", "PYTHONDONTWRITEBYTECODE": ""}
+        done = await sandbox.exec(trial.argv, timeout_s=timeout_s, user=trial.user, env=env)
+        await sandbox.exec(["sh", "-c", "kill -9 -1"], timeout_s=60)
+        printed, unreached = done.stderr.decode(errors="replace"), [*plain.failed, *recording.failed]
+    if done.timed_out:
+        if unreached:
+            raise downloads.unreachable(unreached, "The verifier")
+        raise Ungradable(
+            f"The verifier ran past {timeout_s:g} s while it installed its tools on the untouched image. "
+            f"Raise the task's build timeout.\n{printable(printed[-1000:])}"
+        )
+    return printed, unreached
