@@ -7,7 +7,7 @@ import pytest
 
 from drillyard.core.errors import TaskError
 from drillyard.core.settings import SandboxSettings
-from drillyard.sandbox import bubblewrap, compose, services
+from drillyard.sandbox import bubblewrap, compose, network, services
 from drillyard.sandbox.backends import open_sandbox
 from drillyard.sandbox.file import File
 from drillyard.sandbox.guard import Guard
@@ -87,7 +87,30 @@ networks:
         assert (await sh(one["main"], "curl -fs 172.29.7.9")).code == 7
 
 
-async def test_services_have_a_way_out_only_if_the_network_is_allowed(tmp_path):
+async def test_with_the_network_each_sandbox_keeps_its_ports_and_reaches_the_hosts_proxy(monkeypatch):
+    if reason := bubblewrap.Bubblewrap.lacks().get("own network"):
+        pytest.skip(reason)
+
+    async def answer(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.0 200 OK\r\n\r\nfrom the proxy")
+        writer.close()
+
+    settings = SandboxSettings(network=True)
+    plan = await plan_of("services: {main: {image: drillyard/base, command: python3 -m http.server 80}}")
+    async with await asyncio.start_server(answer, "127.0.0.1", 0) as proxy:
+        url = f"http://127.0.0.1:{proxy.sockets[0].getsockname()[1]}"
+        files, _ = network.lent()
+        monkeypatch.setattr(network, "lent", lambda: (files, {"http_proxy": url}))
+        async with compose.up(plan, settings) as one, compose.up(plan, settings) as other:
+            await sh(other["main"], "echo other > /name")
+            assert (await sh(other["main"], "curl -s --noproxy '*' localhost/name")).output == "other\n"
+            assert (await sh(one["main"], "curl -s http://files.test/a")).output == "from the proxy"
+
+
+async def test_services_have_a_way_out_only_if_the_network_is_allowed(tmp_path, monkeypatch):
+    lacks = {**bubblewrap.Bubblewrap.lacks(), "own network": "slirp4netns is missing."}
+    monkeypatch.setattr(bubblewrap, "_lacks", lambda: lacks)
     (tmp_path / "file").write_text("hello")
     text = "services: {main: {image: drillyard/base}, web: {image: drillyard/base, command: python3 -m http.server 80}}"
     for allowed in (True, False):

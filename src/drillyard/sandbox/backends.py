@@ -26,6 +26,8 @@ def open_sandbox(image: Image, settings: SandboxSettings, wiring: Wiring | None 
     """A sandbox to enter with `async with`."""
     sandbox = backend(settings.backend)(image, settings, wiring)
     _warn_once(settings.backend, ("memory limit", "disk limit", "seccomp"))
+    if settings.network and wiring and wiring.own_network and not wiring.group:
+        _warn_once(settings.backend, ("own network",))
     if settings.cpus:
         _warn_once(settings.backend, ("cpu limit",))
     if settings.disk_mb > MAX_IN_MEMORY_MB:

@@ -9,6 +9,7 @@ import itertools
 import os
 import re
 import secrets
+import shutil
 import socket
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -28,7 +29,7 @@ from drillyard.sandbox.image import DEFAULT_PATH, Image
 from drillyard.sandbox.inside import linux, seccomp
 from drillyard.sandbox.interface import COPY_S, MAX_OUTPUT_BYTES, Exec, Need, Process, Sandbox
 from drillyard.sandbox.launcher import Ticket, run_on_store, store_job
-from drillyard.sandbox.pipes import End, HeadAndTail, pipe, received_listener
+from drillyard.sandbox.pipes import Capture, End, HeadAndTail, feeding, pipe, received_listener
 from drillyard.sandbox.recipe import Copy
 from drillyard.sandbox.wiring import Wiring
 
@@ -73,7 +74,11 @@ class Bubblewrap(Sandbox):
         self._open: list[End | Ticket] = []
         self._life: Ticket | None = None
         self._lent_env: Mapping[str, str] = {}
-        self._on_host_network = settings.network and not self.wiring.group
+        self._on_host_network = settings.network and not (self.wiring.group or self._has_router)
+
+    @property
+    def _has_router(self) -> bool:
+        return self.settings.network and self.wiring.own_network and "own network" not in self.lacks()
 
     @classmethod
     def lacks(cls) -> Mapping[Need, str]:
@@ -107,6 +112,8 @@ class Bubblewrap(Sandbox):
                 files, self._lent_env = network.lent()
                 own = self.wiring.hosts_text().encode() if self.wiring.hosts is not None else b""
                 await self.write_files(files | {"/etc/hosts": File(own + files["/etc/hosts"].data)})
+            elif self._has_router:
+                await self._route()
         except BaseException:
             await self.__aexit__()
             raise
@@ -125,6 +132,21 @@ class Bubblewrap(Sandbox):
                 if item:
                     item.close()
             self._open.clear()
+
+    async def _route(self) -> None:
+        files, self._lent_env, needs_loopback = network.lent_behind_router()
+        argv = [_program("slirp4netns"), "--configure", "--mtu=65520", "--enable-sandbox", "--enable-seccomp"]
+        argv += [] if needs_loopback else ["--disable-host-loopback"]
+        reader, writer = os.pipe()
+        with closing(End(reader)) as ready, Capture() as said:
+            self._open.append(ticket := Ticket(self._request("route", argv=argv), [writer, said.writer]))
+            with suppress(TimeoutError):
+                if await asyncio.wait_for(ready.read(), _DEADLINE_S):
+                    self._own(os.dup(said.end.fd)).drain(lambda _: None)
+                    return await self.write_files(files)
+            ticket.kill()
+            await ticket.wait()
+            raise FaultError(f"slirp4netns did not start: {said.value().decode(errors='replace').strip()[-300:]}")
 
     def _own(self, fd: int) -> End:
         self._open = [item for item in self._open if not (isinstance(item, End) and item.fd < 0)]
@@ -170,21 +192,9 @@ class Bubblewrap(Sandbox):
 
     async def copy(self, step: Copy, *, timeout_s: float) -> Exec:
         """Needs no program of the image's."""
-        request = self._entry("spawn", None, "/", None, None) | {"copy": requests.copy(step, streaming=True)}
-        reader, writer = os.pipe()
-        with closing(End(writer)) as feed:
-            running = asyncio.create_task(self._run(request, reader, timeout_s))
-            try:
-                with suppress(BrokenPipeError):  # it has failed, and says why
-                    for file in requests.streamed(step).values():
-                        for data in file.chunks():
-                            await feed.write(data)
-                            await asyncio.sleep(0)  # other episodes go on meanwhile
-                return await running
-            finally:
-                feed.close()
-                await asyncio.sleep(0)  # it must have begun, to own the pipe's other end
-                running.cancel()
+        request = self._entry("spawn", None, "/", None, None) | {"copy": requests.copy(step)}
+        async with feeding(requests.contents([step])) as stdin:
+            return await self._run(request, stdin, timeout_s)
 
     async def write_files(self, files: Mapping[str, File]) -> None:
         if (done := await self.copy(Copy("", files), timeout_s=COPY_S)).code:
@@ -329,6 +339,11 @@ def _lacks() -> dict[Need, str]:
         lacks["disk storage"] = (
             f"The image cache is on {kind}, which cannot hold a sandbox's writes, so they count as its memory. "
             "Set DRILLYARD_CACHE to a folder on ext4, XFS or Btrfs."
+        )
+    if not (shutil.which("slirp4netns") and os.access("/dev/net/tun", os.R_OK | os.W_OK)):
+        lacks["own network"] = (
+            "Sandboxes that have the network share this host's ports, so their servers may clash. "
+            "Install the package slirp4netns, and make sure that you may open /dev/net/tun."
         )
     if not seccomp.FILTER:
         lacks["seccomp"] = f"There is no seccomp filter for {os.uname().machine}. Pass --sandbox docker to have one."

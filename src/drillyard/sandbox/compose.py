@@ -158,14 +158,14 @@ async def up(
         for name, sandbox in sandboxes.items():
             if copies := _copies(name, plan):
                 await sandbox.write_files(copies)
-            if group and sandbox.settings.network:
+            if group and sandbox.settings.network and "own network" in sandbox.lacks():
                 await _lend_proxy(sandbox, stack)
         await _start(plan, sandboxes, wait_healthy)
         yield sandboxes
 
 
 async def _lend_proxy(sandbox: Sandbox, stack: AsyncExitStack) -> None:
-    """A private network has no route out, so its way out is an HTTP proxy on each sandbox's loopback."""
+    """Without slirp4netns, the way out of a private network is an HTTP proxy on each sandbox's loopback."""
     lent = await stack.enter_async_context(downloads.serving(sandbox.settings, await sandbox.listen()))
     await sandbox.write_files(lent.files)
     direct = ",".join(dict.fromkeys([*lent.env["no_proxy"].split(","), *sandbox.wiring.hosts_text().split()]))
@@ -232,6 +232,7 @@ def _wiring(
             for mount in own
             if mount.kind == "tmpfs"
         ),
+        own_network=True,
         group=group,
         shared=tuple(
             SharedFolder(_folder_name(mount), mount.target, mount.read_only, mount.kind == "volume") for mount in shared
@@ -246,7 +247,7 @@ def _folder_name(mount: Mount) -> str:
 
 def _copies(name: str, plan: Plan) -> dict[str, File]:
     """What stands in for a service's bind mounts. A source that the task lacks is an empty folder, as in Docker."""
-    copies = {}
+    copies: dict[str, File] = {}
     for mount in sorted(plan.services[name].mounts, key=lambda mount: mount.target):
         if mount.kind == "bind" and not (mount.read_only and _is_shared(mount, plan)):
             files = {"": File(b"", stat.S_IFDIR | 0o755), **plan.bound[mount.source]}

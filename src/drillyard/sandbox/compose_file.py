@@ -331,8 +331,7 @@ def _mounts(body: Mapping[str, Any], refusals: list[str]) -> Iterator[Mount]:
     for line in _texts(body.get("tmpfs")):
         target, _, options = line.partition(":")
         entries.append({"type": "tmpfs", "target": target, "tmpfs": _pairs(options.split(","))})
-    for entry in entries:
-        entry = _short_mount(entry) if isinstance(entry, str) else _mapping(entry)
+    for entry in (_short_mount(one) if isinstance(one, str) else _mapping(one) for one in entries):
         kind, source = _text(entry.get("type") or "volume"), _text(entry.get("source") or "")
         if kind not in ("bind", "volume", "tmpfs") or _mapping(entry.get("volume")).get("subpath"):
             refusals.append(f"a mount of the type `{kind}`, or with a `subpath`")

@@ -87,6 +87,7 @@ class Docker(Sandbox):
     def lacks(cls) -> Mapping[Need, str]:
         return {
             "disk limit": f"{cls.name} can limit the size of each file, but not of all that a sandbox writes.",
+            "own network": f"Under --sandbox {cls.name}, sandboxes that have the network share this host's ports.",
             "several services": f"--sandbox {cls.name} runs only one. Pass --sandbox bubblewrap or apptainer.",
         }
 

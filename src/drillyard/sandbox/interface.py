@@ -89,7 +89,7 @@ class Sandbox(ABC):
     @classmethod
     def together(cls, sandboxes: Sequence[Self]) -> AbstractAsyncContextManager[None]:
         """Enters the sandboxes of one `Wiring.group`, with their shared folders and networks."""
-        raise DrillyardError(cls.lacks()["several services"])
+        raise DrillyardError(cls.lacks()["several services", "own network"])
 
     def in_background(self, work: Coroutine[Any, Any, _T]) -> asyncio.Task[_T]:
         """A task that is cancelled when the sandbox closes."""

@@ -140,10 +140,14 @@ class Ticket:
         self._end.close()
 
 
-async def store_job(job: str, *, stdin: Path | None = None, stdout: Path | None = None, **request: object) -> str:
-    """Have the warden do one of the jobs in `inside/layers.py`, and return what that printed."""
+async def store_job(job: str, *, stdin: Path | int | None = None, stdout: Path | None = None, **request: object) -> str:
+    """Have the warden do one of the jobs in `inside/layers.py`, and return what that printed.
+
+    It takes over `stdin` if that is a descriptor.
+    """
     with open(stdin or os.devnull, "rb") as source, open(stdout or os.devnull, "wb") as sink, Capture() as said:
         fds = [os.dup(source.fileno()), os.dup(sink.fileno()) if stdout else said.writer, said.writer]
+        source.close()
         with closing(Ticket({"op": "store", "job": job, **request}, fds)) as ticket:
             async with asyncio.timeout(3600):
                 code = await ticket.wait()

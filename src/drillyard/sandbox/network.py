@@ -16,6 +16,8 @@ REPLACED = ("/etc/resolv.conf", "/etc/hosts")
 LENT = "/dev/shm/.lent"
 _BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
 _BUNDLE_VARIABLES = ("SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO")
+_ON_LOOPBACK = re.compile(r"(?:(?<=//)|(?<=@))(?:localhost|127\.0\.0\.1)(?=[:/]|$)")
+_HOST_BEHIND_ROUTER = "10.0.2.2"
 _PROXIES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
 
 
@@ -68,3 +70,14 @@ def lent() -> tuple[dict[str, File], dict[str, str]]:
     files |= {path: File(Path(path).read_bytes() if os.path.isfile(path) else b"") for path in REPLACED}
     files["/etc/hosts"] = File(files["/etc/hosts"].data + b"\n127.0.0.1 sandbox\n")
     return files, env
+
+
+def lent_behind_router() -> tuple[dict[str, File], dict[str, str], bool]:
+    """As `lent`, for a sandbox behind slirp4netns, and whether a proxy or index lies on the host's loopback."""
+    files, env = lent()
+    apt = files[f"{LENT}/apt.conf"].data.decode()
+    moved = {name: _ON_LOOPBACK.sub(_HOST_BEHIND_ROUTER, value) for name, value in env.items()}
+    moved_apt = _ON_LOOPBACK.sub(_HOST_BEHIND_ROUTER, apt)
+    files = {path: file for path, file in files.items() if path not in REPLACED}
+    files |= {f"{LENT}/apt.conf": File(moved_apt.encode()), "/etc/resolv.conf": File(b"nameserver 10.0.2.3\n")}
+    return files, moved, (moved, moved_apt) != (env, apt)

@@ -4,7 +4,8 @@ import asyncio
 import errno
 import os
 import socket
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager, closing, suppress
 from typing import Self
 
 from drillyard.core.errors import FaultError
@@ -131,6 +132,26 @@ class Capture:
     def value(self) -> bytes:
         self.end.flush(self._kept.add)
         return self._kept.value()
+
+
+@asynccontextmanager
+async def feeding(chunks: Iterable[bytes]) -> AsyncIterator[int]:
+    """A pipe's reading end, to hand on. What `chunks` raises goes before whatever the reader made of the short input."""
+    reader, writer = os.pipe()
+
+    async def feed() -> None:
+        with closing(end), suppress(BrokenPipeError):  # the reader has failed, and says why
+            for data in chunks:
+                await end.write(data)
+                await asyncio.sleep(0)  # other episodes go on meanwhile
+
+    with closing(End(writer)) as end:
+        task = asyncio.create_task(feed())
+        try:
+            yield reader
+        finally:
+            if not task.cancel():
+                task.result()
 
 
 def received_listener(channel: socket.socket) -> socket.socket:

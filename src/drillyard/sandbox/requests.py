@@ -3,6 +3,7 @@
 import base64
 import posixpath
 import stat
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from drillyard.sandbox.file import File
@@ -11,18 +12,20 @@ from drillyard.sandbox.recipe import Copy
 _INLINE_BYTES = 4096
 
 
-def streamed(step: Copy) -> dict[str, File]:
-    """The files that are better sent on standard input than in a request, in the order in which they are read."""
-    return {
-        path: file for path, file in step.files.items() if file.size > _INLINE_BYTES and not stat.S_ISLNK(file.mode)
-    }
-
-
-def copy(step: Copy, *, streaming: bool = False) -> dict[str, Any]:
-    """With `streaming`, only the size is given of each file that `streamed` names."""
-    sized = streamed(step) if streaming else {}
+def copy(step: Copy) -> dict[str, Any]:
+    """Of a large file it gives only the size. Its bytes are expected on standard input, as `contents` gives them."""
     files = [
-        (posixpath.join("/", path), file.mode, file.size if path in sized else base64.b64encode(file.data).decode())
+        (posixpath.join("/", path), file.mode, file.size if _is_large(file) else base64.b64encode(file.data).decode())
         for path, file in step.files.items()
     ]
     return {"origin": step.origin, "files": files, "owner": step.owner, "name": step.name}
+
+
+def contents(steps: Iterable[Copy]) -> Iterator[bytes]:
+    for step in steps:
+        for file in filter(_is_large, step.files.values()):
+            yield from file.chunks()
+
+
+def _is_large(file: File) -> bool:
+    return file.size > _INLINE_BYTES and not (stat.S_ISLNK(file.mode) or stat.S_ISDIR(file.mode))

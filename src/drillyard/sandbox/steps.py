@@ -22,6 +22,7 @@ from drillyard.sandbox.bubblewrap import Bubblewrap, builder
 from drillyard.sandbox.image import Image
 from drillyard.sandbox.interface import Exec
 from drillyard.sandbox.launcher import store_job
+from drillyard.sandbox.pipes import feeding
 from drillyard.sandbox.recipe import Copy, CopyFrom, Run, Step
 
 PACKAGE_LISTS = Run("apt-get update", ("sh", "-c", "apt-get update --error-on=any"), Image(()).env)
@@ -68,8 +69,10 @@ class Layer:
     async def fill(self, target: str) -> None:
         if not any(isinstance(step, Run) for step in self.steps):
             copies = [requests.copy(step) if isinstance(step, Copy) else self._request(step) for step in self.steps]
-            async with _blaming_the_recipe():
-                await store_job("add", layers=self.below, disk_mb=_LIMITS.disk_mb, copies=copies, target=target)
+            contents = requests.contents(step for step in self.steps if isinstance(step, Copy))
+            job = {"layers": self.below, "disk_mb": _LIMITS.disk_mb, "copies": copies, "target": target}
+            async with _blaming_the_recipe(), feeding(contents) as stdin:
+                await store_job("add", stdin=stdin, stdout=None, **job)
             return
         # A build's clock starts when it gets a slot, so that a crowd of builds does not time each other out.
         slots = _slots.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(max(4, len(os.sched_getaffinity(0)))))

@@ -42,6 +42,8 @@ class Wiring:
     removed: tuple[str, ...] = ()
     """Paths of the image that are removed first."""
     tmpfs: tuple[Tmpfs, ...] = ()
+    own_network: bool = False
+    """With `settings.network`, it still has a loopback and ports of its own, as a container has."""
     group: str | None = None
     """Names the sandboxes that share folders and networks. A member never has the host's own network."""
     shared: tuple[SharedFolder, ...] = ()

@@ -38,6 +38,7 @@ _PROVIDED: dict[Need, str] = {
     "disk storage": "A large sandbox writes to disk, not to memory.",
     "cpu limit": "A cgroup can cap a sandbox's CPU time.",
     "several services": "A task can have several services, on a private network.",
+    "own network": "A sandbox that has the network keeps its own ports.",
     "seccomp": "Every process in a sandbox runs under a filter.",
 }
 _IMAGE_TOOLS = {"skopeo": "skopeo for OCI images", "unsquashfs": "squashfs-tools for SIF files"}

@@ -270,6 +270,19 @@ class Warden:
 
         self._supervise(enter.fork(run, 2), ticket)
 
+    def _op_route(self, request: Request, ticket: int, fds: list[int]) -> None:
+        """Run slirp4netns for a sandbox until the ticket is closed. fds: where it says that it is ready, and its log."""
+        pid = launch.find_init(self._boxes[request["box"]].launcher)
+
+        def run() -> None:
+            enter.redirect([self._null, fds[1], fds[1]])
+            os.setsid()
+            os.set_inheritable(fds[0], True)
+            argv = [*request["argv"], f"--ready-fd={fds[0]}", "--netns-type=path", f"/proc/{pid}/ns/net", "tap0"]
+            os.execve(argv[0], argv, {})
+
+        self._supervise(enter.fork(run, 2), ticket)
+
     def _op_listen(self, request: Request, ticket: int, fds: list[int]) -> None:
         """Make a socket that listens on a sandbox's loopback. fds: where to send it."""
         init = self._boxes[request["box"]].init()
