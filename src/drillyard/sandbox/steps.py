@@ -27,6 +27,7 @@ from drillyard.sandbox.recipe import Copy, CopyFrom, Run, Step
 
 PACKAGE_LISTS = Run("apt-get update", ("sh", "-c", "apt-get update --error-on=any"), Image(()).env)
 _LIMITS = SandboxSettings(network=True, disk_mb=16384, memory_mb=16384 + 4096, processes=4096)
+_IN_MEMORY_BYTES = 64 << 20
 _APT_CACHE = r"/var/cache/apt/((src)?pkgcache\.bin|archives/[^/]*\.deb)"  # Docker's own images do not keep it either
 _KILL_ALL = ("/bin/sh", "-c", "kill -9 -1")  # as in Docker, no process outlives its step
 _INTO_SHELL = r"[^|;&\n]*\|\s*(sudo\s+(-\S+\s+)*)?(\w+=\S*\s+)*((ba|z)?sh|python3?)\b(?![^;&\n]*\|\|)"
@@ -70,9 +71,11 @@ class Layer:
         if not any(isinstance(step, Run) for step in self.steps):
             copies = [requests.copy(step) if isinstance(step, Copy) else self._request(step) for step in self.steps]
             contents = requests.contents(step for step in self.steps if isinstance(step, Copy))
+            size = sum(file.size for step in self.steps if isinstance(step, Copy) for file in step.files.values())
+            on_disk = size > _IN_MEMORY_BYTES and "disk storage" not in Bubblewrap.lacks()
             job = {"layers": self.below, "disk_mb": _LIMITS.disk_mb, "copies": copies, "target": target}
             async with _blaming_the_recipe(), feeding(contents) as stdin:
-                await store_job("add", stdin=stdin, stdout=None, **job)
+                await store_job("add", stdin=stdin, stdout=None, on_disk=on_disk, **job)
             return
         # A build's clock starts when it gets a slot, so that a crowd of builds does not time each other out.
         slots = _slots.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(max(4, len(os.sched_getaffinity(0)))))

@@ -28,33 +28,40 @@ def mount_root(layers: list[str], disk_mb: int, folder: str | None = None) -> No
     linux.mount_image(layers, ROOT, UPPER, f"{_WRITES}/work")
 
 
-def _prepare(request: dict[str, Any]) -> None:
-    """Mount the image and carry out the request's `Wiring`, as the image's root so that no link leads out of it."""
+def _prepare(request: dict[str, Any]) -> list[tuple[str, bool]]:
+    """Mount the image and carry out the request's `Wiring`, as the image's root so that no link leads out of it.
+
+    Returns the paths that it has mounted on, outer ones first, and whether each is read-only.
+    """
     mount_root(request["layers"], request["disk_mb"], request["folder"])
     wiring = request["wiring"]
-    shared = [(mount, linux.clone_tree(mount["folder"])) for mount in wiring["shared"]]
+    trees = [(mount, linux.clone_tree(mount["folder"])) for mount in wiring["shared"]]
+    for mount in wiring["tmpfs"]:
+        trees.append(
+            (mount, linux.new_mount("tmpfs", ("size", f"{mount['size_mb']}m"), ("mode", f"{mount['mode']:o}")))
+        )
     host = os.open("/", os.O_RDONLY)
     os.chroot(ROOT)
     os.chdir("/")
     _name_hosts(request["hosts"], wiring["hostname"], replace=wiring["hosts"] is not None)
     for path in wiring["removed"]:
         files.remove(path)
-    for mount in sorted(wiring["tmpfs"], key=lambda mount: mount["target"]):
+    mounted = []
+    for mount, tree in sorted(trees, key=lambda pair: pair[0]["target"]):
         os.makedirs(mount["target"], 0o755, exist_ok=True)
-        linux.mount("tmpfs", mount["target"], f"size={mount['size_mb']}m,mode={mount['mode']:o}")
-    for mount, tree in sorted(shared, key=lambda pair: pair[0]["target"]):
-        os.makedirs(mount["target"], 0o755, exist_ok=True)
-        if mount["from_image"]:
+        if mount.get("from_image"):
             _fill(tree, mount["target"])
-        if mount["read_only"]:
+        if read_only := mount.get("read_only", False):
             linux.make_read_only(tree)
-        linux.attach(tree, os.path.realpath(mount["target"]))
+        linux.attach(tree, target := os.path.realpath(mount["target"]))
+        mounted.append((target, read_only))
     for path, mode in wiring["folders"]:
         if not os.path.isdir(path):
             os.makedirs(path, 0o755)
             os.chmod(path, mode)
     os.fchdir(host)
     os.chroot(".")
+    return mounted
 
 
 def _name_hosts(hosts: str, hostname: str, *, replace: bool) -> None:
@@ -112,13 +119,19 @@ def apptainer(request: dict[str, Any], info: int, gate: int) -> None:
     program = request["program"]
     prefix = os.path.dirname(os.path.dirname(program))
     if prefix in ("/", "/usr", "/usr/local"):
-        _prepare(request)
+        mounted = _prepare(request)
     else:  # the stage may cover it, and the sandbox's root may not be let through the folders above it
         installed = linux.clone_tree(prefix)
-        _prepare(request)
+        mounted = _prepare(request)
         os.mkdir(f"{STAGE}/apptainer")
         linux.attach(installed, f"{STAGE}/apptainer")
         program = f"{STAGE}/apptainer{program.removeprefix(prefix)}"
+    binds: list[str] = []
+    for number, (target, read_only) in enumerate(reversed(mounted)):  # Apptainer takes no root that has mounts in it
+        os.mkdir(aside := f"{STAGE}/mount{number}")
+        linux.bind(ROOT + target, aside)
+        linux.detach(ROOT + target)
+        binds[:0] = ["--bind", f"{aside}:{target}:{'ro' if read_only else 'rw'}"]
     os.chdir(STAGE)
     linux.prctl(4, 1)  # PR_SET_DUMPABLE, or our id maps would belong to the host's root
     linux.unshare(linux.NEWUSER)
@@ -129,6 +142,7 @@ def apptainer(request: dict[str, Any], info: int, gate: int) -> None:
     argv = [program, "--silent", "exec", "--containall", "--no-init", "--writable", "--no-eval", "--pwd", "/"]
     argv += [] if request["network"] else ["--net", "--network", "none"]
     argv += ["--no-mount", "home,cwd,tmp,sys,hostfs,bind-paths", "--hostname", request["wiring"]["hostname"]]
+    argv += binds
     argv += ["--bind", f"{STAGE}/shm:/dev/shm", "--no-privs", "--add-caps", "CAP_WAKE_ALARM", ROOT, *_init()]
     env = {"HOME": STAGE, "PATH": request["path"], "APPTAINER_CONFIGDIR": f"{STAGE}/config"}
     os.execve("/bin/sh", ["sh", "-c", '"$@"; exit', "-", *argv], env)  # Apptainer leaves our mount table; sh stays

@@ -29,7 +29,7 @@ def add(request: Request) -> None:
     """Make a layer from copies alone, with no sandbox, since nothing of the image runs."""
     sources = {tuple(copy["stage"]) for copy in request["copies"] if "stage" in copy}
     trees = {layers: linux.image_tree(layers) for layers in sources}
-    launch.mount_root(request["layers"], request["disk_mb"])
+    launch.mount_root(request["layers"], request["disk_mb"], request["folder"])
     store, upper = os.open(".", os.O_RDONLY), os.open(launch.UPPER, os.O_RDONLY)
     os.chroot(launch.ROOT)
     os.chdir("/")

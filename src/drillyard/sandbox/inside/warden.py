@@ -91,9 +91,10 @@ class Warden:
         except OSError:
             self._scratch.measured(allowance, 100)
 
-    def _discard(self, folder: str) -> None:
-        with suppress(OSError):  # then it goes when the warden ends
-            enter.fork(lambda: self._scratch.remove(folder), 2)
+    def _discard(self, folder: str | None) -> None:
+        if folder:
+            with suppress(OSError):  # then it goes when the warden ends
+                enter.fork(lambda: self._scratch.remove(folder), 2)
 
     def _watch(self, fd: int, reader: Callable[[], None]) -> None:
         self._readers[fd] = reader
@@ -200,8 +201,7 @@ class Warden:
                 os.close(box.pidfd)
             self._groups.give_back(group)
             self._answer(ticket, code=code)
-            if request["folder"]:
-                self._discard(request["folder"])
+            self._discard(request["folder"])
 
         try:
             launcher = enter.fork(start, fds[0])
@@ -335,13 +335,16 @@ class Warden:
         """Do one of the jobs in `layers`, as the owner of the store's files. fds: its stdio."""
         if "box" in request:
             request["launcher"] = self._boxes[request["box"]].launcher
+        request["folder"] = self._scratch.folder(os.urandom(8).hex()) if request.get("on_disk") else None
+        if folder := request["folder"]:
+            os.makedirs(folder, 0o755)
 
         def run() -> None:
             enter.redirect(fds)
             os.setsid()
             getattr(layers, request["job"])(request)
 
-        self._supervise(enter.fork(run, 2), ticket)
+        self._supervise(enter.fork(run, 2), ticket, lambda: self._discard(folder))
 
 
 def main() -> None:
