@@ -1,7 +1,6 @@
 """Builds what a task's environment describes, and starts it as the task's own harness would."""
 
 import dataclasses
-import stat
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
@@ -18,10 +17,11 @@ from drillyard.sandbox.build import build_image, build_recipe
 from drillyard.sandbox.file import File
 from drillyard.sandbox.image import Healthcheck, Image
 from drillyard.sandbox.interface import Sandbox
+from drillyard.sandbox.wiring import Wiring
 
 _IDLE = ("sh", "-c", "sleep infinity")
 """Harbor's command for the agent's container. It takes the place of the image's CMD."""
-_LOGS = {f"/logs/{name}": File(b"", stat.S_IFDIR | 0o777) for name in ("agent", "verifier", "artifacts")}
+_LOGS = tuple((f"/logs/{name}", 0o777) for name in ("agent", "verifier", "artifacts"))
 _HARBOR_VARIABLES = {"CONTEXT_DIR": ".", "MAIN_IMAGE_NAME": "harbor-main"} | {
     key: value
     for name, path in (("AGENT_LOGS", "agent"), ("VERIFIER_LOGS", "verifier"), ("ARTIFACTS", "artifacts"))
@@ -40,8 +40,8 @@ class Machine:
     files: Mapping[str, File] = dataclasses.field(default_factory=dict)
     """Put into that sandbox once it runs."""
     healthcheck: Healthcheck | None = None
-    waits: bool = True
-    """Whether the images' own health checks must pass, as under Harbor but not Terminal-Bench."""
+    like_harbor: bool = True
+    """Harbor provides /logs, and waits for the images' own health checks. Terminal-Bench does neither."""
     notes: tuple[str, ...] = ()
 
     @asynccontextmanager
@@ -51,10 +51,11 @@ class Machine:
             with _as_build_failure():
                 if self.plan:
                     plan = dataclasses.replace(self.plan, images={**self.plan.images, self.plan.main: self.image})
-                    up = await stack.enter_async_context(compose.up(plan, self.settings, wait_healthy=self.waits))
+                    up = await stack.enter_async_context(compose.up(plan, self.settings, wait_healthy=self.like_harbor))
                     sandboxes = {**up, MAIN: up[plan.main]}
                 else:
-                    sandboxes = {MAIN: await stack.enter_async_context(open_sandbox(self.image, self.settings))}
+                    main = open_sandbox(self.image, self.settings, Wiring(folders=_LOGS if self.like_harbor else ()))
+                    sandboxes = {MAIN: await stack.enter_async_context(main)}
                     await self._start_services(sandboxes[MAIN])
                 if self.files:
                     await sandboxes[MAIN].write_files(self.files)
@@ -71,7 +72,7 @@ class Machine:
         image = self.image
         if argv := (*image.entrypoint, *_IDLE) if image.entrypoint else image.start:
             await services.start(sandbox, argv, user=image.user)
-        if image.healthcheck and self.waits:
+        if image.healthcheck and self.like_harbor:
             await services.wait_healthy(sandbox, image.healthcheck, user=image.user)
 
     def with_env(self, env: Mapping[str, str]) -> "Machine":
@@ -110,31 +111,32 @@ async def build(spec: Spec, folder: str, wanted: Environment, settings: SandboxS
     if wanted.docker_image and not ready:
         notes.append("The image was built from the task's Dockerfile, and not pulled as its docker_image.")
     workdir = wanted.workdir or machine.image.workdir
-    files = {} if spec.is_terminal_bench or spec.reward_file == FINAL_TESTS else dict(_LOGS)
+    files: dict[str, File] = {}
     if ready and folder == "environment" and not (has_recipe or machine.plan):
-        files |= {f"{workdir.rstrip('/')}/{name}": file for name, file in spec.under(folder).items()}
+        files = {f"{workdir.rstrip('/')}/{name}": file for name, file in spec.under(folder).items()}
     return dataclasses.replace(
         machine,
         image=dataclasses.replace(machine.image, workdir=workdir),
         files=files,
         healthcheck=healthcheck_of(wanted.healthcheck) if wanted.healthcheck else None,
-        waits=not spec.is_terminal_bench,
+        like_harbor=not spec.is_terminal_bench,
         notes=tuple(dict.fromkeys(notes)),
     ).with_env(variables.filled(wanted.env, settings))
 
 
 async def _build(spec: Spec, folder: str, wanted: Environment, settings: SandboxSettings, ready: str | None) -> Machine:
     context, timeout_s = spec.under(folder), wanted.build_timeout_sec
+    options: dict[str, Any] = {"timeout_s": timeout_s, "needs_pytest": spec.reward_file == FINAL_TESTS}
     if "docker-compose.yaml" in context:
         listed, main = _services(spec, folder, wanted, settings, ready)
         plan = await compose.build(listed, context, settings, main=main, timeout_s=timeout_s)
         return Machine(plan.images[main], settings, plan)
     if ready:
-        return Machine(await build_image(f"FROM {ready}", {}, settings, timeout_s=timeout_s), settings)
+        return Machine(await build_image(f"FROM {ready}", {}, settings, **options), settings)
     if folder == "environment" and spec.recipe_file == DEFINITION:
-        return Machine(await build_recipe(spec.recipe, settings, timeout_s=timeout_s), settings)
+        return Machine(await build_recipe(spec.recipe, settings, **options), settings)
     dockerfile = spec.text(f"{folder}/Dockerfile")
-    return Machine(await build_image(dockerfile, context, settings, timeout_s=timeout_s), settings)
+    return Machine(await build_image(dockerfile, context, settings, **options), settings)
 
 
 def _services(
@@ -151,7 +153,8 @@ def _services(
         source: dict[str, Any] = {"image": ready} if ready else {"build": {"context": "."}}
         known |= variables.filled(wanted.env, settings) | _HARBOR_VARIABLES | {"PREBUILT_IMAGE_NAME": ready or ""}
         known |= {"CPUS": f"{settings.cpus or settings.max_cpus:g}", "MEMORY": f"{settings.memory_mb}M"}
-        listed, main = compose.parse(text, known, {"services": {MAIN: source | {"command": list(_IDLE)}}}), MAIN
+        source |= {"command": list(_IDLE), "volumes": [f"{compose.EMPTY}{path}:{path}" for path, _ in _LOGS]}
+        listed, main = compose.parse(text, known, {"services": {MAIN: source}}), MAIN
     for name, service in listed.items():
         for asked, ceiling in ((service.memory_mb, "max_memory_mb"), (service.cpus, "max_cpus")):
             if asked and asked > getattr(settings, ceiling):

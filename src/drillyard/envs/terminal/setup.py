@@ -1,7 +1,7 @@
 """All that the episodes of one task share: its built images, and its verifiers with their tools."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from drillyard.core.errors import TaskError, Unreachable
 from drillyard.core.settings import SandboxSettings
@@ -33,11 +33,9 @@ async def set_up(spec: Spec, settings: SandboxSettings) -> Setup:
     try:
         graders = tuple([await grading.grader_of(spec, stage, agents, settings) for stage in spec.stages])
     except Unreachable as error:
-        # Endless Terminals' tasks for Harbor fetch a pytest only to run this file, which we can run ourselves.
-        if not (await _can_run_final_tests(spec, agents)):
+        if not (plain := await _without_script(spec, settings)):
             raise
-        note = f"{FINAL_TESTS} was run directly, in place of test.sh. {error}"
-        return Setup(agents, (grading.pytest_grader(spec, agents, FINAL_TESTS),), (*agents.notes, note))
+        return replace(plain, notes=(*plain.notes, f"{FINAL_TESTS} was run directly, in place of test.sh. {error}"))
     notes = [note for grader in graders if grader.separate for note in grader.separate.notes]
     return Setup(agents, graders, tuple(dict.fromkeys([*agents.notes, *notes])))
 
@@ -64,9 +62,13 @@ async def _exports_of_bashrc(built: Machine) -> dict[str, str]:
     return {name: value for name, value in pairs if name not in _SHELL_VARIABLES}
 
 
-async def _can_run_final_tests(spec: Spec, agents: Machine) -> bool:
-    runs = re.findall(r"/tests/[\w./-]+", spec.text(TEST_SCRIPT))
-    if spec.config.steps or spec.config.verifier.mode == "separate" or set(runs) != {f"/{FINAL_TESTS}"}:
-        return False
-    async with agents.start_main() as sandbox:
-        return not (await sandbox.exec(["python3", "-c", "import pytest"], timeout_s=60)).code
+async def _without_script(spec: Spec, settings: SandboxSettings) -> Setup | None:
+    """Endless Terminals' tasks for Harbor fetch a pytest only to run test_final_state.py, as the image's own can."""
+    runs = set(re.findall(r"/tests/[\w./-]+", spec.text(TEST_SCRIPT)))
+    if spec.config.steps or spec.config.verifier.mode == "separate" or runs != {f"/{FINAL_TESTS}"}:
+        return None
+    plain = Spec({name: file for name, file in spec.files.items() if name != TEST_SCRIPT}, spec.config)
+    async with (await build_machine(plain, settings)).start_main() as sandbox:
+        if (await sandbox.exec(["python3", "-c", "import pytest"], timeout_s=60)).code:
+            return None
+    return await set_up(plain, settings)
