@@ -1,6 +1,7 @@
 """Finds, in what a verifier printed, the signs that it lacked a tool of its own and so tested nothing."""
 
 import re
+from urllib.parse import urlsplit
 
 from drillyard.sandbox.guard import asked_names
 
@@ -14,9 +15,11 @@ _LACKS = re.compile(
     r"not found|No module named|No such file|cannot open shared object|Failed to spawn|No solution found"
 )
 _LACKED = re.compile(r"No module named '(\w+)|No such file or directory: '([\w-]+)'|: ([\w-]+): (?:command )?not found")
+_UV_ERROR = re.compile(r"(?m)^\W*(error: |No solution found|Failed to (download|build|fetch))")
 _OFFLINE_UV = re.compile(r"network was disabled|Network connectivity is disabled|uv is set to offline mode")
 _NO_HOST = re.compile(r"Temporary failure in name resolution|Could not resolve host|Network is unreachable|EAI_AGAIN")
 _HOST = re.compile(r"(?:host='|resolve '|resolve host: |https?://)([\w-]+(?:\.[\w-]+)*\.[a-z]{2,})")
+_LOCAL = re.compile(r"[^.]*|(.*\.)?(local|localhost|test|internal|invalid|example(\.\w+)?)|(10|172|192\.168)\.[\d.]+")
 _USUAL_TOOLS = re.compile(r"py\.?test|uvx?|python[\d.]*|pip3?|curl|wget|jq|bc|node|np[mx]|bats|git|sudo|sqlite3")
 _MAKES_PROGRAM = re.compile(r"(?i:\b(install|compil|build))|\bPATH\b|/s?bin\b")
 
@@ -40,6 +43,10 @@ def missing_tools(printed: str, instruction: str) -> set[str]:
     return {name for name in names if not is_the_agents(name)}
 
 
+def uv_failed(printed: str) -> bool:
+    return bool(_UV_ERROR.search(printed)) and not pytest_ran(printed)
+
+
 def uv_lacked_network(printed: str) -> bool:
     return bool(_OFFLINE_UV.search(printed)) and not pytest_ran(printed)
 
@@ -47,9 +54,13 @@ def uv_lacked_network(printed: str) -> bool:
 def unreached_hosts(printed: str, sources: str) -> list[str]:
     """Hosts on the internet that the verifier's own files name, and that it failed to reach."""
     lines = [line for line in printed.splitlines() if _NO_HOST.search(line)]
-    hosts = dict.fromkeys(_HOST.findall("\n".join(lines)))
-    local = re.compile(r"(.*\.)?(local|localhost|test|internal|invalid|example(\.\w+)?)")
-    return [host for host in hosts if f"://{host}" in sources and not local.fullmatch(host)]
+    return [host for host in dict.fromkeys(_HOST.findall("\n".join(lines))) if is_named(f"//{host}", sources)]
+
+
+def is_named(url: str, sources: str) -> bool:
+    """Whether a URL's host is one on the internet that the verifier's own files name."""
+    host = urlsplit(url).hostname or ""
+    return f"://{host}" in sources and not _LOCAL.fullmatch(host)
 
 
 def suffered_from(command: str, printed: str, instruction: str) -> bool:

@@ -140,6 +140,8 @@ class _Proxy:
                 target = f"https://{target.removesuffix(':443')}{path}"
             url = urlsplit(target)
             if file := self._files.get(_key(url)) or self._files.get(_key(url._replace(query=""))):
+                if self._record:
+                    self._record.mkdir(exist_ok=True)  # a replay is needed, which will serve the file again
                 return await _send(writer, file, body=method != "HEAD")
             size = _header(headers, b"content-length") or b"0"
             if not (self._record or self._replay) or int(size) > _CHUNK or _header(headers, b"transfer-encoding"):

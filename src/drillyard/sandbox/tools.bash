@@ -3,7 +3,7 @@
 # In the trial run (/.grader/lent/trial exists) they run with a network, and are noted in /.verifier/commands with
 # their exit code. In a grading, one that the tools' layer stands for is skipped, and the others run offline.
 # A line of that file is: exit code, kind, command. The kinds are `layer`, `venv`, `cached` and `local`.
-[[ $PYTEST_CURRENT_TEST ]] && return # what a test runs is the test's own business
+[[ ${PYTEST_CURRENT_TEST-} ]] && return # what a test runs is the test's own business
 
 _v_trial() { [[ -e /.grader/lent/trial ]]; }
 _v_online() { [[ -e /.grader/lent/online ]]; }
@@ -29,6 +29,7 @@ _v_run() {
         return $code
     fi
     local mark=/.verifier/mark.$BASHPID
+    echo "$line" >/.verifier/busy
     [[ $kind == layer ]] && _v_start "$mark"
     (
         # What the layer or uv's cache will hold need not be recorded as well.
@@ -36,6 +37,7 @@ _v_run() {
         builtin command "$@"
     ) || code=$?
     [[ $kind == layer ]] && _v_end "$mark"
+    : >/.verifier/busy
     echo "$code $kind ${line//$'\n'/ }." >>/.verifier/commands
     return $code
 }

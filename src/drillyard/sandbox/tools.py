@@ -9,6 +9,7 @@ import json
 import re
 import secrets
 import shlex
+import time
 import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
@@ -32,17 +33,19 @@ _WRAPPERS = Path(__file__).with_name("tools.bash").read_bytes()
 _LIMITS = SandboxSettings(disk_mb=16384, memory_mb=16384 + 4096, processes=4096)
 _FETCHES = re.compile(
     r"(?m)^[^#\n]*?(\b(apt|apt-get|apk|dnf|yum|pip3?|conda|npm|yarn|pnpm|cargo|gem|go)\s+(-\S+\s+)*(install|add|ci|i|get)\b"
-    r"|\b(uvx?|npx)\s|\b(curl|wget|git\s+clone)\s.*https?://(?!localhost|127\.|0\.0\.0\.0)[\w-]+\.)"
+    r"|\b(uvx?|npx)\s|\b(curl|wget|git\s+clone)\s.*https?://(?!localhost|127\.0\.0\.1|0\.0\.0\.0)[\w-]+\.)"
 )
 _INSTALLER = re.compile(
     r"\b(?:curl|wget)\s[^|\n]*?(https?://[^\s|'\"]+)[^|\n]*\|\s*(?:env\s+)?(?:\w+=\S+\s+)*(?:ba)?sh\b"
 )
 _SYSTEM = ("usr", "bin", "sbin", "lib", "opt", "etc/apt", "etc/pip.conf", "var/lib/dpkg", "root/.local", "root/.config")
+_SHELL = (".sh", ".bash")
+_RETRY_S = 3600
 _INLINE_BYTES = 1 << 20
 _MANIFEST, _RESPONSES = ".manifest.json", ".responses"
 _SET_UP = f"""
-mkdir -p /logs/verifier {FOLDER}/venvs && cd {FOLDER} && : >commands && : >installed && chmod 777 . venvs /logs/verifier
-chmod 666 commands installed
+mkdir -p /logs/verifier {FOLDER}/venvs && cd {FOLDER} && : >commands && : >installed && : >busy && chmod 777 . venvs /logs/verifier
+chmod 666 busy commands installed
 """
 _TRIALS = 4
 _slots: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = weakref.WeakKeyDictionary()
@@ -74,12 +77,12 @@ class Trial:
 
 
 def installs(files: Mapping[str, File]) -> bool:
-    return bool(_FETCHES.search(sources(files, (".sh", ".bash")).replace("\\\n", " ")))
+    return bool(_FETCHES.search(sources(files, _SHELL).replace("\\\n", " ")))
 
 
 def lent(files: Mapping[str, File], *flags: str) -> dict[str, File]:
     """What `tools.bash` reads, by name in the lent folder."""
-    urls = _INSTALLER.findall(sources(files, (".sh", ".bash")).replace("\\\n", " "))
+    urls = _INSTALLER.findall(sources(files, _SHELL).replace("\\\n", " "))
     return {"tools.bash": File(_WRAPPERS), "installers": File(" ".join(urls).encode())} | dict.fromkeys(
         flags, File(b"")
     )
@@ -106,45 +109,46 @@ async def with_stored_files(guard: Guard, image: Image, settings: SandboxSetting
 async def prepare_tools(trial: Trial, image: Image, settings: SandboxSettings, timeout_s: float) -> Tools:
     """Raises Unreachable if a download fails. Nothing is kept then."""
     served = {url: downloads.identity(path) for url, path in settings.downloads.items()}
-    scripts = sources(trial.files, (".sh", ".bash"))
+    scripts = sources(trial.files, _SHELL)
     setup = FORMAT, _WRAPPERS.decode(), trial.argv, {**image.env, **trial.env}, trial.user, image.workdir
     setup += network.index(), {url: file for url, file in served.items() if url in scripts}
     # Installs that read no file of the task's depend only on the layers that hold programs.
     system = [layer for layer in image.layers if any((store.store_dir() / layer / path).exists() for path in _SYSTEM)]
     shared = store.layer_name("tools", setup, system, re.sub(r"(?m)^\s*#.*\n|^\s*\n", "", scripts))
     own = store.layer_name("tools", setup, image.layers, {name: file.sha256 for name, file in trial.files.items()})
-    if not store.has_layer(shared) and not store.has_layer(own):
+    # An install may have failed for a passing reason, so such a result is not trusted for long.
+    names = {"own": own, "shared": shared, "failed": store.layer_name(own, time.time() // _RETRY_S)}
+
+    def found() -> str | None:
+        return next(filter(store.has_layer, names.values()), None)
+
+    if not (layer := found()):
         async with store.locked(shared):
-            if not store.has_layer(shared) and not store.has_layer(own):
+            if not (layer := found()):
                 partial = f"partial/{Path(shared).name}.{secrets.token_hex(4)}"
                 try:
                     async with _slots.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(_TRIALS)):
-                        is_own = await _fill(trial, image, settings, timeout_s, partial)
-                    (store.store_dir() / partial).rename(store.store_dir() / (own if is_own else shared))
+                        layer = names[await _fill(trial, image, settings, timeout_s, partial)]
+                    (store.store_dir() / partial).rename(store.store_dir() / layer)
                 finally:
                     await run_on_store(["rm", "-rf", partial, partial + _RESPONSES])
-    layer = own if store.has_layer(own) else shared
     store.note_use(layer)
     return Tools(layer, **json.loads((store.store_dir() / layer / _MANIFEST).read_text()))
 
 
-async def _fill(trial: Trial, image: Image, settings: SandboxSettings, timeout_s: float, target: str) -> bool:
-    """Returns whether the result depends on the task's own files."""
+async def _fill(trial: Trial, image: Image, settings: SandboxSettings, timeout_s: float, target: str) -> str:
+    """Returns `shared`, `own` if the result depends on the task's own files, or `failed`."""
     responses = store.store_dir() / (target + _RESPONSES)
     async with builder(settings.backend)(image, _LIMITS) as sandbox:
         printed, unreached = await _run(sandbox, trial, settings, timeout_s, responses)
         said = await sandbox.exec(["sh", "-c", f'echo "$HOME"; cat {FOLDER}/commands'], timeout_s=60, user=trial.user)
         home, *lines = said.stdout.decode(errors="replace").splitlines()
         commands = [line[:-1].split(" ", 2) for line in lines if line.count(" ") > 1]
-        ran = breakage.pytest_ran(printed)
-        failed = [
-            command
-            for index, (code, kind, command) in enumerate(commands)
-            if code != "0" and kind != "local" and not (ran and command.startswith(("uvx", "uv run", "uv tool run")))
-            if not any(later[0] == "0" and later[2].split()[-1] == command.split()[-1] for later in commands[index:])
-        ]
-        if unreached and (any(code != "0" for code, kind, _ in commands if kind == "local") or failed or not ran):
-            raise downloads.unreachable(unreached, "The verifier")
+        failed = _failures(commands, printed)
+        needed = [url for url in unreached if breakage.is_named(url, sources(trial.files, _SHELL))]
+        needed += [url for command in failed for url in _INSTALLER.findall(f"{command} | sh")]
+        if needed or (unreached and (failed or any(code != "0" for code, kind, _ in commands if kind == "local"))):
+            raise downloads.unreachable(needed or unreached, "The verifier")
         await sandbox.save_layer(target)
     is_local = any(kind == "local" for _, kind, _ in commands)
     keeps_venvs = not is_local and not failed
@@ -153,7 +157,21 @@ async def _fill(trial: Trial, image: Image, settings: SandboxSettings, timeout_s
     if recorded := responses.is_dir():
         responses.rename(layer / _RESPONSES)
     (layer / _MANIFEST).write_text(json.dumps({"failed": failed, "keeps_venvs": keeps_venvs}))
-    return is_local or recorded or bool(failed) or not ran or (layer / FOLDER[1:] / "project").exists()
+    # Without pytest at its end, the script may have stopped early on this task's files.
+    is_own = is_local or recorded or not breakage.pytest_ran(printed) or (layer / FOLDER[1:] / "project").exists()
+    return "failed" if failed else "own" if is_own else "shared"
+
+
+def _failures(commands: Sequence[Sequence[str]], printed: str) -> list[str]:
+    """Of the lines that `tools.bash` noted, the installs that failed and that no later attempt made good."""
+    failed = []
+    for index, (code, kind, command) in enumerate(commands):
+        if command.startswith(("uvx", "uv run", "uv tool run")) and not breakage.uv_failed(printed):
+            continue  # the exit code is that of the program which it ran
+        made_good = any(later[0] == "0" and later[2].split()[-1] == command.split()[-1] for later in commands[index:])
+        if code != "0" and kind != "local" and not made_good:
+            failed.append(command)
+    return failed
 
 
 async def _run(
@@ -179,7 +197,8 @@ async def _run(
         done = await sandbox.exec(trial.argv, timeout_s=timeout_s, user=trial.user, env=env)
         await sandbox.exec(["sh", "-c", "kill -9 -1"], timeout_s=60)
         printed, unreached = done.stderr.decode(errors="replace"), [*plain.failed, *recording.failed]
-    if done.timed_out:
+    # Between installs, it may only have been waiting for the agent's work or for a service.
+    if done.timed_out and not (await sandbox.exec(["test", "-s", f"{FOLDER}/busy"], timeout_s=60)).code:
         if unreached:
             raise downloads.unreachable(unreached, "The verifier")
         raise Ungradable(

@@ -61,6 +61,8 @@ class Prepared:
     settings: SandboxSettings
     argv: list[str]
     installed: tools.Tools | None
+    tests_download: bool
+    """Whether the tests name a URL of `--download`."""
     _untouched: _Run | None = None
     _lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
@@ -112,7 +114,7 @@ class Prepared:
             env = {**network.index(), **tools.ENV, **({} if online else {"UV_OFFLINE": "1"})}
         async with AsyncExitStack() as stack:
             responses = installed.responses if installed else None
-            if responses or (online and not sandbox.settings.network):
+            if responses or self.tests_download or (online and not sandbox.settings.network):
                 proxy = downloads.serving(
                     self.settings, await sandbox.listen(), online=online, folder=LENT, replay=responses
                 )
@@ -141,7 +143,9 @@ class Prepared:
         if outcome.passed:
             return _Run(outcome)
         texts = sources(verifier.guard.files, (".sh", ".bash", ".py"))
-        needs = [f"`{line}`" for line in missed.splitlines()] + [url for url in unreached if url in texts]
+        needs = [f"`{line}`" for line in missed.splitlines()] + [
+            url for url in unreached if breakage.is_named(url, texts)
+        ]
         if not online:
             needs += breakage.unreached_hosts(printed, texts)
             needs += ["a download by uv"] if breakage.uv_lacked_network(printed) else []
@@ -193,4 +197,5 @@ async def prepare(
         installed = await tools.prepare_tools(trial, image, settings, max(timeout_s, verifier.timeout_s))
         guard = replace(guard, layers=(*guard.layers, installed.layer))
     guard = await tools.with_stored_files(guard, image, settings)
-    return Prepared(replace(verifier, guard=guard, env=env), open_untouched, settings, argv, installed)
+    tests_download = any(url in sources(files, (".py",)) for url in settings.downloads)
+    return Prepared(replace(verifier, guard=guard, env=env), open_untouched, settings, argv, installed, tests_download)
