@@ -22,6 +22,11 @@ def test_a_file_overrides_the_defaults_as_a_second_compose_file_does():
     assert compose.parse("", {}, {"services": {"main": main}})["main"].environment == {"A": "1", "B": "2"}
 
 
+def test_tags_and_name_servers():
+    found = service("command: !override [a], user: !override b, tmpfs: !reset [/a], dns: 192.0.2.1")
+    assert (found.command, found.user, found.mounts, str(found.dns[0])) == (("a",), "b", (), "192.0.2.1")
+
+
 def test_values_stay_as_they_were_written():
     found = service("environment: {A: no, B: 1.10, C: 22:22, D: 010, E: , F: }", E="given")
     assert found.environment == {"A": "no", "B": "1.10", "C": "22:22", "D": "010", "E": "given"}

@@ -96,6 +96,9 @@ async def test_files_folders_and_links_go_in_and_come_out(start, tmp_path):
         assert not os.path.exists(spooled)
         async with sandbox.read_files(["/missing"]) as read:
             assert read == {}
+        await sh(sandbox, "ln -s /etc /out")
+        async with sandbox.read_files(["/out", "/out/passwd"]) as read:
+            assert list(read) == ["/out"]
 
 
 async def test_a_write_that_fails_is_a_fault(start):

@@ -56,11 +56,12 @@ async def test_a_health_check_is_tried_more_often_than_its_interval(sandbox):
 
 
 async def test_a_health_check_gives_up_no_sooner_than_docker(sandbox):
-    check = Healthcheck(("sh", "-c", "echo not yet; false"), interval_s=0.1, start_period_s=0.2, retries=3)
+    argv = ("sh", "-c", "echo not yet; false")
+    check = Healthcheck(argv, interval_s=0.1, start_period_s=0.2, start_interval_s=0.2, retries=3)
     began = time.monotonic()
     with pytest.raises(TaskError, match=r"exit code 1:\nnot yet"):
         await services.wait_healthy(sandbox, check)
-    assert time.monotonic() - began >= 0.5
+    assert time.monotonic() - began >= 0.6
 
 
 async def test_each_network_reaches_only_its_own_members():
@@ -150,6 +151,14 @@ services:
     with pytest.raises(TaskError, match="Service 'db': The health check `false`"):
         async with compose.up(plan, SETTINGS):
             pass
+
+
+@pytest.mark.slow
+async def test_packages_that_a_command_installs_first_are_there_without_a_network():
+    script = "pip install --no-cache-dir mdurl==0.1.2 && python3 -c 'import mdurl' && touch /done"
+    plan = await plan_of(f'services: {{main: {{image: drillyard/base, command: [sh, -c, "{script}"]}}}}')
+    async with compose.up(plan, SETTINGS) as sandboxes:
+        assert (await sh(sandboxes["main"], "test -e /done")).code == 0
 
 
 @pytest.fixture

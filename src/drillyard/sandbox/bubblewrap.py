@@ -39,6 +39,7 @@ if sys.platform == "linux":
 MAX_IN_MEMORY_MB = 1024
 """A sandbox that may write more than this writes to disk."""
 _HOLD_WRITES = ("ext3", "ext4", "xfs", "btrfs", "f2fs", "bcachefs")
+_MIN_FREE_MB = 256
 _DEADLINE_S = 120  # for our own machinery, on a loaded host
 _MAX_COMPILED_BYTES = 256 << 10
 _numbers = itertools.count()
@@ -102,6 +103,8 @@ class Bubblewrap(Sandbox):
         launcher = {"launcher": self.name, "program": _program(self.name), "path": DEFAULT_PATH}
         sizes = {key: getattr(self.settings, key) for key in ("disk_mb", "memory_mb", "processes", "cpus")}
         sizes["on_disk"] = self.settings.disk_mb > MAX_IN_MEMORY_MB and "disk storage" not in self.lacks()
+        if sizes["on_disk"] and shutil.disk_usage(store.store_dir()).free < _MIN_FREE_MB << 20:
+            raise FaultError(f"The disk of {store.cache_dir()} is full. Run `drillyard clean --layers`, or make room.")
         wiring = {"wiring": asdict(self.wiring), "hosts": self.wiring.hosts_text()}
         try:
             reader, writer = pipe()
@@ -114,6 +117,9 @@ class Bubblewrap(Sandbox):
                 await self.write_files(files | {"/etc/hosts": File(own + files["/etc/hosts"].data)})
             elif self._has_router:
                 await self._route()
+            if self.settings.network and self.wiring.nameservers:
+                lines = "".join(f"nameserver {address}\n" for address in self.wiring.nameservers)
+                await self.write_files({"/etc/resolv.conf": File(lines.encode())})
         except BaseException:
             await self.__aexit__()
             raise

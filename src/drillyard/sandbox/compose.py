@@ -30,7 +30,10 @@ from drillyard.sandbox.wiring import HOSTNAME, Port, SharedFolder, Tmpfs, Wiring
 __all__ = ["EMPTY", "Plan", "Service", "build", "parse", "up"]
 
 _COMPLETION_S = 600
-_OPENING_INSTALL = re.compile(r"\s*((?:python3? -m )?pip3? install(?: +(?:-q|--[a-z-]+|\w[\w.=\[\],-]*))+)\s*&&")
+_OPENING_INSTALL = re.compile(
+    r"\s*((?:python3? -m )?pip3? install"
+    r"(?: +(?:-q|--quiet|--no-cache-dir|--break-system-packages|\w[\w\[\],-]*(?:==[\w.]+)?))+)\s*&&"
+)
 
 
 @dataclass(frozen=True)
@@ -232,6 +235,7 @@ def _wiring(
             for mount in own
             if mount.kind == "tmpfs"
         ),
+        nameservers=tuple(map(str, service.dns)),
         own_network=True,
         group=group,
         shared=tuple(

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 import yaml
-from pydantic import Field, ValidationError
+from pydantic import Field, IPvAnyAddress, ValidationError
 
 from drillyard.core.errors import TaskError
 from drillyard.core.records import Frozen
@@ -24,7 +24,7 @@ EMPTY = "/.empty"
 MAX_BYTES, MAX_VALUES, MAX_SERVICES = 1 << 20, 50_000, 64
 
 _HARMLESS = """
-    annotations attach blkio_config cpu_count cpu_percent cpu_rt_period cpu_rt_runtime cpu_shares cpuset develop dns
+    annotations attach blkio_config cpu_count cpu_percent cpu_rt_period cpu_rt_runtime cpu_shares cpuset develop
     dns_opt dns_search domainname expose init labels label_file logging mac_address mem_reservation mem_swappiness
     memswap_limit oom_kill_disable oom_score_adj ports pull_policy shm_size stdin_open stop_grace_period stop_signal
     storage_opt tty ulimits pre_stop
@@ -32,7 +32,7 @@ _HARMLESS = """
 _HONOURED = """
     build command container_name cpu_period cpu_quota cpus depends_on deploy entrypoint env_file environment
     extra_hosts healthcheck hostname image links mem_limit network_mode networks pids_limit profiles restart tmpfs
-    user volumes working_dir cap_add platform security_opt scale
+    user volumes working_dir cap_add platform security_opt scale dns
 """.split()
 _HARMLESS_IN_BUILD = """
     cache_from cache_to labels network no_cache platforms pull shm_size tags ulimits
@@ -105,6 +105,7 @@ class Service(Frozen):
     """Services by the other names that this one knows them by."""
     extra_hosts: tuple[tuple[str, str], ...] = ()
     """Addresses and names."""
+    dns: tuple[IPvAnyAddress, ...] = ()
     mounts: tuple[Mount, ...] = ()
     memory_mb: int | None = Field(default=None, gt=0)
     cpus: float | None = Field(default=None, gt=0, allow_inf_nan=False)
@@ -122,6 +123,12 @@ _Loader.yaml_implicit_resolvers = {
     for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
 }
 _Loader.add_constructor("!reset", lambda *_: None)
+_Loader.add_constructor(
+    "!override",
+    lambda loader, node: loader.construct_object(
+        type(node)(loader.resolve(type(node), node.value, (False, True)), node.value)
+    ),
+)
 
 
 def parse(text: str, variables: Mapping[str, str], defaults: Mapping[str, Any] = {}) -> dict[str, Service]:
@@ -222,6 +229,7 @@ def _service(body: Mapping[str, Any], document: Mapping[str, Any], variables: Ma
         "restart": "always" if restart == "unless-stopped" else restart,
         "networks": {} if body.get("network_mode") == "none" else dict(_networks(body, document)),
         "links": links,
+        "dns": _texts(body.get("dns")),
         "extra_hosts": tuple(_hosts(body.get("extra_hosts"), refusals)),
         "mounts": tuple({mount.target: mount for mount in _mounts(body, refusals)}.values()),
         "memory_mb": _megabytes(limits.get("memory") or body.get("mem_limit")),

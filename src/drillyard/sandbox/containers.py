@@ -128,6 +128,7 @@ class Docker(Sandbox):
         hosts = [*(wiring.hosts or ()), ("127.0.0.1", wiring.hostname)]
         flags = [f"--add-host={name}:{address}" for address, names in hosts for name in names.split()]
         flags += [f"--tmpfs={one.target}:exec,size={one.size_mb}m,mode={one.mode:o}" for one in wiring.tmpfs]
+        flags += [f"--dns={address}" for address in wiring.nameservers if self.settings.network]
         if self.settings.cpus and self.settings.cpus < (os.cpu_count() or 1):
             flags.append(f"--cpus={max(0.01, self.settings.cpus):.2f}")
         return [*flags, "--hostname", wiring.hostname, f"--shm-size={self.settings.memory_mb}m"]

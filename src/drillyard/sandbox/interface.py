@@ -3,13 +3,12 @@
 import asyncio
 import os
 import platform
-import posixpath
 import socket
 import sys
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Coroutine, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol, Self, TypeVar
@@ -25,7 +24,6 @@ from drillyard.sandbox.wiring import Wiring
 ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
 """As container images name it."""
 MAX_OUTPUT_BYTES = 4 << 20
-_SERVICES_S = 5
 _IMAGE_MB = 4096  # what is copied out may have come with the image
 Need = Literal[
     "several users", "sudo", "memory limit", "disk limit", "disk storage", "cpu limit", "seccomp", "several services"
@@ -144,7 +142,7 @@ class Sandbox(ABC):
     async def listen(self, port: int = 0) -> socket.socket:
         """A listening, non-blocking TCP socket on the sandbox's 127.0.0.1, for the caller to accept on and to close.
 
-        Only this sandbox can connect to it, unless `settings.network` has given the sandbox the host's loopback.
+        Only this sandbox can connect to it, unless the sandbox is on the host's own network.
         """
 
     @abstractmethod
@@ -154,14 +152,6 @@ class Sandbox(ABC):
         It lasts until the `async with` ends, even if this sandbox has closed. Processes and /dev/shm are not in it.
         A grader trusts its /usr as it does any image's, so take it before the agent acts.
         """
-
-    async def start_services(self) -> None:
-        """Run the image's start command. One that stays in the foreground is left running after a few seconds."""
-        if self.image.start:
-            argv = ["/bin/sh", "-c", 'exec "$@" </dev/null >/dev/null 2>&1', "-", *self.image.start]
-            process = await self.spawn(argv, user=self.image.user)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(process.wait(), _SERVICES_S)
 
     @abstractmethod
     async def write_files(self, files: Mapping[str, File]) -> None:
@@ -189,5 +179,4 @@ class Sandbox(ABC):
                 raise FaultError(f"Could not copy files out of the sandbox: its `tar` gave exit code {code}.")
             files = await asyncio.to_thread(transfer.unpack, archive, Path(folder)) if archive.stat().st_size else {}
             archive.unlink()
-            tops = [posixpath.normpath(path).rstrip("/") + "/" for path in paths]
-            yield {path: file for path, file in files.items() if f"{path}/".startswith(tuple(tops))}
+            yield transfer.within(paths, files)

@@ -136,7 +136,7 @@ class Capture:
 
 @asynccontextmanager
 async def feeding(chunks: Iterable[bytes]) -> AsyncIterator[int]:
-    """A pipe's reading end, to hand on. What `chunks` raises goes before whatever the reader made of the short input."""
+    """A pipe's reading end, to hand on. What `chunks` raises goes before what the reader made of the short input."""
     reader, writer = os.pipe()
 
     async def feed() -> None:

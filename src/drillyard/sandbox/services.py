@@ -140,7 +140,8 @@ async def wait_healthy(
     """
     loop = asyncio.get_running_loop()
     began = loop.time()
-    counts_at, failures = began + healthcheck.start_period_s + healthcheck.interval_s, 0
+    first_gap_s = max(healthcheck.interval_s, healthcheck.start_interval_s if healthcheck.start_period_s else 0)
+    counts_at, failures = began + healthcheck.start_period_s + first_gap_s, 0
     while True:
         tried_at = loop.time()
         done = await sandbox.exec(healthcheck.argv, timeout_s=healthcheck.timeout_s, user=user, env=env)

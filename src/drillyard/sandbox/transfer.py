@@ -4,8 +4,8 @@ import hashlib
 import posixpath
 import stat
 import tarfile
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path, PurePosixPath
 
 from drillyard.core.errors import FaultError
 from drillyard.sandbox.file import CHUNK_BYTES, File, OnDisk
@@ -60,6 +60,17 @@ def unpack(archive: Path, folder: Path) -> dict[str, File]:
     except tarfile.TarError as error:
         raise FaultError(f"Could not copy files out of the sandbox: its `tar` gave no archive ({error}).") from None
     return files
+
+
+def within(paths: Sequence[str], files: Mapping[str, File]) -> dict[str, File]:
+    """Those at or under `paths`. One beneath a link is left out, since writing it elsewhere would follow the link."""
+    tops = tuple(_absolute(path).rstrip("/") + "/" for path in paths)
+    links = {path for path, file in files.items() if stat.S_ISLNK(file.mode)}
+    return {
+        path: file
+        for path, file in files.items()
+        if f"{path}/".startswith(tops) and links.isdisjoint(map(str, PurePosixPath(path).parents))
+    }
 
 
 def _absolute(name: str) -> str:

@@ -37,6 +37,8 @@ class Wiring:
     hostname: str = HOSTNAME
     hosts: tuple[tuple[str, str], ...] | None = None
     """Addresses and names for /etc/hosts. With None the image's own lines are kept."""
+    nameservers: tuple[str, ...] = ()
+    """In place of the host's, when the sandbox has the network."""
     folders: tuple[tuple[str, int], ...] = ()
     """Paths that are made if they are missing, each with its mode."""
     removed: tuple[str, ...] = ()

@@ -271,7 +271,7 @@ class Warden:
         self._supervise(enter.fork(run, 2), ticket)
 
     def _op_route(self, request: Request, ticket: int, fds: list[int]) -> None:
-        """Run slirp4netns for a sandbox until the ticket is closed. fds: where it says that it is ready, and its log."""
+        """Run slirp4netns for a sandbox until the ticket is closed. fds: where it says it is ready, and its log."""
         pid = launch.find_init(self._boxes[request["box"]].launcher)
 
         def run() -> None:
