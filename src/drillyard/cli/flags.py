@@ -45,7 +45,7 @@ def add_env_settings(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--download", action="append", default=[], metavar="URL=FILE", help="what a build or verifier gets for URL"
     )
-    setting(parser, "sandbox.network", "--network", action="store_true", help="give tasks that ask for it the internet")
+    parser.add_argument("--network", action="store_true", help="give tasks that ask for it the internet")
     setting(parser, "sandbox.verifier_network", "--verifier-network", action="store_true", help="only their verifiers")
     setting(parser, "sandbox.allow_env", "--allow-env", action="append", metavar="NAME", help="let tasks read $NAME")
 
@@ -82,6 +82,8 @@ def settings_of(model: type[M], args: Namespace, defaults: dict[str, Any] | None
         except (tomllib.TOMLDecodeError, RecursionError):
             overrides[key.strip()] = value  # a string without its quotes
     overrides |= {key[1:]: value for key, value in vars(args).items() if key.startswith(":")}
+    if getattr(args, "network", False):
+        overrides = {"sandbox.own_ports": True, **overrides, "sandbox.network": True}
     if downloads := getattr(args, "download", ()):
         overrides["sandbox.downloads"] = dict(map(_download, downloads))
     return resolve(model, getattr(args, "config", None), overrides, defaults)

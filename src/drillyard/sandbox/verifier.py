@@ -30,7 +30,7 @@ _STEERS = re.compile(
     r"(BASH|LD_|PYTHON|PYTEST|UV_|PIP_|XDG_|GCONV|PERL5|NODE_OPT|_v_).*|(?i:\w+_proxy)"
     r"|ENV|HOME|IFS|PS4|PATH|SHELLOPTS|POSIXLY_CORRECT|CDPATH|TEST_DIR|VIRTUAL_ENV|OPENSSL_CONF"
 )
-_NETWORK_ADVICE = "Pass --set sandbox.verifier_network=true to give the grader a network."
+_NETWORK_ADVICE = "Pass --verifier-network to give the grader a network."
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,8 @@ class TerminalEnv(Env):
 
     async def grade(self) -> Grade:
         if len(self.spec.stages) == 1:
-            outcome = await self._setup.graders[0].grade(self._sandboxes)
+            shell = self.shell if self._setup.tests_in_shell else None
+            outcome = await self._setup.graders[0].grade(self._sandboxes, shell)
         else:
             while await self._next_stage():  # as in Harbor, the steps that the agent never reached are graded too
                 continue

@@ -3,7 +3,7 @@
 import fnmatch
 import posixpath
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 
 from drillyard.core.errors import TaskError
@@ -16,25 +16,29 @@ from drillyard.sandbox.file import File
 from drillyard.sandbox.grader import Outcome, run_tests
 from drillyard.sandbox.guard import Guard
 from drillyard.sandbox.interface import Sandbox
+from drillyard.sandbox.shell import Shell, ShellLost
+from drillyard.sandbox.tools import with_stored_files
 from drillyard.sandbox.verifier import Verifier, prepare
 
+EXPORTS = "/dev/shm/.exports"
 _ARTIFACTS = Artifact(source="/logs/artifacts")
 
 
 @dataclass(frozen=True)
 class Grader:
     stage: Stage
-    run: Callable[[Sandbox], Awaitable[Outcome]]
+    run: Callable[..., Awaitable[Outcome]]
     separate: Machine | None = None
 
-    async def grade(self, sandboxes: Mapping[str, Sandbox]) -> Outcome:
+    async def grade(self, sandboxes: Mapping[str, Sandbox], shell: Shell | None = None) -> Outcome:
+        """With `shell`, the tests start in its folder and with its variables."""
         for hook in sorted(self.stage.verifier.collect, key=lambda hook: hook.service != MAIN):
             sandbox = _service(sandboxes, hook.service)
             argv = ["bash" if hook.service == MAIN else "sh", "-c", hook.command]
             # As in Harbor, a hook that fails changes nothing but what there is to collect.
             await sandbox.exec(argv, timeout_s=hook.timeout_sec, user=hook.user or sandbox.image.user)
         if not self.separate:
-            return await self.run(sandboxes[MAIN])
+            return await self.run(sandboxes[MAIN], **(await _state_of(shell, sandboxes[MAIN]) if shell else {}))
         async with AsyncExitStack() as stack:
             files: dict[str, File] = {}
             for artifact in (_ARTIFACTS, *self.stage.artifacts):
@@ -45,6 +49,20 @@ class Grader:
             verifier = await stack.enter_async_context(self.separate.start_main())
             await verifier.write_files(files)
             return await self.run(verifier)
+
+
+async def _state_of(shell: Shell, sandbox: Sandbox) -> dict[str, object]:
+    with suppress(ShellLost):
+        await shell.run(f"env -0 > {EXPORTS}", timeout_s=10)
+    env = await read_exports(sandbox)
+    return {"env": env, "cwd": env.get("PWD")}
+
+
+async def read_exports(sandbox: Sandbox) -> dict[str, str]:
+    """What `env -0` wrote to EXPORTS."""
+    done = await sandbox.exec(["head", "-c", "100000", EXPORTS], timeout_s=60)
+    pairs = (pair.partition("=") for pair in done.stdout.decode(errors="replace").split("\0"))
+    return {name: value for name, _, value in pairs if name.isidentifier()}
 
 
 def _service(sandboxes: Mapping[str, Sandbox], name: str) -> Sandbox:
@@ -68,10 +86,11 @@ def guard_of(spec: Spec, stage: Stage, tests: Mapping[str, File], workdir: str) 
     return Guard(tests, metadata.agent_paths, None if "agent_paths" in metadata.model_fields_set else asked)
 
 
-def pytest_grader(spec: Spec, agents: Machine, test_file: str) -> Grader:
+async def pytest_grader(spec: Spec, agents: Machine, test_file: str) -> Grader:
     """Runs one of Endless Terminals' two test files, with no script around it."""
     stage = spec.stages[0]
     guard = guard_of(spec, stage, spec.tests_of(stage), agents.image.workdir)
+    guard = await with_stored_files(guard, agents.image, agents.settings)
     env, name = variables.filled(stage.verifier.env, agents.settings), posixpath.basename(test_file)
     return Grader(stage, lambda sandbox: run_tests(sandbox, name, guard, timeout_s=stage.verifier.timeout_sec, env=env))
 
@@ -79,15 +98,14 @@ def pytest_grader(spec: Spec, agents: Machine, test_file: str) -> Grader:
 async def grader_of(spec: Spec, stage: Stage, agents: Machine, settings: SandboxSettings) -> Grader:
     """Builds a separate verifier's image and prepares the script's tools. `settings` are the user's."""
     if spec.reward_file == FINAL_TESTS:
-        return pytest_grader(spec, agents, FINAL_TESTS)
+        return await pytest_grader(spec, agents, FINAL_TESTS)
     tests, separate, wanted = spec.tests_of(stage), None, stage.verifier.environment or spec.config.environment
     if folder := spec.verifier_folder(stage):
         own = stage.verifier.environment
         ready = spec.config.environment.docker_image if folder == "environment" else own and own.docker_image
         wanted = wanted.model_copy(update={"docker_image": ready})
         separate = await machine.build(spec, folder, wanted, allowance.sandbox_for(spec, settings, stage))
-        if folder != "environment":
-            tests = await _tests_in(separate)
+        tests = tests if folder == "environment" else {}  # an image of its own holds them
     place = separate or agents
     verifier = Verifier(
         guard_of(spec, stage, tests, place.image.workdir),
@@ -101,11 +119,3 @@ async def grader_of(spec: Spec, stage: Stage, agents: Machine, settings: Sandbox
         verifier, place.image, place.settings, place.start_main, timeout_s=wanted.build_timeout_sec
     )
     return Grader(stage, ready_to_run.grade, separate)
-
-
-async def _tests_in(verifier: Machine) -> dict[str, File]:
-    async with verifier.start_main() as sandbox, sandbox.read_files(["/tests"]) as found:
-        tests = {path[7:]: File(file.data, file.mode) for path, file in found.items() if path.startswith("/tests/")}
-    if "test.sh" not in tests:
-        raise TaskError("The separate verifier's image has no /tests/test.sh. Copy it there in its Dockerfile.")
-    return tests

@@ -54,8 +54,8 @@ class Machine:
                     up = await stack.enter_async_context(compose.up(plan, self.settings, wait_healthy=self.like_harbor))
                     sandboxes = {**up, MAIN: up[plan.main]}
                 else:
-                    main = open_sandbox(self.image, self.settings, Wiring(folders=_LOGS if self.like_harbor else ()))
-                    sandboxes = {MAIN: await stack.enter_async_context(main)}
+                    wiring = Wiring(folders=_LOGS if self.like_harbor else (), own_network=self.settings.own_ports)
+                    sandboxes = {MAIN: await stack.enter_async_context(open_sandbox(self.image, self.settings, wiring))}
                     await self._start_services(sandboxes[MAIN])
                 if self.files:
                     await sandboxes[MAIN].write_files(self.files)

@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 
 from drillyard.core.errors import TaskError, Unreachable
 from drillyard.core.settings import SandboxSettings
-from drillyard.envs.terminal import allowance, grading, machine
+from drillyard.envs.terminal import allowance, grading, machine, terminal_bench
 from drillyard.envs.terminal.grading import Grader
 from drillyard.envs.terminal.machine import Machine
 from drillyard.envs.terminal.spec import DOCKERFILE, FINAL_TESTS, INITIAL_TESTS, SOLUTION, TEST_SCRIPT, Spec
+from drillyard.sandbox import network
 from drillyard.sandbox.backends import require
 
 _SHELL_VARIABLES = ("_", "PWD", "OLDPWD", "SHLVL", "HOME", "USER", "LOGNAME", "HOSTNAME", "PS1", "LS_COLORS")
@@ -20,6 +21,8 @@ class Setup:
     graders: tuple[Grader, ...]
     """One for each stage."""
     notes: tuple[str, ...]
+    tests_in_shell: bool = False
+    """Terminal-Bench's `run_tests_in_same_shell`."""
 
 
 async def set_up(spec: Spec, settings: SandboxSettings) -> Setup:
@@ -27,7 +30,7 @@ async def set_up(spec: Spec, settings: SandboxSettings) -> Setup:
     agents = await build_machine(spec, settings)
     if spec.text(INITIAL_TESTS).strip() and spec.reward_file == FINAL_TESTS:
         async with agents.start() as sandboxes:  # of their own, so that nothing they write is left for the agent
-            outcome = await grading.pytest_grader(spec, agents, INITIAL_TESTS).grade(sandboxes)
+            outcome = await (await grading.pytest_grader(spec, agents, INITIAL_TESTS)).grade(sandboxes)
         if not outcome.passed:
             raise TaskError(f"The initial tests fail. {outcome.evidence}")
     try:
@@ -37,7 +40,8 @@ async def set_up(spec: Spec, settings: SandboxSettings) -> Setup:
             raise
         return replace(plain, notes=(*plain.notes, f"{FINAL_TESTS} was run directly, in place of test.sh. {error}"))
     notes = [note for grader in graders if grader.separate for note in grader.separate.notes]
-    return Setup(agents, graders, tuple(dict.fromkeys([*agents.notes, *notes])))
+    in_shell = spec.is_terminal_bench and terminal_bench.about(spec.files).run_tests_in_same_shell
+    return Setup(agents, graders, tuple(dict.fromkeys([*agents.notes, *notes])), in_shell)
 
 
 async def build_machine(spec: Spec, settings: SandboxSettings) -> Machine:
@@ -55,11 +59,10 @@ async def build_machine(spec: Spec, settings: SandboxSettings) -> Machine:
 async def _exports_of_bashrc(built: Machine) -> dict[str, str]:
     """Terminal-Bench runs both the agent and the tests in an interactive bash."""
     async with built.start_main() as sandbox:
-        argv = ["bash", "-ic", "env -0 >/dev/shm/exports"]
-        await sandbox.exec(argv, timeout_s=60, user=built.image.user)
-        done = await sandbox.exec(["cat", "/dev/shm/exports"], timeout_s=60)
-    pairs = (pair.partition("=")[::2] for pair in done.stdout.decode(errors="replace").split("\0") if pair)
-    return {name: value for name, value in pairs if name not in _SHELL_VARIABLES}
+        await sandbox.exec(["bash", "-ic", f"env -0 > {grading.EXPORTS}"], timeout_s=60, user=built.image.user)
+        exports = await grading.read_exports(sandbox)
+    lent = sandbox.image.env.keys() - built.image.env.keys() | network.lent()[1].keys()  # for this sandbox alone
+    return {name: value for name, value in exports.items() if name not in _SHELL_VARIABLES and name not in lent}
 
 
 async def _without_script(spec: Spec, settings: SandboxSettings) -> Setup | None:
