@@ -40,11 +40,11 @@ def remote(tmp_path, monkeypatch):
         server.shutdown()
 
 
-async def grader(script, *, files={}, setup="", instruction="", settings={}, **more):
+async def grader(script, *, files=(), setup="", instruction="", settings=(), **more):
     """A function that grades a sandbox in which the agent has run a command."""
-    settings = SandboxSettings(**settings)
+    settings = SandboxSettings(**dict(settings))
     image = await build_image(f"FROM drillyard/base\n{setup}\nWORKDIR /app", {}, settings)
-    files = {"test.sh": f"#!/bin/bash\n{script}\n", "test_a.py": DONE, **files}
+    files = {"test.sh": f"#!/bin/bash\n{script}\n", "test_a.py": DONE, **dict(files)}
     files = {name: File(file.encode()) if isinstance(file, str) else file for name, file in files.items()}
     opened = []
 
@@ -187,6 +187,21 @@ async def test_terminal_benchs_script_is_read_by_its_summary_and_may_share_the_a
     assert (await grade("touch /tmp/done", env={"A": "b", "PYTEST_ADDOPTS": "--co"}, cwd="/srv")).passed
     with pytest.raises(Ungradable, match="no summary"):
         await (await grader("echo fine", verdict="pytest summary"))()
+
+
+async def test_a_service_sees_what_the_script_writes_to_its_settings():
+    grade = await grader(f"echo new > /etc/app/conf; echo > /tmp/reload; test $(cat /tmp/answer) = new; {SCORE}")
+    service = "(read < /tmp/reload; cat /etc/app/conf > /tmp/answer) &>/dev/null &"
+    assert (await grade(f"mkdir /etc/app; mkfifo /tmp/reload /tmp/answer; {service}")).passed
+
+
+async def test_a_script_that_installs_keeps_the_meaning_of_its_shell():
+    script = f"""set -eu; command -v uv || test -z "$(type -t npm)" || apt-get install nothing
+    echo 'declare -A seen=([a]=1)' > /tmp/lib; source /tmp/lib
+    python3 -c 'import time; time.sleep(9)' &
+    until test "$(cat /proc/$!/comm)" = python3; do sleep 0.01; done; kill $!
+    test "${{seen[a]}}" = 1 && ! command -v uv; {SCORE}"""
+    assert (await (await grader(script, timeout_s=5))()).passed
 
 
 async def test_named_rewards_and_the_test_report_are_kept():

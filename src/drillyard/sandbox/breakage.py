@@ -28,11 +28,13 @@ def pytest_ran(printed: str) -> bool:
     return bool(_PYTEST_RAN.search(printed))
 
 
-def missing_tools(printed: str, instruction: str) -> set[str]:
+def missing_tools(printed: str, instruction: str | None) -> set[str]:
     """Commands that were not found, less those that the agent may have been meant to supply."""
     if pytest_ran(printed):
         return set()
     names = {"".join(groups) for groups in _NO_COMMAND.findall(printed)} | set(_NO_MODULE.findall(printed))
+    if instruction is None:
+        return set(filter(_USUAL_TOOLS.fullmatch, names))
     asked, words = asked_names(instruction), set(re.findall(r"\w[\w+-]*(?:\.\w+)*", instruction.lower()))
 
     def is_the_agents(name: str) -> bool:

@@ -124,6 +124,19 @@ _v_venv() {
     fi
     rm -rf "$folder" && mkdir -p "${folder%/*}/" && ln -s "/.verifier/venvs$folder" "$folder" || return
     echo "$folder" >>/.verifier/links
+    source() { _v_source "$@"; }
+    .() { _v_source "$@"; }
+}
+
+# Stands in for `source` until the environment is activated, since the agent's processes could replace the link.
+_v_source() {
+    local _v_file=$1
+    [[ $_v_file == /* ]] || _v_file=${PWD%/}/${_v_file#./}
+    if [[ -f /.verifier/venvs$_v_file ]]; then
+        unset -f source .
+        set -- "/.verifier/venvs$_v_file"
+    fi
+    builtin source "$@"
 }
 
 uv() {
@@ -191,19 +204,16 @@ _v_other() {
     esac
 }
 
-source() {
-    local _v_file=$1
-    [[ $_v_file == /* ]] || _v_file=${PWD%/}/${_v_file#./}
-    if [[ -f /.verifier/venvs$_v_file ]]; then builtin source "/.verifier/venvs$_v_file"; else builtin source "$@"; fi
-}
-.() { source "$@"; }
 uvx() { UV_NO_CONFIG=1 _v_tool uvx "$@"; }
 sudo() {
     if ((EUID == 0)) && declare -F -- "${1-}" >/dev/null; then "$@"; else builtin command sudo "$@"; fi
 }
 _v_wrapped="uv uvx sudo"
+read -r _v_background </.grader/lent/background || :
 for _v_pair in apt:{apt,apt-get,apk,dnf,yum} pip:pip{,3} python:python{,3} fetch:{curl,wget} \
     other:{npm,yarn,pnpm,cargo,gem,go,conda}; do
+    # In the background, a function would keep `kill $!` from reaching the program.
+    [[ " $_v_background " == *" ${_v_pair#*:} "* ]] && continue
     eval "${_v_pair#*:}() { _v_${_v_pair%:*} ${_v_pair#*:} \"\$@\"; }"
     _v_wrapped+=" ${_v_pair#*:}"
 done

@@ -38,14 +38,15 @@ _FETCHES = re.compile(
 _INSTALLER = re.compile(
     r"\b(?:curl|wget)\s[^|\n]*?(https?://[^\s|'\"]+)[^|\n]*\|\s*(?:env\s+)?(?:\w+=\S+\s+)*(?:ba)?sh\b"
 )
+_BACKGROUND = re.compile(r"(?m)^[ \t]*(?:\w+=\S*[ \t]+)*(\w+)[ \t].*[^&]&[ \t]*$")
 _SYSTEM = ("usr", "bin", "sbin", "lib", "opt", "etc/apt", "etc/pip.conf", "var/lib/dpkg", "root/.local", "root/.config")
 _SHELL = (".sh", ".bash")
 _RETRY_S = 3600
 _INLINE_BYTES = 1 << 20
 _MANIFEST, _RESPONSES = ".manifest.json", ".responses"
 _SET_UP = f"""
-mkdir -p /logs/verifier {FOLDER}/venvs && cd {FOLDER} && : >commands && : >installed && : >busy && chmod 777 . venvs /logs/verifier
-chmod 666 busy commands installed
+mkdir -p /logs/verifier {FOLDER}/venvs && cd {FOLDER} && : >commands && : >installed && : >busy
+chmod 777 . venvs /logs/verifier && chmod 666 busy commands installed
 """
 _TRIALS = 4
 _slots: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = weakref.WeakKeyDictionary()
@@ -82,10 +83,10 @@ def installs(files: Mapping[str, File]) -> bool:
 
 def lent(files: Mapping[str, File], *flags: str) -> dict[str, File]:
     """What `tools.bash` reads, by name in the lent folder."""
-    urls = _INSTALLER.findall(sources(files, _SHELL).replace("\\\n", " "))
-    return {"tools.bash": File(_WRAPPERS), "installers": File(" ".join(urls).encode())} | dict.fromkeys(
-        flags, File(b"")
-    )
+    scripts = sources(files, _SHELL).replace("\\\n", " ")
+    lists = {"installers": _INSTALLER.findall(scripts), "background": _BACKGROUND.findall(scripts)}
+    made = {name: File(" ".join(words).encode()) for name, words in lists.items()}
+    return {"tools.bash": File(_WRAPPERS), **made, **dict.fromkeys(flags, File(b""))}
 
 
 async def with_stored_files(guard: Guard, image: Image, settings: SandboxSettings) -> Guard:
@@ -110,7 +111,14 @@ async def prepare_tools(trial: Trial, image: Image, settings: SandboxSettings, t
     """Raises Unreachable if a download fails. Nothing is kept then."""
     served = {url: downloads.identity(path) for url, path in settings.downloads.items()}
     scripts = sources(trial.files, _SHELL)
-    setup = FORMAT, _WRAPPERS.decode(), trial.argv, {**image.env, **trial.env}, trial.user, image.workdir
+    setup: list[object] = [
+        FORMAT,
+        _WRAPPERS.decode(),
+        trial.argv,
+        {**image.env, **trial.env},
+        trial.user,
+        image.workdir,
+    ]
     setup += network.index(), {url: file for url, file in served.items() if url in scripts}
     # Installs that read no file of the task's depend only on the layers that hold programs.
     system = [layer for layer in image.layers if any((store.store_dir() / layer / path).exists() for path in _SYSTEM)]

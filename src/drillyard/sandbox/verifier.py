@@ -149,7 +149,7 @@ class Prepared:
         if not online:
             needs += breakage.unreached_hosts(printed, texts)
             needs += ["a download by uv"] if breakage.uv_lacked_network(printed) else []
-        missing = frozenset(breakage.missing_tools(printed, verifier.guard.instruction or ""))
+        missing = frozenset(breakage.missing_tools(printed, verifier.guard.instruction))
         return _Run(outcome, printed, has_verdict, missing, printable(", ".join(needs)[:300]))
 
     def _verdict(self, name: str, text: str, ctrf: str, printed: str) -> Outcome:

@@ -161,7 +161,7 @@ class Changes:
 
     def _editable(self, folder: str, name: str) -> dict[str, str]:
         """The modules that a .pth file makes importable, by file name. The file itself could run any code."""
-        found = {}
+        found: dict[str, str] = {}
         for line in self.read(f"{folder}/{name}").decode(errors="replace").splitlines()[:100]:
             if line.startswith("/"):
                 names = list(self._entries(line))[:1000]

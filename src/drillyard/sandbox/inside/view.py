@@ -74,6 +74,8 @@ def build(image: int, guard: dict[str, Any]) -> None:
         elif os.path.isdir(f"{_IMAGE}/{name}"):
             _writable(f"{_IMAGE}/{name}", name)
     _etc(agent, keep="/etc" in guard["agent_paths"])
+    if guard["reward_folder"] and "/etc" not in guard["agent_paths"]:
+        _share_settings(agent)
     for path in guard["mounted"]:
         _borrow(agent, path[1:], path[1:])
     _wrappers()
@@ -227,6 +229,18 @@ def _etc(agent: int, *, keep: bool) -> None:
             _writable(f"{_IMAGE}/etc/{name}", f"etc/{name}")
         else:
             linux.bind(f"{_IMAGE}/etc/{name}", f"etc/{name}")
+
+
+def _share_settings(agent: int) -> None:
+    """A script may change a service's settings and have it reload them, so the folders in /etc are the agent's own."""
+    for name in os.listdir("etc")[:MAX_ROOT_ENTRIES]:
+        path = f"etc/{name}"
+        if (
+            files.is_folder(path)
+            and not name.startswith(tools.ETC_FROM_IMAGE)
+            and not os.path.lexists(f"{_TOOLS}/{path}")
+        ):
+            _borrow(agent, path, path)
 
 
 def _logs(agent: int) -> None:
