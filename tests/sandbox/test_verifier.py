@@ -18,6 +18,7 @@ from drillyard.sandbox.backends import open_sandbox
 from drillyard.sandbox.build import build_image
 from drillyard.sandbox.file import File, OnDisk
 from drillyard.sandbox.guard import Guard
+from drillyard.sandbox.store import store_dir
 from drillyard.sandbox.verifier import Verifier, prepare
 
 SCORE = "echo $((! $?)) > /logs/verifier/reward.txt"
@@ -98,6 +99,16 @@ async def test_tools_are_shared_by_tasks_that_differ_in_data_and_tests(tmp_path,
         grade = await grader(script, setup=f"RUN echo {number} > /srv/data", files={"data": str(number)})
         assert (await grade("touch /tmp/done")).passed
     assert remote.requests == ["/get.sh"]
+
+
+async def test_layers_for_different_images_keep_a_large_tool_once(tmp_path, remote):
+    (tmp_path / "get.sh").write_text(f"{INSTALLER}; head -c 100000 /dev/zero > same; head -c 100000 /dev/urandom > own")
+    script, inodes = f"curl -fsS {remote.url}/get.sh | sh; {SCORE}", []
+    for number in (1, 2):
+        layer = (await grader(script, setup=f"RUN touch /usr/{number}")).prepared.installed.layer
+        folder = store_dir() / layer / ".verifier/root/root/.local/bin"
+        inodes += [(folder / name).stat().st_ino for name in ("same", "own")]
+    assert inodes[0] == inodes[2] and inodes[1] != inodes[3]
 
 
 async def test_apt_installs_for_the_grader_alone(tmp_path, remote):

@@ -134,17 +134,22 @@ async def prepare_tools(trial: Trial, image: Image, settings: SandboxSettings, t
         async with store.locked(shared):
             if not (layer := found()):
                 partial = f"partial/{Path(shared).name}.{secrets.token_hex(4)}"
+                latest = store.store_dir() / "locks" / f"{Path(store.layer_name(scripts)).name}.latest"
+                sibling = next(filter(store.has_layer, latest.read_text().split() if latest.exists() else ()), None)
                 try:
                     async with _slots.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(_TRIALS)):
-                        layer = names[await _fill(trial, image, settings, timeout_s, partial)]
+                        layer = names[await _fill(trial, image, settings, timeout_s, partial, sibling)]
                     (store.store_dir() / partial).rename(store.store_dir() / layer)
+                    latest.write_text(layer)
                 finally:
                     await run_on_store(["rm", "-rf", partial, partial + _RESPONSES])
     store.note_use(layer)
     return Tools(layer, **json.loads((store.store_dir() / layer / _MANIFEST).read_text()))
 
 
-async def _fill(trial: Trial, image: Image, settings: SandboxSettings, timeout_s: float, target: str) -> str:
+async def _fill(
+    trial: Trial, image: Image, settings: SandboxSettings, timeout_s: float, target: str, sibling: str | None
+) -> str:
     """Returns `shared`, `own` if the result depends on the task's own files, or `failed`."""
     responses = store.store_dir() / (target + _RESPONSES)
     async with builder(settings.backend)(image, _LIMITS) as sandbox:
@@ -160,7 +165,7 @@ async def _fill(trial: Trial, image: Image, settings: SandboxSettings, timeout_s
         await sandbox.save_layer(target)
     is_local = any(kind == "local" for _, kind, _ in commands)
     keeps_venvs = not is_local and not failed
-    await store_job("keep_tools", target=target, home=home, venvs=keeps_venvs)
+    await store_job("keep_tools", target=target, home=home, venvs=keeps_venvs, sibling=sibling)
     layer = store.store_dir() / target
     if recorded := responses.is_dir():
         responses.rename(layer / _RESPONSES)
