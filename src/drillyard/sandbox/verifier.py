@@ -171,24 +171,34 @@ class Prepared:
         )
 
 
+async def _scripts_in_image(open_untouched: Opener) -> dict[str, File]:
+    """A separate verifier's image holds its own /tests. The view shows the rest of that folder as it is."""
+    async with open_untouched() as sandbox, sandbox.read_files(["/tests"]) as found:
+        chosen = (path for path in found if path.endswith((".sh", ".bash", ".py", *_PYTEST_CONFIGS)))
+        return {path.removeprefix("/tests/"): File(found[path].data, found[path].mode) for path in chosen}
+
+
 async def prepare(
     verifier: Verifier, image: Image, settings: SandboxSettings, open_untouched: Opener, *, timeout_s: float
 ) -> Prepared:
     """Keep the result for as long as the task is in use. Raises Unreachable if the script's downloads fail."""
     files, script = dict(verifier.guard.files), verifier.script
+    if script not in files:
+        files |= await _scripts_in_image(open_untouched)
+    if script not in files:
+        raise Ungradable(f"The verifier's image has no /tests/{script}. Copy it there in its Dockerfile.")
     if not any(name in files for name in _PYTEST_CONFIGS):
         files["pytest.ini"] = File(b"")  # or pytest would look further up, among the agent's files
-    if script in files:
-        files[script] = replace(files[script], mode=files[script].mode | 0o755)
+    files[script] = replace(files[script], mode=files[script].mode | 0o755)
     installs = tools.installs(files)
     command, names, env = f"/tests/{script}", [], dict(verifier.env)
     if verifier.verdict == "pytest summary":
         command, env = f"bash {command}", {"TEST_DIR": "/tests", **env}
     else:
-        # A file that the verifier never names can only have come from a program of the agent's that it ran.
+        # A file that the verifier never names may have come from a program of the agent's, so it comes last.
         texts = sources(files, ("",))
-        names = [name for name in _REWARD_FILES if name in texts] or list(_REWARD_FILES)
-        if installs and script in files and files[script].data.partition(b"\n")[0].strip().endswith((b"/sh", b" sh")):
+        names = sorted(_REWARD_FILES, key=lambda name: name not in texts)
+        if installs and files[script].data.partition(b"\n")[0].strip().endswith((b"/sh", b" sh")):
             command = f"bash {command}"  # sh does not read the wrappers
     argv = ["/bin/bash", "-c", _RUNNER, "-", command, *names]
     guard, installed = replace(verifier.guard, files=files, reward_folder=True), None
