@@ -18,6 +18,7 @@ _SETTLE_S = 30
 _BACKGROUND_S = 5
 """How long busy processes are waited for once the start command has reached its final `sleep infinity`."""
 _QUIET_S = 0.02
+_TICKS_PER_S = 100
 _SHORT_SLEEP_S, _MAX_SLEEPS = 10, 3
 _KEEPS_ALIVE = re.compile(r"((/bin/)?(ba)?sh -c )?(sleep infinity|tail -f /dev/null)")
 _SCRIPTS: dict[Restart, str] = {
@@ -94,28 +95,40 @@ async def start(
         return Started(sandbox, argv, None)
     script = f"exec </dev/null; {_SCRIPTS[restart]}"
     started = Started(sandbox, argv, await sandbox.spawn(["/bin/sh", "-c", script, "sh", *argv], user=user, env=env))
+    await _settle(sandbox, started, _BACKGROUND_S if _KEEPS_ALIVE.search(" ".join(argv[-3:])) else 1)
+    await started.ended(0)
+    return started
+
+
+async def _settle(sandbox: Sandbox, started: Started, patience_s: float) -> None:
+    """A script that has paused several times, for longer than `patience_s`, is taken for a loop that never ends."""
     loop = asyncio.get_running_loop()
-    began, deadline = loop.time(), loop.time() + _SETTLE_S
-    patience_s = _BACKGROUND_S if _KEEPS_ALIVE.search(" ".join(argv[-3:])) else 1
+    began = looked_at = loop.time()
+    left_s: float = _SETTLE_S
     before: set[_Thread] = set()
     pauses: set[int] = set()
-    while loop.time() < deadline:
+    while left_s > 0:
         threads = await _threads(sandbox)
         pausing = {thread for thread in threads if thread.pauses}
         threads -= pausing
         pauses |= {thread.id for thread in pausing}
-        at_its_end = any(_KEEPS_ALIVE.fullmatch(thread.command) for thread in threads)
-        if at_its_end:
-            deadline = min(deadline, loop.time() + _BACKGROUND_S)
-        # A script that has paused several times is taken for a loop that never ends.
-        will_go_on = pausing and not at_its_end and (len(pauses) < _MAX_SLEEPS or loop.time() - began < patience_s)
+        left_s -= _counted_s(before, threads, loop.time() - looked_at)
+        looked_at = loop.time()
+        if at_its_end := any(_KEEPS_ALIVE.fullmatch(thread.command) for thread in threads):
+            left_s = min(left_s, _BACKGROUND_S)
+        will_go_on = pausing and not at_its_end and (len(pauses) < _MAX_SLEEPS or looked_at - began < patience_s)
         if threads == before and not will_go_on and not any(thread.running for thread in threads):
-            break
+            return
         before = threads
         await started.ended(0)
-        await asyncio.sleep(min(0.2, max(_QUIET_S, (loop.time() - began) / 10)))
-    await started.ended(0)
-    return started
+        await asyncio.sleep(min(0.2, max(_QUIET_S, (looked_at - began) / 10)))
+
+
+def _counted_s(before: set[_Thread], now: set[_Thread], passed_s: float) -> float:
+    """Time that busy threads spent waiting for a core counts little, so a crowded host does not cut a start short."""
+    earlier = {thread.id: thread.ticks for thread in before if thread.running}
+    gains = [thread.ticks - earlier[thread.id] for thread in now if thread.running and thread.id in earlier]
+    return min(passed_s, max(passed_s / 10, sum(gains) / _TICKS_PER_S)) if gains else passed_s
 
 
 async def _threads(sandbox: Sandbox) -> set[_Thread]:
