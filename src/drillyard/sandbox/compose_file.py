@@ -118,17 +118,18 @@ class _Loader(yaml.SafeLoader):
     """Leaves scalars as they were written, so that `22:22`, `no` and `1.10` are not taken for other types."""
 
 
+def _untagged(loader: _Loader, node: yaml.Node) -> object:
+    if isinstance(node, yaml.MappingNode):
+        return loader.construct_mapping(node, deep=True)
+    return loader.construct_sequence(node, deep=True) if isinstance(node, yaml.SequenceNode) else node.value
+
+
 _Loader.yaml_implicit_resolvers = {
     first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
     for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
 }
 _Loader.add_constructor("!reset", lambda *_: None)
-_Loader.add_constructor(
-    "!override",
-    lambda loader, node: loader.construct_object(
-        type(node)(loader.resolve(type(node), node.value, (False, True)), node.value)
-    ),
-)
+_Loader.add_constructor("!override", _untagged)
 
 
 def parse(text: str, variables: Mapping[str, str], defaults: Mapping[str, Any] = {}) -> dict[str, Service]:
@@ -337,8 +338,8 @@ def _hosts(value: Any, refusals: list[str]) -> Iterator[tuple[str, str]]:
 def _mounts(body: Mapping[str, Any], refusals: list[str]) -> Iterator[Mount]:
     entries = list(_list(body.get("volumes")))
     for line in _texts(body.get("tmpfs")):
-        target, _, options = line.partition(":")
-        entries.append({"type": "tmpfs", "target": target, "tmpfs": _pairs(options.split(","))})
+        target, _, flags = line.partition(":")
+        entries.append({"type": "tmpfs", "target": target, "tmpfs": _pairs(flags.split(","))})
     for entry in (_short_mount(one) if isinstance(one, str) else _mapping(one) for one in entries):
         kind, source = _text(entry.get("type") or "volume"), _text(entry.get("source") or "")
         if kind not in ("bind", "volume", "tmpfs") or _mapping(entry.get("volume")).get("subpath"):

@@ -26,7 +26,15 @@ ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), p
 MAX_OUTPUT_BYTES = 4 << 20
 _IMAGE_MB = 4096  # what is copied out may have come with the image
 Need = Literal[
-    "several users", "sudo", "memory limit", "disk limit", "disk storage", "cpu limit", "seccomp", "several services"
+    "several users",
+    "sudo",
+    "memory limit",
+    "disk limit",
+    "disk storage",
+    "cpu limit",
+    "seccomp",
+    "several services",
+    "own network",
 ]
 COPY_S = 3600
 _T = TypeVar("_T")
@@ -87,7 +95,7 @@ class Sandbox(ABC):
     @classmethod
     def together(cls, sandboxes: Sequence[Self]) -> AbstractAsyncContextManager[None]:
         """Enters the sandboxes of one `Wiring.group`, with their shared folders and networks."""
-        raise DrillyardError(cls.lacks()["several services", "own network"])
+        raise DrillyardError(cls.lacks()["several services"])
 
     def in_background(self, work: Coroutine[Any, Any, _T]) -> asyncio.Task[_T]:
         """A task that is cancelled when the sandbox closes."""
