@@ -161,6 +161,11 @@ async def test_packages_that_a_command_installs_first_are_there_without_a_networ
         assert (await sh(sandboxes["main"], "test -e /done")).code == 0
 
 
+async def test_programs_can_learn_about_the_processors(sandbox):
+    for guard in (None, Guard()):
+        assert (await sh(sandbox, "lscpu && test $(ls /sys) = devices && ! touch /sys/file", guard=guard)).code == 0
+
+
 @pytest.fixture
 def on_disk(monkeypatch):
     if reason := bubblewrap.Bubblewrap.lacks().get("disk storage"):

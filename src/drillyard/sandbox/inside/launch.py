@@ -10,6 +10,7 @@ from . import files, linux, seccomp
 STAGE = "/tmp"  # covered only in a mount table of the sandbox's own
 _WRITES = f"{STAGE}/writes"
 ROOT, UPPER = f"{STAGE}/root", f"{_WRITES}/upper"
+_PROCESSORS = "/sys/devices/system/cpu"  # lscpu and PyTorch read it
 # Process 1 of a sandbox reports that it is up, then reaps orphans. The agent can neither signal nor trace it.
 INIT = "echo ready; exec >&- 2>&-; while read _; do :; done"
 
@@ -110,6 +111,8 @@ def bubblewrap(request: dict[str, Any], info: int, gate: int) -> None:
     argv += ["--info-fd", str(info), "--userns-block-fd", str(gate), "--hostname", request["wiring"]["hostname"]]
     argv += ["--bind", ROOT, "/", "--proc", "/proc", "--dev", "/dev"]
     argv += ["--bind", f"{STAGE}/shm", "/dev/shm", "--remount-ro", "/dev", "--chdir", "/"]
+    if os.path.isdir(_PROCESSORS) and files.is_folder(f"{ROOT}/sys"):
+        argv += ["--tmpfs", "/sys", "--ro-bind", _PROCESSORS, _PROCESSORS, "--remount-ro", "/sys"]
     argv += ["--cap-drop", "ALL", "--cap-add", "CAP_WAKE_ALARM", "--as-pid-1", *_init()]
     os.execve(program, argv, {})
 
