@@ -13,6 +13,7 @@ from drillyard.core.settings import SandboxSettings
 from drillyard.sandbox import downloads
 
 CLIENTS = {
+    "git": ["git", "ls-remote"],
     "curl": ["curl", "-fsS"],
     "python": [sys.executable, "-c", "import sys, urllib.request as r; print(r.urlopen(sys.argv[1]).read().decode())"],
 }
@@ -36,7 +37,7 @@ async def fetch(lent, client, url, **env):
     return (await process.communicate())[0].decode().strip()
 
 
-@pytest.mark.parametrize("client", CLIENTS)
+@pytest.mark.parametrize("client", ["curl", "python"])
 @pytest.mark.parametrize("scheme", ["http", "https"])
 async def test_a_url_is_answered_from_its_file_and_others_pass_on(tmp_path, remote, client, scheme):
     (tmp_path / "copy").write_text("copy")
@@ -66,6 +67,15 @@ async def test_requests_pass_on_through_the_hosts_own_proxy(tmp_path, remote, mo
         async with downloads.serving(SandboxSettings(), folder=str(tmp_path)) as inner:
             trusting = downloads.Lent(outer.files, inner.env, [])
             assert [await fetch(trusting, "curl", url) for url in urls] == ["copy", "copy"]
+
+
+async def test_git_gets_through(tmp_path):
+    (tmp_path / "refs").write_text(f"{'1' * 40}\trefs/heads/main\n")
+    settings = SandboxSettings(
+        downloads={f"https://127.0.0.2/a/{name}": str(tmp_path / "refs") for name in ("info/refs", "HEAD")}
+    )
+    async with downloads.serving(settings, folder=str(tmp_path), online=False) as lent:
+        assert "refs/heads/main" in await fetch(lent, "git", "https://127.0.0.2/a")
 
 
 async def test_a_missing_file_is_wrong_usage(tmp_path):

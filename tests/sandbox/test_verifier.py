@@ -92,6 +92,12 @@ async def test_an_installer_runs_once_and_its_tools_are_out_of_the_agents_reach(
     assert remote.requests == ["/get.sh"]
 
 
+async def test_a_script_may_move_what_its_installer_left(tmp_path, remote):
+    (tmp_path / "get.sh").write_text(INSTALLER)
+    script = f"curl -fsS {remote.url}/get.sh | sh; mv ~/.local/bin/judge /usr/local/bin && judge yes; {SCORE}"
+    assert (await (await grader(script))("echo yes > /tmp/done")).passed
+
+
 async def test_tools_are_shared_by_tasks_that_differ_in_data_and_tests(tmp_path, remote):
     (tmp_path / "get.sh").write_text(INSTALLER)
     script = f"curl -fsS {remote.url}/get.sh | sh; pytest /tests/test_a.py; {SCORE}"
@@ -244,3 +250,11 @@ async def test_uv_works_offline_and_the_agent_cannot_supply_its_pytest():
     assert not (await grade(forger)).passed
     grade = await grader(f"pip install uv==0.7.13; uvx --with pytest==8.4.1 pytest /tests/test_a.py; {SCORE}")
     assert [(await grade(command)).reward for command in ("true", "touch /tmp/done")] == [0, 1]
+
+
+@pytest.mark.slow
+async def test_uv_runs_the_tests_in_a_project_that_came_with_the_image():
+    setup = "WORKDIR /app\nRUN pip install uv==0.7.13 && uv init && uv add pytest==8.4.1 && uv pip install six"
+    script = "uv venv .tools; source .tools/bin/activate; uv run pytest $TEST_DIR/test_a.py -rA"
+    test = "def test_a(): import six; assert six.__file__.startswith('/app/.venv')"
+    assert (await (await grader(script, setup=setup, files={"test_a.py": test}, verdict="pytest summary"))()).passed

@@ -50,7 +50,8 @@ def settings_for(folder: str, proxy: str = "", authority: bytes = b"") -> tuple[
     env = {name: os.environ[name] for name in (*_PROXIES, "no_proxy", "NO_PROXY") if name in os.environ} | index()
     files, apt = {}, list(apt_options())
     if proxy:
-        env |= dict.fromkeys(_PROXIES, proxy)
+        # Git would first ask without the secret, and then again on a connection that the proxy has closed.
+        env |= dict.fromkeys(_PROXIES, proxy) | {"GIT_HTTP_PROXY_AUTHMETHOD": "basic"}
         apt = [line for line in apt if "::Proxy" not in line] + ['Acquire::http::Pipeline-Depth "0";']
     bundle = next((path for path in (os.environ.get("SSL_CERT_FILE", ""), *_BUNDLES) if os.path.isfile(path)), "")
     if trusted := authority + (Path(bundle).read_bytes() if bundle else b""):

@@ -51,6 +51,8 @@ _v_start() {
 _v_end() {
     find /usr /bin /sbin /lib* /etc /opt "$HOME" -xdev \( -path "$HOME/.cache" -o -path "$HOME/.npm" \) -prune \
         -o -cnewer "$1" ! \( -type f -path "$HOME/*" ! -path "$HOME/*/*" \) -print0 >>/.verifier/installed 2>/dev/null || :
+    # The script may go on to move what an installer left, and will then do so in each grading.
+    find "$HOME"/.[!.]*/bin -cnewer "$1" ! -type d -exec cp -al --parents {} /.verifier/saved \; 2>/dev/null || :
 }
 
 # Skips a command whose work is in the layer. One that failed in the trial run is tried again.
@@ -159,14 +161,20 @@ uv() {
         if [[ ${VIRTUAL_ENV-} == /.verifier/* && ! -e /.verifier/project ]] && ! _v_trial; then
             builtin command uv run --no-project --no-config "${@:2}"
         else
-            UV_PROJECT_ENVIRONMENT=/.verifier/project _v_tool uv "$@"
+            _v_in_project _v_tool uv "$@"
         fi
         ;;
-    "add "* | "sync "*) UV_PROJECT_ENVIRONMENT=/.verifier/project _v_run local uv "$@" ;;
+    "add "* | "sync "*) _v_in_project _v_run local uv "$@" ;;
     "tool run "*) UV_NO_CONFIG=1 _v_tool uv "$@" ;;
     "tool install "* | "python install "*) _v_once layer uv "$@" ;;
     *) builtin command uv "$@" ;;
     esac
+}
+
+# A project's environment is the verifier's own, unless the image came with one, which may hold what the tests need.
+_v_in_project() {
+    if _v_trial && [[ -d .venv && ! -L .venv && ! -e /.verifier/project ]]; then : >/.verifier/project; fi
+    if [[ -f /.verifier/project ]]; then "$@"; else UV_PROJECT_ENVIRONMENT=/.verifier/project "$@"; fi
 }
 
 # Both installs and runs. Its exit code is that of the tests, so its own failure is read from what it prints.

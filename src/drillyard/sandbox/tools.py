@@ -6,6 +6,7 @@ The script has one trial run on the untouched image, with a network. `tools.bash
 
 import asyncio
 import json
+import os
 import re
 import secrets
 import shlex
@@ -40,13 +41,14 @@ _INSTALLER = re.compile(
 )
 _BACKGROUND = re.compile(r"(?m)^[ \t]*(?:\w+=\S*[ \t]+)*(\w+)[ \t].*[^&]&[ \t]*$")
 _SYSTEM = ("usr", "bin", "sbin", "lib", "opt", "etc/apt", "etc/pip.conf", "var/lib/dpkg", "root/.local", "root/.config")
+_UV_READS = ("pyproject.toml", "uv.toml", ".python-version", ".venv")
 _SHELL = (".sh", ".bash")
 _RETRY_S = 3600
 _INLINE_BYTES = 1 << 20
 _MANIFEST, _RESPONSES = ".manifest.json", ".responses"
 _SET_UP = f"""
-mkdir -p /logs/verifier {FOLDER}/venvs && cd {FOLDER} && : >commands && : >installed && : >busy
-chmod 777 . venvs /logs/verifier && chmod 666 busy commands installed
+mkdir -p /logs/verifier {FOLDER}/venvs {FOLDER}/saved && cd {FOLDER} && : >commands && : >installed && : >busy
+chmod 777 . venvs saved /logs/verifier && chmod 666 busy commands installed
 """
 _TRIALS = 4
 _slots: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = weakref.WeakKeyDictionary()
@@ -121,7 +123,8 @@ async def prepare_tools(trial: Trial, image: Image, settings: SandboxSettings, t
     ]
     setup += network.index(), {url: file for url, file in served.items() if url in scripts}
     # Installs that read no file of the task's depend only on the layers that hold programs.
-    system = [layer for layer in image.layers if any((store.store_dir() / layer / path).exists() for path in _SYSTEM)]
+    paths = (*_SYSTEM, *(f"./{image.workdir}/{name}" for name in _UV_READS))
+    system = [layer for layer in image.layers if any(os.path.lexists(store.store_dir() / layer / at) for at in paths)]
     shared = store.layer_name("tools", setup, system, re.sub(r"(?m)^\s*#.*\n|^\s*\n", "", scripts))
     own = store.layer_name("tools", setup, image.layers, {name: file.sha256 for name, file in trial.files.items()})
     # An install may have failed for a passing reason, so such a result is not trusted for long.

@@ -19,6 +19,7 @@ INDEX = f"{FOLDER}/index.json"
 SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32")
 # What decides, under /etc, which code a program loads or runs when it starts.
 ETC_FROM_IMAGE = ("ld.so.preload", "ld.so.cache", "alternatives", "python3")
+_SAVED = f"{FOLDER}/saved"
 _SHARED_BYTES = 32 << 10
 _ALIKE = ("st_size", "st_mode", "st_uid", "st_gid")
 # uv would take its build of an untouched project for a build of the agent's.
@@ -35,6 +36,10 @@ def keep_tools(request: dict[str, Any]) -> None:
     os.chdir("/")
     with open(f"{FOLDER}/installed", "rb") as file:
         installed = set(map(os.fsdecode, file.read().split(b"\0")))
+    for path, status in list(files.walk(_SAVED)):
+        if not stat.S_ISDIR(status.st_mode) and not os.path.lexists(place := path.removeprefix(_SAVED)):
+            os.renames(path, place)
+    files.remove(_SAVED)
     owned = []
     if sibling is not None:
         _share_large_files(sibling)
