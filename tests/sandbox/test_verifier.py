@@ -137,7 +137,15 @@ async def test_apt_installs_for_the_grader_alone(tmp_path, remote):
     assert not remote.requests
 
 
-@pytest.mark.parametrize("before", ["", pytest.param("python3 -m venv v; . v/bin/activate", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "before",
+    [
+        "",
+        pytest.param(
+            "python3 -m venv --without-pip --system-site-packages v; . v/bin/activate", marks=pytest.mark.slow
+        ),
+    ],
+)
 async def test_pip_installs_offline_and_a_branch_that_was_not_prepared_is_a_fault(tmp_path, remote, before):
     wheel(tmp_path, "helper")
     pip = "python3 -m pip install -q --retries 0"

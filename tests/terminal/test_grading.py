@@ -293,7 +293,7 @@ async def test_what_the_agent_installs_counts(instruction, test, command):
     "command",
     [
         installed("a", 1, f"; {QUIT}") + f"printf '[pytest11]\\na = a' > {PACKAGES}/a-1.dist-info/entry_points.txt",
-        installed("pluggy", 9, f"; {QUIT}"),
+        installed("pluggy", 9, f"; {QUIT}") + f"printf '/a\\0b' > {PACKAGES}/a.pth",
         f"mkdir /usr/lib/python3.11/argparse; echo '{QUIT}' > /usr/lib/python3.11/argparse/__init__.py",
         f"echo '{QUIT}' > argparse.py; zip /usr/lib/python311.zip argparse.py",
         THREE + "cp /tmp/three /usr/local/bin/python3; cp /tmp/three /usr/local/bin/pytest",

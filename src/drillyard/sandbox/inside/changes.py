@@ -162,13 +162,13 @@ class Changes:
     def _editable(self, folder: str, name: str) -> dict[str, str]:
         """The modules that a .pth file makes importable, by file name. The file itself could run any code."""
         found: dict[str, str] = {}
-        for line in self.read(f"{folder}/{name}").decode(errors="replace").splitlines()[:100]:
+        for line in self.read(f"{folder}/{name}").replace(b"\0", b"").decode(errors="replace").splitlines()[:100]:
             if line.startswith("/"):
                 names = list(self._entries(line))[:1000]
                 found |= {entry: f"{line}/{entry}" for entry in names if entry.removesuffix(".py").isidentifier()}
             elif finder := re.match(r"import (__editable__\w+)", line):  # as setuptools writes it
                 mapping = re.search(rb"(?m)^MAPPING\b.*", self.read(f"{folder}/{finder[1]}.py"))
-                for module, path in re.findall(r"'(\w+)': '(/[^']+)'", os.fsdecode(mapping[0]) if mapping else ""):
+                for module, path in re.findall(r"'(\w+)': '(/[^'\0]+)'", os.fsdecode(mapping[0]) if mapping else ""):
                     end = "" if self._entries(path) else ".py"
                     found[module + end] = path + end
         return found
