@@ -159,6 +159,17 @@ async def test_pip_installs_offline_and_a_branch_that_was_not_prepared_is_a_faul
     assert not remote.requests
 
 
+async def test_a_pip_that_the_agent_was_to_mend_is_a_zero_until_it_works(tmp_path, remote):
+    wheel(tmp_path, "helper")
+    script = f"pip install -q --retries 0 helper; python3 -c 'import helper'; {SCORE}"
+    task = {"setup": "RUN mv /usr/lib/python3/dist-packages/pip /srv", "env": {"PIP_INDEX_URL": f"{remote.url}/simple"}}
+    grade = await grader(script, instruction="I cannot use pip.", settings={"verifier_network": True}, **task)
+    assert (await grade()).reward == 0
+    assert (await grade("mv /srv/pip /usr/lib/python3/dist-packages")).passed
+    with pytest.raises(Ungradable, match="cannot install"):
+        await (await grader(script, instruction="Write a poem.", **task))()
+
+
 async def test_a_download_is_replayed_and_one_that_fails_is_named(tmp_path):
     (tmp_path / "key").write_text(secrets.token_hex())
     url = "https://127.0.0.2:1/key"

@@ -65,8 +65,13 @@ def is_named(url: str, sources: str) -> bool:
     return f"://{host}" in sources and not _LOCAL.fullmatch(host)
 
 
-def suffered_from(command: str, printed: str, instruction: str) -> bool:
+def pip_is_the_task(printed: str, instruction: str) -> bool:
+    """Whether the verifier met a broken pip, in a task that speaks of pip and so is to mend it."""
+    return bool(re.search(r"No module named '?pip\b", printed) and re.search(r"(?i)\bpip3?\b", instruction))
+
+
+def suffered_from(command: str, printed: str) -> bool:
     """Whether the verifier failed for want of what an install that does not work on the image was to bring."""
     if not pytest_ran(printed):
-        return command.split()[0] not in asked_names(instruction) and bool(_LACKS.search(printed))
+        return bool(_LACKS.search(printed))
     return any("".join(groups).lower() in command.lower() for groups in _LACKED.findall(printed))

@@ -80,8 +80,10 @@ class Prepared:
         script, evidence = self.verifier.script, run.outcome.evidence
         if run.unprepared:
             raise Unreachable(f"{script} needs {run.unprepared}, which was not prepared. {_NETWORK_ADVICE}\n{evidence}")
+        if breakage.pip_is_the_task(run.printed, self.verifier.guard.instruction or ""):
+            return run.outcome
         for command in self.installed.failed if self.installed else ():
-            if breakage.suffered_from(command, run.printed, self.verifier.guard.instruction or ""):
+            if breakage.suffered_from(command, run.printed):
                 failed = printable(command[:200])
                 raise Ungradable(f"{script} cannot install its tools: `{failed}` fails on this image.\n{evidence}")
         if run.has_verdict and not run.missing:
