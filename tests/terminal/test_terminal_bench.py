@@ -53,7 +53,7 @@ def load(folder, **changes):
             "solution.sh": "[ -f /word ] || curl -s shelf:8000/word > word",
         },
     ],
-    ids=["script", "keys", "saved on Windows", "two services"],
+    ids=["script", "commands", "saved on Windows", "two services"],
 )
 async def test_the_reference_passes_and_doing_nothing_fails(tmp_path, changes):
     task = load(tmp_path, **changes)
@@ -61,6 +61,50 @@ async def test_the_reference_passes_and_doing_nothing_fails(tmp_path, changes):
     solved, idle = await run_episode(task, Oracle()), await run_episode(task, Script())
     assert solved.passed, solved.outcome
     assert idle.grade.reward == 0 and idle.opening[-1].text == "Write the word to /app/word."
+
+
+async def assert_solved(task):
+    episode = await run_episode(task, Oracle())
+    assert episode.passed, (episode.outcome, episode.turns)
+
+
+async def test_keys_reach_a_running_program(tmp_path):
+    keys = r"""
+    - {command: python3 -q}
+    - {command: "print('hello', file=open('word', 'w'), end='\\n')"}
+    - {command: exit()}
+    - {command: 'touch /tmp/waited', block: true}
+    - {command: echo wrong > word, append_enter: false}
+    - {command: C-u, append_enter: false}
+    - {command: Enter, append_enter: false}
+    """
+    await assert_solved(load(tmp_path, **{"solution.sh": None, "solution.yaml": keys}))
+
+
+@pytest.mark.parametrize("block", [True, False])
+async def test_typed_commands_change_the_shell_that_the_tests_share(tmp_path, block):
+    changes = {
+        "task.yaml": "instruction: Export WORD.\nrun_tests_in_same_shell: true",
+        "tests/test_outputs.py": "import os\ndef test_it(): assert (os.getcwd(), os.getenv('WORD')) == ('/tmp', 'hi')",
+        "solution.sh": None,
+        "solution.yaml": f"- {{command: cd /tmp; export WORD=hi, block: {block}}}",
+    }
+    await assert_solved(load(tmp_path, **changes))
+
+
+async def test_the_shell_starts_as_a_login_leaves_it_and_the_reference_lies_in_oracle(tmp_path):
+    login = "RUN echo 'export GREETING=hello' > /etc/profile.d/a.sh && echo 'cd /srv' >> /root/.bashrc"
+    changes = {
+        "Dockerfile": None,
+        "box/Dockerfile": f"FROM drillyard/base\n{login}",
+        "docker-compose.yaml": COMPOSE.replace("{dockerfile: Dockerfile}", "box"),
+        "solution.sh": "[ -f /oracle/solution.sh ] && [ $PWD = /srv ] && echo $GREETING > word",
+    }
+    await assert_solved(load(tmp_path, **changes))
+
+
+async def test_a_ceiling_on_time_counts_only_what_the_task_asks_for(tmp_path):
+    assert (await play(load(tmp_path), "echo hello > word", sandbox={"max_time_s": 400})).passed
 
 
 async def test_the_tests_and_the_solution_are_not_in_the_sandbox(tmp_path):
@@ -80,6 +124,8 @@ async def test_tests_in_the_same_shell_see_its_folder_and_variables(tmp_path):
     [
         ({"task.yaml": "instruction: ["}, "task.yaml is not valid YAML"),
         ({"task.yaml": "difficulty: easy"}, "task.yaml, key instruction"),
+        ({"task.yaml": "instruction: ' '"}, "task.yaml has an empty instruction"),
+        ({"solution.sh": None, "solution.yaml": "- comand: ls"}, "solution.yaml, key 0.command"),
         ({"run-tests.sh": None}, "run-tests.sh is missing"),
     ],
 )

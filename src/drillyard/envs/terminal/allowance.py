@@ -26,7 +26,8 @@ def refuse_what_we_lack(spec: Spec, settings: SandboxSettings) -> None:
         _at_most(f"{table}.memory_mb", wanted.memory_mb, settings, "max_memory_mb")
         _at_most(f"{table}.storage_mb", wanted.storage_mb, settings, "max_disk_mb")
         _at_most(f"{table}.cpus", wanted.cpus, settings, "max_cpus")
-        _at_most(f"{table}.build_timeout_sec", wanted.build_timeout_sec, settings, "max_time_s", wanted)
+        if not spec.is_terminal_bench:  # whose time to build is ours, not the task's
+            _at_most(f"{table}.build_timeout_sec", wanted.build_timeout_sec, settings, "max_time_s", wanted)
     for stage in spec.stages:
         _at_most("agent.timeout_sec", stage.agent.timeout_sec, settings, "max_time_s")
         _at_most("verifier.timeout_sec", stage.verifier.timeout_sec, settings, "max_time_s", stage.verifier)
@@ -42,8 +43,8 @@ def _at_most(key: str, asked: float | None, settings: SandboxSettings, ceiling: 
     is_stated = table is None or key.rpartition(".")[2] in getattr(table, "model_fields_set", ())
     if asked and is_stated and asked > (most := getattr(settings, ceiling)):
         raise Refused(
-            f"The task asks for {key} = {asked:g}, and the ceiling is {most:g}. "
-            f"Raise it with --set sandbox.{ceiling}={asked:g}."
+            f"The task asks for {key} = {asked:.15g}, and the ceiling is {most:.15g}. "
+            f"Raise it with --set sandbox.{ceiling}={asked:.15g}."
         )
 
 

@@ -8,11 +8,14 @@ from drillyard.core.settings import SandboxSettings
 from drillyard.envs.terminal import allowance, grading, machine, terminal_bench
 from drillyard.envs.terminal.grading import Grader
 from drillyard.envs.terminal.machine import Machine
-from drillyard.envs.terminal.spec import DOCKERFILE, FINAL_TESTS, INITIAL_TESTS, SOLUTION, TEST_SCRIPT, Spec
+from drillyard.envs.terminal.spec import FINAL_TESTS, INITIAL_TESTS, SOLUTION, TEST_SCRIPT, Spec
 from drillyard.sandbox import network
 from drillyard.sandbox.backends import require
 
 _SHELL_VARIABLES = ("_", "PWD", "OLDPWD", "SHLVL", "HOME", "USER", "LOGNAME", "HOSTNAME", "PS1", "LS_COLORS")
+_LOGIN = f"""for profile in /etc/profile.d/*.sh; do [ -r "$profile" ] && . "$profile"; done
+for profile in ~/.bash_profile ~/.bash_login ~/.profile; do [ -r "$profile" ] && {{ . "$profile"; break; }}; done
+exec "$BASH" -ic 'env -0 > {grading.EXPORTS}'"""
 
 
 @dataclass(frozen=True)
@@ -29,8 +32,8 @@ async def set_up(spec: Spec, settings: SandboxSettings) -> Setup:
     """Raises TaskError, before any agent has spent time on it, if the task cannot be run or graded."""
     agents = await build_machine(spec, settings)
     if spec.text(INITIAL_TESTS).strip() and spec.reward_file == FINAL_TESTS:
-        async with agents.start() as sandboxes:  # of their own, so that nothing they write is left for the agent
-            outcome = await (await grading.pytest_grader(spec, agents, INITIAL_TESTS)).grade(sandboxes)
+        async with agents.start_main() as sandbox:  # of their own, so that nothing they write is left for the agent
+            outcome = await (await grading.pytest_grader(spec, agents, INITIAL_TESTS)).run(sandbox)
         if not outcome.passed:
             raise TaskError(f"The initial tests fail. {outcome.evidence}")
     try:
@@ -51,18 +54,18 @@ async def build_machine(spec: Spec, settings: SandboxSettings) -> Machine:
             require("sudo", settings)
         require("several users", settings)
     built = await machine.build(spec, "environment", spec.config.environment, allowance.sandbox_for(spec, settings))
-    if spec.is_terminal_bench and "bashrc" in spec.text(DOCKERFILE):
-        return built.with_env(await _exports_of_bashrc(built))
-    return built
+    return await _after_login(built) if spec.is_terminal_bench else built
 
 
-async def _exports_of_bashrc(built: Machine) -> dict[str, str]:
-    """Terminal-Bench runs both the agent and the tests in an interactive bash."""
-    async with built.start_main() as sandbox:
-        await sandbox.exec(["bash", "-ic", f"env -0 > {grading.EXPORTS}"], timeout_s=60, user=built.image.user)
+async def _after_login(built: Machine) -> Machine:
+    """Terminal-Bench runs both the agent and the tests in an interactive bash below a login shell."""
+    bare = replace(built, plan=None, image=replace(built.image, entrypoint=(), start=()))
+    async with bare.start_main() as sandbox:
+        await sandbox.exec(["bash", "-c", _LOGIN], timeout_s=60, user=built.image.user)
         exports = await grading.read_exports(sandbox)
     lent = sandbox.image.env.keys() - built.image.env.keys() | network.lent()[1].keys()  # for this sandbox alone
-    return {name: value for name, value in exports.items() if name not in _SHELL_VARIABLES and name not in lent}
+    env = {name: value for name, value in exports.items() if name not in _SHELL_VARIABLES and name not in lent}
+    return replace(built, image=replace(built.image, workdir=exports.get("PWD", built.image.workdir))).with_env(env)
 
 
 async def _without_script(spec: Spec, settings: SandboxSettings) -> Setup | None:

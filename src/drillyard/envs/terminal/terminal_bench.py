@@ -1,13 +1,14 @@
 """Maps the files of a Terminal-Bench 1 folder onto Harbor's layout. The task keeps its task.yaml, which marks it."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import tomli_w
 import yaml
-from pydantic import BaseModel, NonNegativeFloat, PositiveFloat, TypeAdapter, ValidationError
+from pydantic import BaseModel, PositiveFloat, TypeAdapter, ValidationError
 
 from drillyard.core.errors import TaskError
+from drillyard.envs.terminal import keystrokes
 from drillyard.envs.terminal.config import MAX_CONFIG_BYTES, invalid
 from drillyard.envs.terminal.spec import COMPOSE, SOLUTION, TERMINAL_BENCH_CONFIG, TERMINAL_BENCH_SCRIPT
 from drillyard.sandbox import compose
@@ -52,15 +53,6 @@ class About(BaseModel, extra="allow", allow_inf_nan=False):
     junior_time_estimate_min: Any = None
 
 
-class _Command(BaseModel):
-    """An entry of solution.yaml: keys that the harness types into a terminal."""
-
-    command: str
-    min_timeout_sec: NonNegativeFloat = 0
-    block: bool = False
-    append_enter: Literal[True] = True
-
-
 def about(files: Mapping[str, File]) -> About:
     return parse_yaml(files, TERMINAL_BENCH_CONFIG, TypeAdapter(About))
 
@@ -70,7 +62,8 @@ def as_harbor(files: Mapping[str, File], context: Mapping[str, File]) -> dict[st
     for name in ("run-tests.sh", "docker-compose.yaml"):
         if name not in files and (name == "run-tests.sh" or "Dockerfile" not in files):
             raise TaskError(f"{name} is missing. See docs/formats.md for a Terminal-Bench folder's layout.")
-    task = about(files)
+    if not (task := about(files)).instruction.strip():
+        raise TaskError("task.yaml has an empty instruction. Write what the agent is to do under that key.")
     config = {
         "metadata": task.model_dump(include={"difficulty", "category"}, exclude_none=True),
         "agent": {"timeout_sec": task.max_agent_timeout_sec},
@@ -88,20 +81,12 @@ def as_harbor(files: Mapping[str, File], context: Mapping[str, File]) -> dict[st
     mapped |= {new: files[old] for old, new in renamed.items() if old in files}
     if "solution.sh" in files:
         mapped[SOLUTION] = files["solution.sh"]
-    elif "solution.yaml" in files and (script := _script(files)):
+    elif "solution.yaml" in files:
+        entries = parse_yaml(files, "solution.yaml", TypeAdapter(list[keystrokes.Entry]))
+        script = keystrokes.script_of(entries, same_shell=task.run_tests_in_same_shell)
         mapped[SOLUTION] = File(script.encode(errors="replace"), 0o755)
     texts = {"instruction.md": task.instruction, "task.toml": tomli_w.dumps(config)}
     return mapped | {path: File(text.encode(errors="replace")) for path, text in texts.items()}
-
-
-def _script(files: Mapping[str, File]) -> str | None:
-    """None for a solution that presses keys in a running program, which is no script."""
-    entries = parse_yaml(files, "solution.yaml", TypeAdapter(list[dict[str, Any]]))
-    try:
-        commands = [_Command.model_validate(entry) for entry in entries]
-    except ValidationError:
-        return None
-    return "#!/bin/bash\n" + "".join(f"{command.command}\n" for command in commands)
 
 
 def parse_yaml(files: Mapping[str, File], name: str, kind: TypeAdapter[T]) -> T:
