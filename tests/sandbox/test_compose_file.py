@@ -6,6 +6,8 @@ from hypothesis import strategies as st
 from drillyard.core.errors import Refused, TaskError
 from drillyard.core.settings import SandboxSettings
 from drillyard.sandbox import compose, compose_file
+from drillyard.sandbox.compose_file import parse_env_file
+from drillyard.sandbox.image import Image
 
 
 def service(body, **variables):
@@ -118,3 +120,31 @@ def test_any_value_gives_a_service_or_a_task_error(body):
         assert str(error).startswith("The Compose file")
     else:
         assert all(one.image or one.build for one in services.values())
+
+
+def test_an_env_file_uses_the_variables_around_it():
+    text = "# note\nA=1\nexport B=\"${A}${OUTER}\\$\"\nC='$A'\nOUTER\nUNSET\n"
+    assert parse_env_file(".env", text, {"OUTER": "o"}) == {"A": "1", "B": "1o$", "C": "$A", "OUTER": "o"}
+    with pytest.raises(TaskError, match=r"Line 2 of \.env"):
+        parse_env_file(".env", "A=1\nB='open", {})
+    with pytest.raises(TaskError, match="more than 1 MiB"):
+        parse_env_file(".env", "A=x\n" + "A=$A$A\n" * 60, {})
+
+
+def test_a_profile_is_off_unless_a_variable_names_it():
+    text = "services: {main: {image: a}, db: {image: a, profiles: [full]}}"
+    assert list(compose.parse(text, {"COMPOSE_PROFILES": "other"})) == ["main"]
+    assert list(compose.parse(text, {"COMPOSE_PROFILES": "other,full"})) == ["main", "db"]
+
+
+async def test_only_the_main_service_needs_pytest(monkeypatch):
+    asked = {}
+
+    async def build_image(text, context, *, needs_pytest, **_):
+        asked[text] = needs_pytest
+        return Image(())
+
+    monkeypatch.setattr(compose, "build_image", build_image)
+    services = compose.parse("services: {main: {image: a}, db: {image: b}}", {})
+    await compose.build(services, {}, SandboxSettings(), main="main", timeout_s=60, needs_pytest=True)
+    assert asked == {"FROM a": True, "FROM b": False}

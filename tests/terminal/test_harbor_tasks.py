@@ -164,6 +164,7 @@ def test_whether_a_limit_was_given_survives_json():
         ("environment.os = 'Windows'", {}, "environment.os"),
         ("environment.mcp_servers = [{name = 'a', url = 'http://a'}]", {}, "mcp_servers"),
         ("environment.memory = '64G'", {}, "sandbox.max_memory_mb=65536"),
+        ("environment.memory_mb = 1048577", {}, "sandbox.max_memory_mb=1048577."),
         ("environment.storage_mb = 10240", {"max_disk_mb": 100}, "sandbox.max_disk_mb=10240"),
         ("environment.cpus = 4", {"max_cpus": 2}, "sandbox.max_cpus=4"),
         ("agent.timeout_sec = 100", {"max_time_s": 10}, "sandbox.max_time_s=100"),
@@ -274,3 +275,82 @@ def test_check_counts_the_causes_and_lists_the_usable_tasks(tmp_path):
     report = cli("check", tmp_path / "set", "--repeats", 1, "--usable", usable, "--json", code=1).json
     assert report["causes"] == {"cannot build": 1, "reference fails": 1, "passes untouched": 1}
     assert [task.id for task in load_tasks(tmp_path / "set", split=str(usable)).tasks] == ["good"]
+
+
+@pytest.mark.parametrize("more", [{}, {"environment/docker-compose.yaml": "services: {main: {tty: true}}"}])
+async def test_a_working_folder_that_the_image_lacks_is_made(more):
+    task = harbor_task("[ -f /new/job/out ]", more, toml="environment.workdir = '/new/job'", solution="touch out")
+    assert await rewards(task) == [1, 0]
+
+
+async def test_compose_reads_its_env_files_and_the_task_has_the_last_word():
+    more = {
+        "environment/docker-compose.yaml": "services: {main: {env_file: more.env, environment: ['A=$ONE $TWO']}}",
+        "environment/.env": "ONE=1\r\nTWO=lost\r\n",
+        "environment/more.env": "B=${ONE}b\nC='$ONE'",
+    }
+    task = harbor_task(more=more, toml="environment.env.TWO = '2'")
+    assert seen(await play(task, "echo $A $B $C")).startswith("1 2 1b $ONE\n")
+
+
+async def test_an_agent_that_breaks_tar_is_graded_and_an_image_without_it_is_not():
+    toml, hand_in = "verifier.environment_mode = 'separate'", "touch /logs/artifacts/a"
+    grade = (await play(harbor_task("[ -f /logs/artifacts/a ]", toml=toml), f"{hand_in}; rm /bin/tar")).grade
+    assert grade.reward == 0 and "broke `tar`" in grade.evidence
+    outcome = (await play(harbor_task(toml=toml, setup="RUN rm /bin/tar"), hand_in)).outcome
+    assert outcome.cause == "grader cannot run" and "`tar`" in outcome.error
+
+
+async def test_a_service_that_does_not_exist_is_found_before_the_agent_starts():
+    episode = await play(harbor_task(toml="verifier.collect = [{command = 'true', service = 'db'}]"), "true")
+    assert "'db'" in episode.outcome.error and not episode.turns
+
+
+async def test_a_step_does_not_inherit_the_artifacts_of_the_one_before():
+    hand_in, look = "<command>touch /logs/artifacts/old</command>", "<command>ls /logs/artifacts</command>"
+    episode = await run_episode(steps_task(), Script(hand_in, "<action>done</action>", look))
+    assert seen(episode, 2) == "[exit code 0]"
+
+
+@pytest.mark.parametrize(
+    "solution",
+    [
+        "#!/bin/bash\ncat > /tmp/done <<EOF\na\nb",
+        "#!/bin/bash\nshopt -s extglob\ncase a in !(b)) printf 'a\\nb\\n' > /tmp/done; esac",
+        "#!/bin/sh\necho 'a\\nb' > /tmp/done",
+    ],
+    ids=["open heredoc", "extglob", "dash"],
+)
+async def test_a_reference_means_what_it_means_as_a_file(solution):
+    task = harbor_task("grep -qx b /tmp/done", {"solution/solve.sh": solution})
+    assert (await run_episode(task, Oracle())).passed
+
+
+async def test_the_helpers_of_a_reference_run_without_their_executable_bit():
+    task = make_task(solution="/solution/helper", more={"solution/helper": "#!/bin/sh\necho helped"})
+    assert seen(await run_episode(task, Oracle())).startswith("helped")
+
+
+async def test_an_empty_folder_of_the_tests_is_kept_and_a_stray_task_yaml_is_not_read(tmp_path):
+    write_task(tmp_path / "t", **parts("[ -d /tests/out ]", {"task.toml": None, "task.yaml": "notes: mine"}))
+    (tmp_path / "t/tests/out").mkdir()
+    assert (await play(load_tasks(tmp_path).tasks[0])).passed
+
+
+@pytest.mark.parametrize(
+    ("toml", "said"),
+    [
+        ("steps = [{name = 'a'}, {name = 'A'}]", "several steps are named 'a'"),
+        ("verifier.env = {'A=B' = 'c'}", "verifier.env: 'A=B' cannot be set"),
+        ('environment.env = {A = "\\u0000"}', "environment.env: 'A' cannot be set"),
+    ],
+)
+def test_settings_that_cannot_work_are_named(toml, said):
+    with pytest.raises(TaskError, match=said):
+        parse_config(toml.encode())
+
+
+def test_what_harbor_drops_in_silence_is_warned_of():
+    task = harbor_task(more={"environment/compose.yml": "services: {}"}, toml="environment.memory = 4096")
+    first, second = WORLD.warnings(task)
+    assert "environment.memory" in first and "compose.yml starts no services" in second

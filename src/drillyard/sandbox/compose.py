@@ -2,17 +2,15 @@
 
 import asyncio
 import hashlib
-import io
 import ipaddress
 import json
 import re
 import secrets
 import stat
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass, field, replace
-
-from dotenv import dotenv_values
+from functools import partial
 
 from drillyard.core.errors import Refused, TaskError
 from drillyard.core.files import decode
@@ -21,13 +19,13 @@ from drillyard.sandbox import downloads
 from drillyard.sandbox import services as processes
 from drillyard.sandbox.backends import backend, open_sandbox
 from drillyard.sandbox.build import build_image
-from drillyard.sandbox.compose_file import EMPTY, Mount, Service, parse
+from drillyard.sandbox.compose_file import EMPTY, Mount, Service, parse, parse_env_file
 from drillyard.sandbox.file import File
 from drillyard.sandbox.image import Healthcheck, Image
 from drillyard.sandbox.interface import Sandbox
 from drillyard.sandbox.wiring import HOSTNAME, Port, SharedFolder, Tmpfs, Wiring
 
-__all__ = ["EMPTY", "Plan", "Service", "build", "parse", "up"]
+__all__ = ["EMPTY", "Plan", "Service", "build", "defaults_in", "parse", "up"]
 
 _COMPLETION_S = 600
 _OPENING_INSTALL = re.compile(
@@ -46,6 +44,12 @@ class Plan:
     """For the source of each bind mount, its files by path within it. A lone file's path is empty."""
 
 
+def defaults_in(files: Mapping[str, File], variables: Mapping[str, str]) -> dict[str, str]:
+    """The variables of the `.env` beside the Compose file, which count where the harness gives none."""
+    is_file = ".env" in files and not stat.S_ISDIR(files[".env"].mode)
+    return parse_env_file(".env", _text(".env", files), variables) if is_file else {}
+
+
 async def build(
     services: Mapping[str, Service],
     files: Mapping[str, File],
@@ -53,8 +57,13 @@ async def build(
     *,
     main: str,
     timeout_s: float,
+    variables: Mapping[str, str] = {},
+    needs_pytest: bool = False,
 ) -> Plan:
-    """`files` is the Compose file's folder. Raises TaskError if a service is refused or does not build."""
+    """`files` is the Compose file's folder. Raises TaskError if a service is refused or does not build.
+
+    `variables` are for the services' `env_file`s, and `needs_pytest` is about the image of `main`.
+    """
     if main not in services:
         raise TaskError(f"The Compose file has no service {main!r}, in which the agent works.")
     for name, service in services.items():
@@ -68,7 +77,10 @@ async def build(
     for name, service in services.items():
         with _naming(name, services):
             maker = service if service.build else builders.get(service.image or "", service)
-            images[name] = _configured(await _image(maker, service, files, settings, timeout_s), service, files)
+            make = partial(
+                build_image, settings=settings, timeout_s=timeout_s, needs_pytest=needs_pytest and name == main
+            )
+            images[name] = _configured(await _image(maker, service, files, make), service, files, variables)
     sources = {mount.source for service in services.values() for mount in service.mounts if mount.kind == "bind"}
     bound = {source: _under(source, files) for source in sources}
     return Plan(services, images, main, bound)
@@ -85,7 +97,7 @@ def _naming(name: str, services: Mapping[str, Service]) -> Iterator[None]:
 
 
 async def _image(
-    maker: Service, service: Service, files: Mapping[str, File], settings: SandboxSettings, timeout_s: float
+    maker: Service, service: Service, files: Mapping[str, File], make: Callable[..., Awaitable[Image]]
 ) -> Image:
     # Packages that the command installs first are put in the image, so that it finds them there with no network.
     script = service.command[2] if service.command and service.command[1:2] == ("-c",) and service.command[2:] else ""
@@ -94,12 +106,10 @@ async def _image(
     if not (recipe := maker.build):
         if not re.fullmatch(r"\S+", maker.image or ""):
             raise TaskError(f"{maker.image!r} is not the name of an image.")
-        return await build_image(f"FROM {maker.image}{install}", {}, settings, timeout_s=timeout_s)
+        return await make(f"FROM {maker.image}{install}", {})
     text = _text(recipe.dockerfile, files) if recipe.inline is None else recipe.inline
     context = _under(recipe.context, files)
-    return await build_image(
-        text + install, context, settings, timeout_s=timeout_s, args=recipe.args, target=recipe.target
-    )
+    return await make(text + install, context, args=recipe.args, target=recipe.target)
 
 
 def _text(path: str, files: Mapping[str, File]) -> str:
@@ -119,12 +129,11 @@ def _under(source: str, files: Mapping[str, File]) -> Mapping[str, File]:
     return {path[len(source) + 1 :]: file for path, file in files.items() if path.startswith(f"{source}/")}
 
 
-def _configured(image: Image, service: Service, files: Mapping[str, File]) -> Image:
+def _configured(image: Image, service: Service, files: Mapping[str, File], variables: Mapping[str, str]) -> Image:
     env = dict(image.env)
     for path, required in service.env_files.items():
         if required or path in files:
-            values = dotenv_values(stream=io.StringIO(_text(path, files)), interpolate=False)
-            env |= {name: value for name, value in values.items() if value is not None}
+            env |= parse_env_file(path, _text(path, files), variables)
     check = replace(image.healthcheck or Healthcheck(()), **service.healthcheck.model_dump(exclude_none=True))
     inherited = image.command if service.entrypoint is None else ()  # a new entry point drops the image's command
     return replace(
@@ -228,7 +237,7 @@ def _wiring(
     return Wiring(
         hostname=service.hostname or HOSTNAME,
         hosts=tuple(hosts),
-        folders=(*folders, *([(service.working_dir, 0o755)] if service.working_dir else [])),
+        folders=(*folders, (plan.images[name].workdir, 0o755)),
         removed=tuple(mount.target for mount in own if mount.kind == "bind"),
         tmpfs=tuple(
             Tmpfs(mount.target, mount.size_mb or settings.memory_mb, mount.mode)

@@ -2,16 +2,19 @@
 # ruff: noqa: SIM905
 
 import graphlib
+import io
 import ipaddress
 import itertools
 import math
 import posixpath
 import re
 import shlex
+from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 import yaml
+from dotenv.parser import parse_stream
 from pydantic import Field, IPvAnyAddress, ValidationError
 
 from drillyard.core.errors import TaskError
@@ -149,7 +152,8 @@ def parse(text: str, variables: Mapping[str, str], defaults: Mapping[str, Any] =
         services = {}
         for name, body in bodies.items():
             where = f"The Compose file's service {name!r}"
-            if not body.get("profiles"):  # no harness switches a profile on
+            profiles = _texts(body.get("profiles"))
+            if not profiles or {"*", *profiles} & set(variables.get("COMPOSE_PROFILES", "").split(",")):
                 services[_name(name)] = _service(body, document, variables)
         where = "The Compose file"
         for name, service in services.items():
@@ -185,6 +189,28 @@ def interpolate(text: str, variables: Mapping[str, str]) -> str:
         return "" if sign == "+" else variables.get(name, "")
 
     return _VARIABLE.sub(value, text)
+
+
+def parse_env_file(name: str, text: str, variables: Mapping[str, str]) -> dict[str, str]:
+    """A `.env` or an `env_file`. Unless it is in single quotes, a value may use `variables` and those above it."""
+    if len(text) > MAX_BYTES:
+        raise TaskError(f"{name} is larger than {MAX_BYTES >> 20} MiB. Move its data into files.")
+    values: dict[str, str] = {}
+    known, size = ChainMap(dict(variables), values), 0
+    for key, value, line, is_malformed in parse_stream(io.StringIO(text)):
+        try:
+            if is_malformed:
+                raise ValueError("it is not of the form NAME=VALUE")
+            if key and value is not None:
+                is_literal = line.string.partition("=")[2].lstrip().startswith("'")
+                values[key] = value if is_literal else interpolate(value.replace("\\$", "$$"), known)
+                if (size := size + len(values[key])) > MAX_BYTES:
+                    raise ValueError(f"the values come to more than {MAX_BYTES >> 20} MiB")
+            elif key and key in variables:
+                values[key] = variables[key]
+        except ValueError as error:
+            raise TaskError(f"Line {line.line} of {name} cannot be read: {error}. Correct it.") from None
+    return values
 
 
 def _filled(value: Any, variables: Mapping[str, str], count: Iterator[int]) -> Any:

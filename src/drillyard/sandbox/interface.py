@@ -184,7 +184,8 @@ class Sandbox(ABC):
                 process.kill()
                 raise
             if code:
-                raise FaultError(f"Could not copy files out of the sandbox: its `tar` gave exit code {code}.")
+                failure = transfer.NoArchive if code == 1 else FaultError  # any other code is not the script's own
+                raise failure(f"Could not copy files out of the sandbox: its `tar` gave exit code {code}.")
             files = await asyncio.to_thread(transfer.unpack, archive, Path(folder)) if archive.stat().st_size else {}
             archive.unlink()
             yield transfer.within(paths, files)

@@ -14,6 +14,10 @@ MAX_ENTRIES = 200_000
 _SMALL_BYTES, _MEMORY_BYTES = 64 << 10, 16 << 20
 
 
+class NoArchive(FaultError):
+    """The sandbox runs, but its `tar` is missing or does not work."""
+
+
 def pack(files: Mapping[str, File]) -> Iterator[bytes]:
     for path, file in files.items():
         entry = tarfile.TarInfo(path.lstrip("/"))
@@ -58,7 +62,7 @@ def unpack(archive: Path, folder: Path) -> dict[str, File]:
                             sink.write(data)
                     files[path] = File(OnDisk(str(spooled), entry.size, digest.hexdigest()), mode)
     except tarfile.TarError as error:
-        raise FaultError(f"Could not copy files out of the sandbox: its `tar` gave no archive ({error}).") from None
+        raise NoArchive(f"Could not copy files out of the sandbox: its `tar` gave no archive ({error}).") from None
     return files
 
 

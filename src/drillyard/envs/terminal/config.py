@@ -2,8 +2,9 @@
 
 import re
 import tomllib
+from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -28,6 +29,16 @@ _MEGABYTES = {"G": 1024, "M": 1, "K": 1 / 1024}
 
 User = Annotated[str, BeforeValidator(lambda user: str(user) if isinstance(user, int) else user)]
 NetworkMode = Literal["public", "no-network", "allowlist"]
+
+
+def _settable(table: Mapping[str, str]) -> Mapping[str, str]:
+    for name, value in table.items():
+        if not name or "=" in name or "\0" in name + value:
+            raise ValueError(f"{name[:40]!r} cannot be set. Give it a name without '=', and remove any NUL")
+    return table
+
+
+Variables = Annotated[Mapping[str, str], AfterValidator(_settable)]
 
 
 class _Table(BaseModel, extra="allow", allow_inf_nan=False):
@@ -60,7 +71,7 @@ class Environment(_Networked):
     tpu: Mapping[str, Any] | None = None
     mcp_servers: tuple[Mapping[str, Any], ...] = ()
     skills_dir: str | None = None
-    env: Mapping[str, str] = {}
+    env: Variables = {}
     healthcheck: Healthcheck | None = None
     workdir: str | None = None
     allow_internet: bool | None = None
@@ -72,7 +83,8 @@ class Environment(_Networked):
             return table
         table = dict(table)
         for name in ("memory", "storage"):
-            if isinstance(size := table.pop(name, None), str):
+            if isinstance(table.get(name), str):  # Harbor drops any other value, so that is warned of
+                size = table.pop(name)
                 if not (match := re.fullmatch(r"(\d{1,9}(?:\.\d+)?)\s*([GMK])", size.strip().upper())):
                     raise ValueError(f"{name} should be a size such as '2G' or '512M'")
                 table.setdefault(f"{name}_mb", int(float(match[1]) * _MEGABYTES[match[2]]))
@@ -95,7 +107,7 @@ class Hook(_Table):
 
 class Verifier(_Networked):
     timeout_sec: PositiveFloat = 600
-    env: Mapping[str, str] = {}
+    env: Variables = {}
     user: User | None = None
     environment_mode: Literal["shared", "separate"] | None = None
     environment: Environment | None = None
@@ -128,7 +140,7 @@ class Step(_Table):
 
 
 class _Solution(_Table):
-    env: Mapping[str, str] = {}
+    env: Variables = {}
 
 
 class _Metadata(BaseModel, extra="allow"):
@@ -148,6 +160,13 @@ class Config(_Table):
     steps: tuple[Step, ...] = ()
     multi_step_reward_strategy: Literal["mean", "final"] | None = None
     artifacts: tuple[Artifact, ...] = ()
+
+    @model_validator(mode="after")
+    def _refuse_repeated_steps(self) -> Self:
+        for name, count in Counter(step.name.casefold() for step in self.steps).most_common(1):
+            if count > 1:
+                raise ValueError(f"several steps are named {name[:40]!r}. Give each a name of its own")
+        return self
 
 
 def parse_config(data: bytes) -> Config:

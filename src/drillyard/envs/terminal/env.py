@@ -15,7 +15,7 @@ from drillyard.envs.terminal import allowance, protocol, reference, steps, varia
 from drillyard.envs.terminal.config import MAIN
 from drillyard.envs.terminal.machine import healthcheck_of
 from drillyard.envs.terminal.setup import Setup, set_up
-from drillyard.envs.terminal.spec import Spec, Stage
+from drillyard.envs.terminal.spec import FINAL_TESTS, SOLUTION, Spec, Stage
 from drillyard.sandbox import services
 from drillyard.sandbox.file import File
 from drillyard.sandbox.grader import Outcome
@@ -126,6 +126,7 @@ class TerminalEnv(Env):
         self._outcomes.append(outcome := await self._setup.graders[ended].grade(self._sandboxes))
         if ended + 1 == len(stages) or not steps.may_go_on(self._stage, outcome):
             return False
+        await self.sandbox.exec(steps.EMPTY_LOGS, timeout_s=_STEP_SETUP_S)
         try:
             await self._begin(stages[ended + 1])
         except TaskError:
@@ -150,11 +151,15 @@ class TerminalEnv(Env):
         commands = reference.commands(self.spec, self._turns_left, stage.solution_folder)
         if commands and not env:
             return commands
+        if self.spec.is_terminal_bench:
+            await self.sandbox.write_files({"/oracle/solution.sh": self.spec.files[SOLUTION]})
+            return ["bash /oracle/solution.sh"]
         files = {f"/solution/{name}": file for name, file in self.spec.under(stage.solution_folder).items()}
-        files["/solution/solve.sh"] = dataclasses.replace(files["/solution/solve.sh"], mode=0o755)
+        for name in files if self.spec.reward_file == FINAL_TESTS else ["/solution/solve.sh"]:
+            files[name] = dataclasses.replace(files[name], mode=files[name].mode | 0o755)
         if not env:
             await self.sandbox.write_files(files)
-            return ["bash /solution/solve.sh" if self.spec.is_terminal_bench else "/solution/solve.sh"]
+            return ["/solution/solve.sh"]
         # The values go in a file, so that a secret of the host's is not stored with the episode.
         exports = "".join(f"export {shlex.quote(f'{name}={value}')}\n" for name, value in env.items())
         await self.sandbox.write_files(files | {"/solution/.variables": File(exports.encode())})

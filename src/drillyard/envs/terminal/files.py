@@ -1,6 +1,7 @@
 """Reads and writes the files of a task folder. A folder cannot bring in a file from outside itself."""
 
 import os
+import posixpath
 import shutil
 import stat
 from collections.abc import Iterable, Iterator, Mapping
@@ -40,11 +41,11 @@ def read_files(folder: Path, parts: Iterable[str] = (), *, context: str | None =
     hold = small <= HELD_BYTES
     files = {name: _read(path, status, hold) for name, (path, status) in exact.items()}
     for name, (path, status) in meant.items():
-        is_text = PurePosixPath(name).name in _DESCRIPTIONS | _SCRIPTS
+        is_text = posixpath.basename(name) in _DESCRIPTIONS | _SCRIPTS
         if is_text and status.st_size > MAX_TEXT_BYTES:
             raise TaskError(f"{name} is larger than {MAX_TEXT_BYTES >> 20} MiB. Move its data into other files.")
-        content = _read(path, status, hold or is_text).content
-        files[name] = File(content, 0o755 if status.st_mode & 0o100 else 0o644)
+        file = _read(path, status, hold or is_text)
+        files[name] = File(file.content, stat.S_IFMT(file.mode) | (0o755 if status.st_mode & 0o100 else 0o644))
     return files | _mended({name: files[name] for name in meant})
 
 
@@ -78,22 +79,30 @@ def _exactly(root: Path, top: Path) -> Iterator[tuple[str, Path, os.stat_result]
 
 def _as_meant(root: Path, parts: Iterable[str]) -> Iterator[tuple[str, Path, os.stat_result]]:
     rules: tuple[tuple[Path, GitIgnoreSpec], ...] = ()
-    pending = [(root / part, rules, frozenset[Path]()) for part in parts if os.path.lexists(root / part)]
+    pending = [(part, root / part, rules, frozenset[Path]()) for part in parts if os.path.lexists(root / part)]
     while pending:
-        path, rules, above = pending.pop()
-        if _is_ignored(path, rules):
+        name, real, rules, above = pending.pop()
+        if rules and _is_ignored(root / name, rules):
             continue
-        real, name = _within(root, path), path.relative_to(root).as_posix()
+        if real.is_symlink() or (not above and ("/" in name or name == "..")):  # any other lies where its folder does
+            real = _within(root, root / name)
         if real in above or not real.exists():
             raise TaskError(f"{name} is a link that leads nowhere, or in a circle. Remove it.")
-        if not real.is_dir():
-            yield name, real, real.stat()
+        if not stat.S_ISDIR((status := real.stat()).st_mode):
+            yield name, real, status
             continue
-        if (path / _IGNORE_FILE).is_file() and {"tests", "solution"} & set(PurePosixPath(name).parts):
-            lines = _within(root, path / _IGNORE_FILE).read_text("utf-8-sig", "replace").splitlines()
-            rules = (*rules, (path, GitIgnoreSpec.from_lines(lines)))
-        children = (child for child in path.iterdir() if child.name not in STRAY and child.name[:2] != "._")
-        pending += [(child, rules, above | {real}) for child in children]
+        children = os.listdir(real)
+        if "/" in name and not children:
+            yield name, real, status
+        if (
+            _IGNORE_FILE in children
+            and {"tests", "solution"} & set(name.split("/"))
+            and (real / _IGNORE_FILE).is_file()
+        ):
+            lines = _within(root, root / name / _IGNORE_FILE).read_text("utf-8-sig", "replace").splitlines()
+            rules = (*rules, (root / name, GitIgnoreSpec.from_lines(lines)))
+        kept = (child for child in children if child not in STRAY and child[:2] != "._")
+        pending += [(f"{name}/{child}", real / child, rules, above | {real}) for child in kept]
 
 
 def _is_ignored(path: Path, rules: tuple[tuple[Path, GitIgnoreSpec], ...]) -> bool:
@@ -113,8 +122,8 @@ def _read(path: Path, status: os.stat_result, hold: bool) -> File:
 
 def _mended(files: Mapping[str, File]) -> dict[str, File]:
     """Without BOM and CRLF. Beside a script that was saved cleanly, another one with them may be a test's data."""
-    mended = {name: _mend(file) for name, file in files.items() if PurePosixPath(name).name in _DESCRIPTIONS | _SCRIPTS}
-    windows = {PurePosixPath(n).parent for n in mended if PurePosixPath(n).name in _SCRIPTS and mended[n] != files[n]}
+    mended = {name: _mend(file) for name, file in files.items() if posixpath.basename(name) in _DESCRIPTIONS | _SCRIPTS}
+    windows = {PurePosixPath(n).parent for n in mended if mended[n] != files[n] and posixpath.basename(n) in _SCRIPTS}
     for name, file in files.items() if windows else ():
         if name.endswith((".sh", ".py")) and file.size <= MAX_TEXT_BYTES and windows & set(PurePosixPath(name).parents):
             mended[name] = _mend(file)

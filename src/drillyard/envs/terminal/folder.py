@@ -12,7 +12,7 @@ from drillyard.core.records import Task
 from drillyard.core.text import render
 from drillyard.envs.terminal import endless, terminal_bench
 from drillyard.envs.terminal.files import STRAY, read_files
-from drillyard.envs.terminal.notes import unknown_key_warnings
+from drillyard.envs.terminal.notes import unread_warnings
 from drillyard.envs.terminal.spec import COMPOSE, DEFINITION, DOCKERFILE, TERMINAL_BENCH_CONFIG, Spec
 from drillyard.sandbox.file import File
 
@@ -33,7 +33,7 @@ def load(path: Path, split: str | None) -> list[Task | Unreadable] | None:
         except (DrillyardError, OSError) as error:
             found.append(Unreadable(name, f"{folder}: {error}"))
             continue
-        for warning in unknown_key_warnings(spec):
+        for warning in unread_warnings(spec):
             warned[warning].append(name)
     for warning, (first, *others) in warned.items():
         log.warning("%s%s: %s", first, f" and {len(others)} more" if others else "", warning)
@@ -57,7 +57,8 @@ def _has(folder: Path, *names: str) -> bool:
 
 
 def _read_task(folder: Path) -> dict[str, File]:
-    if _has(folder, TERMINAL_BENCH_CONFIG) and not _has(folder, "task.toml"):
+    is_harbors = _has(folder, "task.toml") or (_has(folder, "instruction.md") and not _has(folder, "run-tests.sh"))
+    if _has(folder, TERMINAL_BENCH_CONFIG) and not (is_harbors or _has(folder, *endless.MARKS)):
         return terminal_bench.as_harbor(read_files(folder, terminal_bench.PARTS), read_files(folder, context=""))
     if _has(folder, *endless.MARKS) and not _has(folder, "instruction.md"):
         files = read_files(folder, endless.PARTS)

@@ -4,9 +4,9 @@ import fnmatch
 import posixpath
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from drillyard.core.errors import TaskError
+from drillyard.core.errors import TaskError, Ungradable
 from drillyard.core.settings import SandboxSettings
 from drillyard.envs.terminal import allowance, machine, variables
 from drillyard.envs.terminal.config import MAIN, Artifact
@@ -18,6 +18,7 @@ from drillyard.sandbox.guard import Guard
 from drillyard.sandbox.interface import Sandbox
 from drillyard.sandbox.shell import Shell, ShellLost
 from drillyard.sandbox.tools import with_stored_files
+from drillyard.sandbox.transfer import NoArchive
 from drillyard.sandbox.verifier import Verifier, prepare
 
 EXPORTS = "/dev/shm/.exports"
@@ -29,11 +30,13 @@ class Grader:
     stage: Stage
     run: Callable[..., Awaitable[Outcome]]
     separate: Machine | None = None
+    agents: Machine | None = None
+    """Where the artifacts of a separate verifier come from."""
 
     async def grade(self, sandboxes: Mapping[str, Sandbox], shell: Shell | None = None) -> Outcome:
         """With `shell`, the tests start in its folder and with its variables."""
         for hook in sorted(self.stage.verifier.collect, key=lambda hook: hook.service != MAIN):
-            sandbox = _service(sandboxes, hook.service)
+            sandbox = sandboxes[hook.service]
             argv = ["bash" if hook.service == MAIN else "sh", "-c", hook.command]
             # As in Harbor, a hook that fails changes nothing but what there is to collect.
             await sandbox.exec(argv, timeout_s=hook.timeout_sec, user=hook.user or sandbox.image.user)
@@ -41,14 +44,33 @@ class Grader:
             return await self.run(sandboxes[MAIN], **(await _state_of(shell, sandboxes[MAIN]) if shell else {}))
         async with AsyncExitStack() as stack:
             files: dict[str, File] = {}
+            lost: dict[str, str] = {}
             for artifact in (_ARTIFACTS, *self.stage.artifacts):
-                source = _service(sandboxes, artifact.service or MAIN)
+                source = sandboxes[service := artifact.service or MAIN]
                 top = posixpath.normpath(posixpath.join(source.image.workdir, artifact.source))
-                found = await stack.enter_async_context(source.read_files([top]))
+                try:
+                    found = await stack.enter_async_context(source.read_files([top]))
+                except NoArchive:
+                    found, lost[top] = {}, service
                 files |= {path: file for path, file in found.items() if not _is_excluded(artifact, top, path)}
+            await self._require_tar(set(lost.values()))
             verifier = await stack.enter_async_context(self.separate.start_main())
             await verifier.write_files(files)
-            return await self.run(verifier)
+            outcome = await self.run(verifier)
+        said = f"The agent broke `tar`, so {', '.join(lost)} did not reach the verifier.\n" if lost else ""
+        return replace(outcome, evidence=said + outcome.evidence)
+
+    async def _require_tar(self, services: set[str]) -> None:
+        """A `tar` that does not work is the agent's doing only if it works where nobody has been."""
+        if not (services and self.agents):
+            return
+        async with self.agents.start() as untouched:
+            for name in sorted(services):
+                try:
+                    async with untouched[name].read_files(["/dev/null"]):
+                        continue
+                except NoArchive:
+                    raise Ungradable(f"The image of {name!r} needs `tar` to hand over artifacts. Install it.") from None
 
 
 async def _state_of(shell: Shell, sandbox: Sandbox) -> dict[str, object]:
@@ -65,10 +87,11 @@ async def read_exports(sandbox: Sandbox) -> dict[str, str]:
     return {name: value for name, _, value in pairs if name.isidentifier()}
 
 
-def _service(sandboxes: Mapping[str, Sandbox], name: str) -> Sandbox:
-    if name not in sandboxes:
-        raise TaskError(f"task.toml names the service {name!r}, and docker-compose.yaml has none of that name.")
-    return sandboxes[name]
+def _require_services(stage: Stage, agents: Machine) -> None:
+    named = {hook.service for hook in stage.verifier.collect}
+    named |= {artifact.service or MAIN for artifact in stage.artifacts if stage.verifier.mode == "separate"}
+    if missing := named - {MAIN, *(agents.plan.services if agents.plan else ())}:
+        raise TaskError(f"task.toml names the service {min(missing)!r}. Add it to docker-compose.yaml, or correct it.")
 
 
 def _is_excluded(artifact: Artifact, top: str, path: str) -> bool:
@@ -97,6 +120,7 @@ async def pytest_grader(spec: Spec, agents: Machine, test_file: str) -> Grader:
 
 async def grader_of(spec: Spec, stage: Stage, agents: Machine, settings: SandboxSettings) -> Grader:
     """Builds a separate verifier's image and prepares the script's tools. `settings` are the user's."""
+    _require_services(stage, agents)
     if spec.reward_file == FINAL_TESTS:
         return await pytest_grader(spec, agents, FINAL_TESTS)
     tests, separate, wanted = spec.tests_of(stage), None, stage.verifier.environment or spec.config.environment
@@ -118,4 +142,4 @@ async def grader_of(spec: Spec, stage: Stage, agents: Machine, settings: Sandbox
     ready_to_run = await prepare(
         verifier, place.image, place.settings, place.start_main, timeout_s=wanted.build_timeout_sec
     )
-    return Grader(stage, ready_to_run.grade, separate)
+    return Grader(stage, ready_to_run.grade, separate, agents)

@@ -54,7 +54,8 @@ class Machine:
                     up = await stack.enter_async_context(compose.up(plan, self.settings, wait_healthy=self.like_harbor))
                     sandboxes = {**up, MAIN: up[plan.main]}
                 else:
-                    wiring = Wiring(folders=_LOGS if self.like_harbor else (), own_network=self.settings.own_ports)
+                    folders = (*(_LOGS if self.like_harbor else ()), (self.image.workdir, 0o755))
+                    wiring = Wiring(folders=folders, own_network=self.settings.own_ports)
                     sandboxes = {MAIN: await stack.enter_async_context(open_sandbox(self.image, self.settings, wiring))}
                     await self._start_services(sandboxes[MAIN])
                 if self.files:
@@ -128,8 +129,10 @@ async def _build(spec: Spec, folder: str, wanted: Environment, settings: Sandbox
     context, timeout_s = spec.under(folder), wanted.build_timeout_sec
     options: dict[str, Any] = {"timeout_s": timeout_s, "needs_pytest": spec.reward_file == FINAL_TESTS}
     if "docker-compose.yaml" in context:
-        listed, main = _services(spec, folder, wanted, settings, ready)
-        plan = await compose.build(listed, context, settings, main=main, timeout_s=timeout_s)
+        known = _compose_variables(spec, wanted, settings, ready)
+        known = compose.defaults_in(context, known) | known
+        listed, main = _services(spec, folder, known, settings, ready)
+        plan = await compose.build(listed, context, settings, main=main, variables=known, **options)
         return Machine(plan.images[main], settings, plan)
     if ready:
         return Machine(await build_image(f"FROM {ready}", {}, settings, **options), settings)
@@ -139,24 +142,31 @@ async def _build(spec: Spec, folder: str, wanted: Environment, settings: Sandbox
     return Machine(await build_image(dockerfile, context, settings, **options), settings)
 
 
+def _compose_variables(spec: Spec, wanted: Environment, settings: SandboxSettings, ready: str | None) -> dict[str, str]:
+    known = variables.allowed(settings)
+    if spec.is_terminal_bench:
+        return known | terminal_bench.VARIABLES
+    known |= variables.filled(wanted.env, settings) | _HARBOR_VARIABLES | {"PREBUILT_IMAGE_NAME": ready or ""}
+    return known | {"CPUS": f"{settings.cpus or settings.max_cpus:g}", "MEMORY": f"{settings.memory_mb}M"}
+
+
 def _services(
-    spec: Spec, folder: str, wanted: Environment, settings: SandboxSettings, ready: str | None
+    spec: Spec, folder: str, known: Mapping[str, str], settings: SandboxSettings, ready: str | None
 ) -> tuple[dict[str, compose.Service], str]:
     """The services of the Compose file, and the name of the one that the agent works in."""
-    text, known = spec.text(f"{folder}/docker-compose.yaml"), variables.allowed(settings)
+    text = spec.text(f"{folder}/docker-compose.yaml")
     if spec.is_terminal_bench:
-        listed = compose.parse(text, known | terminal_bench.VARIABLES)
+        listed = compose.parse(text, known)
         main = next((name for name in listed if listed[name].container_name == terminal_bench.CLIENT), None)
         if main is None:
             raise TaskError("No service of docker-compose.yaml has the client's container_name. Give it to one.")
     else:
         source: dict[str, Any] = {"image": ready} if ready else {"build": {"context": "."}}
-        known |= variables.filled(wanted.env, settings) | _HARBOR_VARIABLES | {"PREBUILT_IMAGE_NAME": ready or ""}
-        known |= {"CPUS": f"{settings.cpus or settings.max_cpus:g}", "MEMORY": f"{settings.memory_mb}M"}
         source |= {"command": list(_IDLE), "volumes": [f"{compose.EMPTY}{path}:{path}" for path, _ in _LOGS]}
         listed, main = compose.parse(text, known, {"services": {MAIN: source}}), MAIN
     for name, service in listed.items():
         for asked, ceiling in ((service.memory_mb, "max_memory_mb"), (service.cpus, "max_cpus")):
             if asked and asked > getattr(settings, ceiling):
-                raise Refused(f"The service {name} asks for more than the ceiling. --set sandbox.{ceiling}={asked:g}")
+                advice = f"Raise it with --set sandbox.{ceiling}={asked:.15g}."
+                raise Refused(f"The Compose service {name!r} asks for more than the ceiling. {advice}")
     return listed, main

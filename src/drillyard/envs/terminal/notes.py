@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from drillyard.core.records import Task
 from drillyard.envs.terminal import terminal_bench
 from drillyard.envs.terminal.config import unknown_keys
-from drillyard.envs.terminal.spec import Spec
+from drillyard.envs.terminal.spec import COMPOSE, DOCKERFILE, Spec
 
 
 def warnings(task: Task) -> Iterator[str]:
     spec = Spec.from_task(task)
-    yield from unknown_key_warnings(spec)
+    yield from unread_warnings(spec)
     for name, file in spec.under("environment").items():
         if stat.S_IFMT(file.mode) in (0, stat.S_IFREG):
             with file.open() as stream:
@@ -24,8 +24,11 @@ def warnings(task: Task) -> Iterator[str]:
                 )
 
 
-def unknown_key_warnings(spec: Spec) -> Iterator[str]:
+def unread_warnings(spec: Spec) -> Iterator[str]:
     for key in unknown_keys(spec.config):
         yield f"task.toml has the key {key[:200]!r}, which Harbor does not know, so it has no effect."
     for key in terminal_bench.about(spec.files).model_extra or () if spec.is_terminal_bench else ():
         yield f"task.yaml has the key {key[:200]!r}, which Terminal-Bench does not know, so it has no effect."
+    for name in ("docker-compose.yml", "compose.yaml", "compose.yml") if COMPOSE not in spec.files else ():
+        if f"environment/{name}" in spec.files and name not in spec.text(DOCKERFILE):
+            yield f"{name} starts no services, here or in its own harness. If it should, name it docker-compose.yaml."

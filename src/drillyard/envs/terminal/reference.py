@@ -25,6 +25,14 @@ def is_shell(script: str) -> bool:
     return not script.startswith("#!") or bool(re.search(r"\b(ba)?sh\s*$", script.partition("\n")[0]))
 
 
+def _needs_own_file(shebang: str, body: str) -> bool:
+    """Whether it would mean something else in brackets, which bash parses whole before it runs any of it."""
+    words = re.findall(r"(?<!<)<<-?[ \t]*['\"\\]?([A-Z][A-Z_]+)\b", body)
+    has_open_heredoc = not {line.lstrip("\t") for line in body.split("\n")}.issuperset(words)
+    relies_on_dash = re.search(r"\bsh\s*$", shebang) and re.search(r"\becho\b.*\\.", body)  # its echo reads escapes
+    return has_open_heredoc or bool(relies_on_dash) or "extglob" in body
+
+
 def commands(spec: Spec, max_turns: int, folder: str = "solution") -> list[str] | None:
     """As a model could have written them, so that they also serve as a demonstration.
 
@@ -41,5 +49,7 @@ def commands(spec: Spec, max_turns: int, folder: str = "solution") -> list[str] 
         return None
     before, *steps = (part.strip() for part in re.split(rf"(?m)^{STEP_MARK}$", body))
     if before or not 0 < len(steps) <= max_turns:
+        if _needs_own_file(shebang, body):
+            return None
         steps = [f"(\n{body.strip()}\n)"]
     return steps if all(protocol.parse(protocol.command_reply(step)).command == step for step in steps) else None

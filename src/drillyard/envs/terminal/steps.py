@@ -6,6 +6,9 @@ from statistics import fmean
 from drillyard.envs.terminal.spec import Stage
 from drillyard.sandbox.grader import Outcome
 
+EMPTY_LOGS = ("find", "/logs/agent", "/logs/verifier", "/logs/artifacts", "-mindepth", "1", "-delete")
+"""Harbor moves their contents away after each step."""
+
 
 def _rewards(outcome: Outcome) -> Mapping[str, float]:
     return outcome.rewards or {"reward": outcome.reward}

@@ -13,7 +13,7 @@ from drillyard.sandbox.interface import Sandbox
 _MAX_FILE_BYTES, _MAX_READ_BYTES = 256 << 10, 3 << 20
 _SKIPPED_PATHS = (
     "/proc /sys /dev /usr /solution /logs /var/cache /var/lib/apt /var/lib/dpkg /var/lib/systemd /etc/alternatives "
-    "/etc/ssl/certs"
+    "/etc/ssl/certs /oracle"
 )
 _SKIPPED_NAMES = "__pycache__ .pytest_cache .cache site-packages dist-packages node_modules"
 _SKIPPED = [
