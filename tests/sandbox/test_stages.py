@@ -5,6 +5,10 @@ import os
 import secrets
 import socket
 import stat
+import subprocess
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 from hypothesis import given
@@ -180,14 +184,31 @@ RUN curl -fsS https://files.invalid/a%20b.sh | sh > /srv/ran"""
         await build_image(checked.format("0" * 64), {}, settings)
 
 
-@pytest.mark.parametrize("step", ["ADD {} /a", "RUN wget {}", "RUN curl -fs {} | sh"])
+@pytest.mark.parametrize(
+    "step", ["ADD {} /a", "RUN wget {}", "RUN curl -fs {} | sh", "RUN git clone {}", "ADD {}.git /a"]
+)
 async def test_a_download_that_fails_is_named(step):
     with socket.socket() as closed:
         closed.bind(("127.0.0.2", 0))
         url = f"https://127.0.0.2:{closed.getsockname()[1]}/{secrets.token_hex(4)}"
         for _ in ("built", "remembered"):
-            with pytest.raises(Unreachable, match=f"{url}, which cannot be reached"):
+            with pytest.raises(Unreachable, match=f"{url}(.git)?, which cannot be reached"):
                 await build_image(f"FROM drillyard/base\n{step.format(url)}", {}, SETTINGS)
         with pytest.raises(TaskError, match="exit code 3") as caught:
             await build_image(f"FROM drillyard/base\nRUN curl -fs {url} | sh || true\nRUN exit 3", {}, SETTINGS)
         assert not isinstance(caught.value, Unreachable)
+
+
+async def test_add_fetches_a_folder_of_a_git_repository(tmp_path):
+    script = """git init -qb main work; cd work; mkdir sub; echo tagged > sub/a; git add .
+git -c user.name=n -c user.email=n@localhost commit -qm one; git tag v1; git clone -q --bare . ../served/r.git
+git -C ../served/r.git update-server-info"""
+    subprocess.run(["sh", "-ec", script], cwd=tmp_path, check=True)
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "served")) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/r.git"
+        try:
+            seen = await lines(f"FROM drillyard/base\nADD {url}#v1:sub /srv\nADD {url} /opt", "cat /srv/a; ls -A /opt")
+        finally:
+            server.shutdown()
+    assert seen == ["tagged", "sub"]

@@ -50,7 +50,8 @@ async def test_ubuntu_has_its_own_python_once_the_recipe_installs_it():
 RUN ! command -v python3 && ! command -v curl && [ -z "$(ls /var/lib/apt/lists)" ]
 FROM ubuntu:24.04
 COPY --from=0 /etc/hostname /tmp/
-RUN apt-get update && apt-get install -y --no-install-recommends python3.12 python3-pip=24.0+dfsg-1ubuntu1.2
+RUN apt-get update && apt-get install -y --no-install-recommends locales python3.12 python3-pip=24.0+dfsg-1ubuntu1.2
+RUN locale-gen en_US.UTF-8 && update-locale LANG=en_US.UTF-8
 RUN ln -s /usr/bin/python3 /usr/bin/python && ! pip install pytest && pip install --break-system-packages pytest"""
     script = "python -c 'import sys, ssl, pytest; print(sys.version_info[:2], sys.prefix)'; which pytest; id -nu 1000"
     assert await lines(dockerfile, script) == ["(3, 12) /usr", "/usr/local/bin/pytest", "ubuntu"]

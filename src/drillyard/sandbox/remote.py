@@ -38,7 +38,7 @@ def _clone(url: str, flags: Mapping[str, str]) -> tuple[str, str]:
     address, _, fragment = url.partition("#")
     ref, _, folder = fragment.partition(":")
     script = f"git init -q; git remote add origin {shlex.quote(address)}"
-    script += f"; git fetch -q --depth 1 -- origin {shlex.quote(ref or 'HEAD')}; git checkout -q FETCH_HEAD"
+    script += f"; git fetch -q -- origin {shlex.quote(ref or 'HEAD')}; git checkout -q FETCH_HEAD"
     script += "; git submodule -q update --init --recursive"
     if "checksum" in flags:
         script += f"; git rev-parse HEAD | grep -e {shlex.quote('^' + flags['checksum'])}"

@@ -36,6 +36,7 @@ _NO_SUCH_HOST = re.compile(
     r"(?:UnknownHostException:|Unknown host|Could not resolve host(?:name)?:?|unable to look up) ([\w-]+(?:\.[\w-]+)+)"
     r"|([\w-]+(?:\.[\w-]+)+): (?:Temporary failure in name resolution|Name or service not known)"
 )
+_HUB_REFUSES = re.compile(r"HfHubHTTPError|LocalEntryNotFoundError")  # the proxy cannot see a refusal inside TLS
 _slots: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = weakref.WeakKeyDictionary()
 
 
@@ -116,8 +117,9 @@ class Layer:
             return FaultError(f"`apt-get update` {cause}. Check the network and apt's sources.\n{printed}")
         failure = f"The image does not build. {step.origin} {cause}:\n{printed}"
         failed = failed or ["".join(groups) for groups in _NO_SUCH_HOST.findall(printed)]
+        failed = failed or (["https://huggingface.co"] if _HUB_REFUSES.search(printed) else [])
         if failed and isinstance(step, Run):
-            error = downloads.unreachable(_in_full(failed, " ".join(step.argv)), "The build")
+            error = downloads.unreachable(_in_full(failed, " ".join([*step.argv, printed])), "The build")
             return type(error)(f"{error} {failure}")
         return TaskError(failure + _advice())
 
@@ -135,7 +137,7 @@ class Layer:
 
 
 def _in_full(urls: Sequence[str], script: str) -> list[str]:
-    """The proxy sees only the host of an https URL, and the step may spell out the rest."""
+    """The proxy sees only the host of an https URL, and the step or its output may spell out the rest."""
     return [match[0] if (match := re.search(re.escape(url) + r"""[^\s"'|;&)]*""", script)) else url for url in urls]
 
 

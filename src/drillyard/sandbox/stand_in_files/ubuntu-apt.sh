@@ -22,6 +22,9 @@ for word do
         libjpeg-turbo8-dev | libjpeg8-dev) word=libjpeg62-turbo-dev ;;
         chromium-browser) word=chromium ;;
         chromium-chromedriver) word=chromium-driver ;;
+        firefox) word=firefox-esr ;;
+        language-pack-*) word=locales-all ;;
+        mkisofs) word=genisoimage ;;
         netcat) word=netcat-openbsd ;;
         mysql-server | mysql-client) word=default-$word ;;
         libmysqlclient-dev) word=default-$word ;;

@@ -56,6 +56,16 @@ install "$here/ubuntu-apt.sh" /usr/local/bin/apt-get
 sed -i "s/@PYTHON@/$python/g" /usr/local/bin/apt-get
 ln -s apt-get /usr/local/bin/apt
 
+# Ubuntu's locale-gen takes the names of locales, where Debian's only reads them from a file.
+cat > /usr/local/sbin/locale-gen <<'END'
+#!/bin/sh
+for name do
+    grep -E "^$(echo "$name" | sed -E 's/\.utf-?8$/.UTF-8/I')( |[._][^ ]* UTF-8$)" /usr/share/i18n/SUPPORTED >> /etc/locale.gen
+done
+exec /usr/sbin/locale-gen
+END
+chmod 755 /usr/local/sbin/locale-gen
+
 if [ "$1" = 3.10 ]; then
     echo 'path-exclude=/usr/lib/python3*/EXTERNALLY-MANAGED' > /etc/dpkg/dpkg.cfg.d/unmanaged-python
 else
