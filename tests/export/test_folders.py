@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 from support import DONE_TEST, EXAMPLES, ROOT, cli, make_task, play, seen, write_task
@@ -97,6 +98,21 @@ async def test_a_round_trip_keeps_every_verdict(tmp_path):
         assert {name: verdict.status for name, verdict in report.tasks.items()} == wanted, report
     assert (tmp_path / "1/native/solutions/m_summary.json").exists() and (tmp_path / "2/native/tests/test.sh").exists()
     assert json.loads((tmp_path / "1/native/task.json").read_text())["truth"] == "It exists."
+
+
+async def test_conversion_unpacks_an_added_archive_and_refuses_a_second_stage(tmp_path):
+    write_files(tmp_path / "in", {"sub/a": File(b"packed\n", 0o640)})
+    packed = Path(shutil.make_archive(tmp_path / "pack", "gztar", tmp_path / "in")).read_bytes()
+    spec = Spec.from_task(make_task(setup="ADD --chown=nobody pack.tgz /srv/new/"))
+    write_files(tmp_path / "t", {**spec.files, "environment/pack.tgz": File(packed)})
+    for _ in ("as written", "as a definition", "as a Dockerfile again"):
+        (task,) = load_tasks(tmp_path / "t").tasks
+        look = "cd /srv/new/sub; cat a; stat -c '%U %a' a"
+        assert seen(await play(task, look)) == "packed\nnobody 640\n[exit code 0]"
+        convert = harbor_files if (tmp_path / "t/container.def").exists() else endless_files
+        write_files(tmp_path / "t", {path: File(file.data, file.mode) for path, file in convert(task).items()})
+    with pytest.raises(TaskError, match="cannot take files from a stage"):
+        endless_files(make_task(setup="FROM drillyard/base\nCOPY --from=0 /etc/issue /"))
 
 
 @pytest.mark.parametrize("size", [10, 200_000])
