@@ -354,3 +354,25 @@ def test_what_harbor_drops_in_silence_is_warned_of():
     task = harbor_task(more={"environment/compose.yml": "services: {}"}, toml="environment.memory = 4096")
     first, second = WORLD.warnings(task)
     assert "environment.memory" in first and "compose.yml starts no services" in second
+
+
+@pytest.mark.parametrize(
+    ("command", "passes"),
+    [
+        ("rm out/stale; echo right > out/answer", True),
+        ("echo right > out/answer", False),
+        ("rm out/stale; echo right > out/draft; ln -s draft out/answer", True),
+        ("rm -r out; mkdir real; echo right > real/answer; ln -s real out", True),
+        ("rm out/stale; ln -s /tests/answer out/answer", False),
+        ("rm out/stale; ln -s . out/a; ln -s a/a/../../tests/answer out/answer", False),
+        ("rm -r out; touch out", False),
+    ],
+)
+async def test_an_artifact_replaces_the_verifiers_folder_and_links_only_within_itself(command, passes):
+    task = harbor_task(
+        "cmp /srv/out/answer /tests/answer >&2 && [ ! -e /srv/out/stale ] && touch /srv/out/report",
+        {"tests/answer": "right\n"},
+        setup="WORKDIR /srv\nRUN mkdir out && touch out/stale",
+        toml="artifacts = ['/srv/out']\nverifier = {environment_mode = 'separate', user = 'nobody'}",
+    )
+    assert (await play(task, command)).grade.passed == passes

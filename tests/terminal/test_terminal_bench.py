@@ -126,6 +126,7 @@ async def test_tests_in_the_same_shell_see_its_folder_and_variables(tmp_path):
         ({"task.yaml": "difficulty: easy"}, "task.yaml, key instruction"),
         ({"task.yaml": "instruction: ' '"}, "task.yaml has an empty instruction"),
         ({"solution.sh": None, "solution.yaml": "- comand: ls"}, "solution.yaml, key 0.command"),
+        ({"task.yaml": ""}, "task.yaml: Input should be a table of keys. Correct it."),
         ({"run-tests.sh": None}, "run-tests.sh is missing"),
     ],
 )

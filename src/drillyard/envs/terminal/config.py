@@ -185,7 +185,10 @@ def parse_config(data: bytes) -> Config:
 def invalid(file: str, error: ValidationError) -> TaskError:
     problem = error.errors()[0]
     key = f", key {'.'.join(map(str, problem['loc']))}" if problem["loc"] else ""
-    return TaskError(f"{file}{key}: {problem['msg'].removeprefix('Value error, ')}.")
+    if problem["type"] == "value_error":
+        return TaskError(f"{file}{key}: {problem['msg'].removeprefix('Value error, ')}.")
+    said = "Input should be a table of keys" if problem["type"] == "model_type" else problem["msg"]
+    return TaskError(f"{file}{key}: {said}. {'Add' if problem['type'] == 'missing' else 'Correct'} it.")
 
 
 def unknown_keys(table: object, prefix: str = "") -> Iterator[str]:

@@ -1,6 +1,5 @@
 """Grades one stage of a task: in the agent's own sandbox, or in a separate verifier's."""
 
-import fnmatch
 import posixpath
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, suppress
@@ -8,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from drillyard.core.errors import TaskError, Ungradable
 from drillyard.core.settings import SandboxSettings
-from drillyard.envs.terminal import allowance, machine, variables
+from drillyard.envs.terminal import allowance, artifacts, machine, variables
 from drillyard.envs.terminal.config import MAIN, Artifact
 from drillyard.envs.terminal.machine import Machine
 from drillyard.envs.terminal.spec import FINAL_TESTS, Spec, Stage
@@ -43,19 +42,19 @@ class Grader:
         if not self.separate:
             return await self.run(sandboxes[MAIN], **(await _state_of(shell, sandboxes[MAIN]) if shell else {}))
         async with AsyncExitStack() as stack:
-            files: dict[str, File] = {}
+            collected: dict[str, dict[str, File]] = {}
             lost: dict[str, str] = {}
             for artifact in (_ARTIFACTS, *self.stage.artifacts):
                 source = sandboxes[service := artifact.service or MAIN]
                 top = posixpath.normpath(posixpath.join(source.image.workdir, artifact.source))
                 try:
-                    found = await stack.enter_async_context(source.read_files([top]))
+                    found = await artifacts.collect(artifact, top, source, stack)
                 except NoArchive:
                     found, lost[top] = {}, service
-                files |= {path: file for path, file in found.items() if not _is_excluded(artifact, top, path)}
+                collected[top] = collected.get(top) or found  # as in Harbor, the first to claim a path keeps it
             await self._require_tar(set(lost.values()))
             verifier = await stack.enter_async_context(self.separate.start_main())
-            await verifier.write_files(files)
+            await artifacts.deliver(collected, verifier)
             outcome = await self.run(verifier)
         said = f"The agent broke `tar`, so {', '.join(lost)} did not reach the verifier.\n" if lost else ""
         return replace(outcome, evidence=said + outcome.evidence)
@@ -92,13 +91,6 @@ def _require_services(stage: Stage, agents: Machine) -> None:
     named |= {artifact.service or MAIN for artifact in stage.artifacts if stage.verifier.mode == "separate"}
     if missing := named - {MAIN, *(agents.plan.services if agents.plan else ())}:
         raise TaskError(f"task.toml names the service {min(missing)!r}. Add it to docker-compose.yaml, or correct it.")
-
-
-def _is_excluded(artifact: Artifact, top: str, path: str) -> bool:
-    """As with `tar --exclude`, a pattern may match any run of names below the artifact's folder."""
-    names = [".", *path.removeprefix(top).split("/")[1:]]
-    runs = ["/".join(names[start:end]) for end in range(2, len(names) + 1) for start in range(end)]
-    return any(fnmatch.fnmatchcase(run, pattern.rstrip("/")) for pattern in artifact.exclude for run in runs)
 
 
 def guard_of(spec: Spec, stage: Stage, tests: Mapping[str, File], workdir: str) -> Guard:
