@@ -52,6 +52,7 @@ FROM ubuntu:24.04
 COPY --from=0 /etc/hostname /tmp/
 RUN apt-get update && apt-get install -y --no-install-recommends locales python3.12 python3-pip=24.0+dfsg-1ubuntu1.2
 RUN locale-gen en_US.UTF-8 && update-locale LANG=en_US.UTF-8
+RUN pip install --break-system-packages --upgrade pip && pip --version
 RUN ln -s /usr/bin/python3 /usr/bin/python && ! pip install pytest && pip install --break-system-packages pytest"""
     script = "python -c 'import sys, ssl, pytest; print(sys.version_info[:2], sys.prefix)'; which pytest; id -nu 1000"
     assert await lines(dockerfile, script) == ["(3, 12) /usr", "/usr/local/bin/pytest", "ubuntu"]

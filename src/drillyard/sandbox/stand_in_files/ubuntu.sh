@@ -16,6 +16,8 @@ rm "/usr/bin/pydoc$1"
 for wanted in pip==24.0 setuptools==68.1.2 wheel==0.42.0; do
     /dev/shm/venv/bin/pip install --no-cache-dir --disable-pip-version-check --target "$own/${wanted%==*}" "$wanted"
 done
+# Like Ubuntu's pip, it upgrades one of the system's packages by shadowing it, and does not remove it.
+sed -i '/^def is_local(/,/^def /s|return True|return not path.startswith("/usr/lib/")|' "$own/pip/pip/_internal/utils/misc.py"
 echo debian | tee "$own"/*/*.dist-info/INSTALLER > /dev/null  # or pip would offer to upgrade itself
 
 cat > "/usr/lib/$python/_debian_layout.py" <<END
