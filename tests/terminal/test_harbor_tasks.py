@@ -376,3 +376,8 @@ async def test_an_artifact_replaces_the_verifiers_folder_and_links_only_within_i
         toml="artifacts = ['/srv/out']\nverifier = {environment_mode = 'separate', user = 'nobody'}",
     )
     assert (await play(task, command)).grade.passed == passes
+
+
+async def test_a_zero_from_a_verifier_that_ran_out_of_time_is_noted():
+    grade = (await play(harbor_task("sleep 60", toml="verifier.timeout_sec = 0.3"))).grade
+    assert grade.reward == 0 and any("ran out of its time" in note for note in grade.info["notes"])

@@ -22,6 +22,8 @@ class Outcome:
     """Harbor's named rewards."""
     tests: Mapping[str, bool] = field(default_factory=dict)
     """Whether each test passed, where that is known."""
+    timed_out: bool = False
+    """Whether a verifier's script ran out of its time."""
 
     @property
     def reward(self) -> float:

@@ -135,7 +135,7 @@ class Prepared:
         printed = done.stderr.decode(errors="replace")
         ending = printable(printed[-3000:])
         if done.timed_out:
-            return _Run(Outcome(False, f"{verifier.script} did not finish in time.\n{ending}"))
+            return _Run(Outcome(False, f"{verifier.script} did not finish in time.\n{ending}", timed_out=True))
         name, text, missed, ctrf, *_ = *done.stdout.decode(errors="replace").split("\0"), "", "", ""
         try:
             outcome, has_verdict = self._verdict(name, text, ctrf, printed), True

@@ -7,6 +7,7 @@ from drillyard.core.settings import EnvSettings, SandboxSettings
 from drillyard.envs.terminal import terminal_bench
 from drillyard.envs.terminal.config import Environment
 from drillyard.envs.terminal.spec import FINAL_TESTS, Spec, Stage
+from drillyard.sandbox.grader import Outcome
 
 # Harbor and Terminal-Bench set no limit where a task names none. These stand in for that.
 _UNSTATED_TIME_S, _UNSTATED_MEMORY_MB, _UNSTATED_DISK_MB = 3600, 8192, 10240
@@ -115,8 +116,10 @@ def command_time_s(settings: EnvSettings, *, capped: bool = True) -> float:
     return settings.sandbox.command_timeout_s if is_capped else settings.limits.episode_timeout_s + 1
 
 
-def shortfalls(spec: Spec, settings: EnvSettings) -> Iterator[str]:
-    """For the report: what the task asks for and the user's settings keep from it."""
+def shortfalls(spec: Spec, settings: EnvSettings, outcome: Outcome) -> Iterator[str]:
+    """For the report: what an episode went short of."""
+    if outcome.timed_out:
+        yield "The verifier ran out of its time, which scores 0. If the host was crowded, run again with fewer --jobs."
     said = spec.config.environment.network_mode or any(stage.agent.network_mode for stage in spec.stages)
     asks = any(_modes(spec, stage)[0] != "no-network" for stage in spec.stages)
     if asks and (said or spec.reward_file != FINAL_TESTS) and not settings.sandbox.network:

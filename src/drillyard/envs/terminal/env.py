@@ -63,7 +63,7 @@ class TerminalEnv(Env):
                 continue
             outcome = steps.combined(self.spec.stages, self._outcomes, self.spec.config.multi_step_reward_strategy)
         facts: dict[str, JsonValue] = {
-            "notes": [*self._setup.notes, *allowance.shortfalls(self.spec, self._given)],
+            "notes": [*self._setup.notes, *allowance.shortfalls(self.spec, self._given, outcome)],
             "rewards": dict(outcome.rewards),
             "tests": dict(outcome.tests),
         }

@@ -33,4 +33,5 @@ def combined(stages: Sequence[Stage], outcomes: Sequence[Outcome], strategy: str
         partial=fmean(outcome.reward for outcome in counted),
         rewards={name: fmean(outcome.rewards.get(name, 0) for outcome in counted) for name in names},
         tests={f"{name}: {test}": passed for name, outcome in named for test, passed in outcome.tests.items()},
+        timed_out=any(outcome.timed_out for outcome in outcomes),
     )
