@@ -24,10 +24,11 @@ from drillyard.core.records import Task
 from drillyard.core.settings import EnvSettings, SandboxSettings
 from drillyard.envs.agentbench import images
 from drillyard.envs.agentbench.problem import NAME, Options, Problem, Script
-from drillyard.envs.registry import load_tasks
+from drillyard.integrations.lifetime import loop_runner
 from drillyard.policies.scripted import Oracle
-from drillyard.rollout.episode import run_episode
 from drillyard.rollout.many import for_each
+from drillyard.rollout.runners import run_episode
+from drillyard.rollout.task_sets import load_tasks
 from drillyard.sandbox.backends import open_sandbox
 from drillyard.sandbox.limits import own_groups
 
@@ -77,7 +78,9 @@ class Tally:
         seen = set()
         for task in tasks:
             try:
-                image, _ = await images.prepare(Problem.model_validate(task.spec), Options(), self.settings.sandbox)
+                image, _ = await images.prepare(
+                    Problem.model_validate(task.spec), Options(), self.settings.sandbox, (await loop_runner()).shared
+                )
             except TaskError:  # its episode will be a fault
                 continue
             if image.layers not in seen:
@@ -87,7 +90,7 @@ class Tally:
 
     async def run(self, tasks: Sequence[Task], jobs: int) -> None:
         async def one(task: Task) -> None:
-            episode = await run_episode(task, Oracle(), settings=self.settings)
+            episode = await run_episode(task, Oracle(), settings=self.settings, runner=await loop_runner())
             self.passed += episode.passed
 
         start, cpu_s = time.perf_counter(), used_s()

@@ -22,10 +22,11 @@ from sandbox_peers import call
 
 from drillyard.core.records import Task
 from drillyard.core.settings import EnvSettings, SandboxSettings
-from drillyard.envs.registry import load_tasks
 from drillyard.envs.terminal.files import write_files
+from drillyard.integrations.lifetime import loop_runner
 from drillyard.policies.scripted import Oracle, Script
-from drillyard.rollout.episode import run_episode
+from drillyard.rollout.runners import run_episode
+from drillyard.rollout.task_sets import load_tasks
 from drillyard.sandbox import downloads, network
 from drillyard.sandbox.build import build_image
 from drillyard.sandbox.engine import Engine
@@ -64,7 +65,7 @@ async def on_harbor(program: str, folder: Path, agent: str, lent: downloads.Lent
 
 async def on_drillyard(task: Task, policy: Script, settings: SandboxSettings) -> Result:
     start = time.perf_counter()
-    episode = await run_episode(task, policy, settings=EnvSettings(sandbox=settings))
+    episode = await run_episode(task, policy, settings=EnvSettings(sandbox=settings), runner=await loop_runner())
     return episode.grade and episode.grade.reward, time.perf_counter() - start
 
 

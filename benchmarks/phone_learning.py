@@ -19,11 +19,12 @@ from drillyard.envs.android.actions import reply_of
 from drillyard.envs.android.phone.apps import APPS
 from drillyard.envs.android.solver import DONE
 from drillyard.envs.android.spec import IN_DISTRIBUTION, TRAIN
-from drillyard.envs.registry import TaskSet, open_env
+from drillyard.envs.registry import open_env
 from drillyard.evaluate.evaluation import EvalSettings, evaluate
 from drillyard.generate.maker import GenerateSettings, maker
 from drillyard.policies.scripted import Script
-from drillyard.rollout.episode import run_episode
+from drillyard.rollout.runners import run_episode
+from drillyard.rollout.task_sets import TaskSet
 from drillyard.train.credit import Row
 from drillyard.train.demonstrations import Dictation
 from drillyard.train.learner import Learner

@@ -18,7 +18,7 @@ from drillyard.envs.android.actions import reply_of
 from drillyard.envs.android.solver import DONE
 from drillyard.generate.phone import make_task
 from drillyard.policies.scripted import Script
-from drillyard.rollout.episode import run_episode
+from drillyard.rollout.runners import run_episode
 from drillyard.train.credit import Batch
 from drillyard.train.demonstrations import Dictation
 from drillyard.train.learner import Learner

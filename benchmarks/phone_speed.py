@@ -11,7 +11,7 @@ import time
 from drillyard.core.settings import EnvSettings
 from drillyard.generate.phone import TEMPLATES, make_task
 from drillyard.policies.scripted import Oracle
-from drillyard.rollout.episode import run_episode
+from drillyard.rollout.runners import run_episode
 
 EMULATOR_STEPS_PER_S = 1.0
 """Not measured: android_world waits about a second for each screen to settle."""

@@ -23,9 +23,10 @@ from pathlib import Path
 from sandbox_episode import COMMANDS, FILES, TESTS, task
 
 from drillyard.envs.terminal.files import write_files
+from drillyard.integrations.lifetime import loop_runner
 from drillyard.policies.scripted import Oracle
-from drillyard.rollout.episode import run_episode
 from drillyard.rollout.many import for_each
+from drillyard.rollout.runners import run_episode
 from drillyard.sandbox import limits
 from drillyard.sandbox.base_image import base_image
 from drillyard.sandbox.engine import Engine
@@ -148,7 +149,7 @@ async def main(args: argparse.Namespace, scratch: Path) -> None:
     write_files(scratch / "task", FILES)
 
     async def ours() -> None:
-        assert (await run_episode(problem, Oracle())).passed
+        assert (await run_episode(problem, Oracle(), runner=await loop_runner())).passed
 
     contenders: dict[str, Contender] = {"drillyard": ours}
     if args.apptainer:

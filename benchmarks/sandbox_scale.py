@@ -17,9 +17,10 @@ from pathlib import Path
 from sandbox_episode import task
 
 from drillyard.core.settings import SandboxSettings
+from drillyard.integrations.lifetime import loop_runner
 from drillyard.policies.scripted import Oracle
-from drillyard.rollout.episode import run_episode
 from drillyard.rollout.many import for_each
+from drillyard.rollout.runners import run_episode
 from drillyard.sandbox import limits
 from drillyard.sandbox.backends import open_sandbox
 from drillyard.sandbox.base_image import base_image
@@ -89,7 +90,7 @@ async def soak(count: int) -> None:
 
     async def one(_: int) -> None:
         nonlocal passed
-        episode = await run_episode(problem, Oracle())
+        episode = await run_episode(problem, Oracle(), runner=await loop_runner())
         passed += episode.passed
 
     for batch in range(1, 21):

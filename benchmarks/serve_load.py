@@ -22,11 +22,12 @@ from typing import Any
 
 import httpx
 
-from drillyard.envs.registry import load_tasks
-from drillyard.envs.remote.client import client_options
+from drillyard.integrations.lifetime import loop_runner
 from drillyard.policies.scripted import Oracle
-from drillyard.rollout.episode import run_episode
 from drillyard.rollout.many import for_each
+from drillyard.rollout.runners import run_episode
+from drillyard.rollout.runners.server.client import client_options
+from drillyard.rollout.task_sets import load_tasks
 
 PROBLEM = {
     "description": "Which number is in /secret?",
@@ -88,7 +89,7 @@ async def measure(url: str, pid: int, problems: Path, args: argparse.Namespace) 
             fates[f"ERROR {str(error)[:60] or type(error).__name__}"] += 1
 
     async def local(_: int) -> None:
-        assert (await run_episode(task, Oracle())).passed
+        assert (await run_episode(task, Oracle(), runner=await loop_runner())).passed
 
     async def live() -> int:
         async with httpx.AsyncClient(**client_options(600)) as client:

@@ -14,10 +14,11 @@ from typing import Any
 
 from drillyard.core.files import read_jsonl
 from drillyard.core.records import Task
-from drillyard.envs.registry import load_tasks
 from drillyard.envs.vimgolf.challenge import SINGLE_TURN
+from drillyard.integrations.lifetime import loop_runner
 from drillyard.policies.scripted import Oracle
-from drillyard.rollout.episode import run_episode
+from drillyard.rollout.runners import run_episode
+from drillyard.rollout.task_sets import load_tasks
 
 Solved = tuple[Task, dict[str, Any]]
 
@@ -32,7 +33,7 @@ def solved_tasks(challenges: Path, solutions: Path, env: str = SINGLE_TURN) -> l
 async def compare(pairs: list[Solved]) -> Counter[str]:
     counts: Counter[str] = Counter()
     for task, row in pairs:
-        episode = await run_episode(task, Oracle())
+        episode = await run_episode(task, Oracle(), runner=await loop_runner())
         facts = {"replays" if row["replays"] else "does not replay": episode.passed == row["replays"]}
         if row["published_keystrokes"] is not None and episode.turns:
             facts["keystrokes"] = episode.turns[0].step.info["keystrokes"] == row["published_keystrokes"]

@@ -21,8 +21,9 @@ from pathlib import Path
 from vimgolf_replay import Solved, solved_tasks
 
 from drillyard.core.settings import EnvSettings, SandboxSettings
+from drillyard.integrations.lifetime import loop_runner
 from drillyard.policies.scripted import Oracle
-from drillyard.rollout.episode import run_episode
+from drillyard.rollout.runners import run_episode
 
 PEER = """
 import contextlib, json, sys, time
@@ -48,12 +49,14 @@ async def measure(pairs: list[Solved], peer: "subprocess.Popen[str]") -> dict[st
     """For each contender and solution: the verdict, wall time and CPU time."""
     assert peer.stdin and peer.stdout
     results: dict[str, list[tuple[bool, float, float]]] = {OURS: [], COLD: [], THEIRS: []}
-    await run_episode(pairs[0][0], Oracle())  # starts what a process starts once
+    await run_episode(pairs[0][0], Oracle(), runner=await loop_runner())  # starts what a process starts once
     for number, (task, _) in enumerate(pairs):
-        unseen = EnvSettings(sandbox=SandboxSettings(disk_mb=2000 + number))  # no sandbox with these is there to reuse
+        unseen = EnvSettings(
+            sandbox=SandboxSettings(memory_mb=3000 + number)
+        )  # no sandbox with these is there to reuse
         for name, settings in ((OURS, EnvSettings()), (COLD, unseen)):
             cpu, start = busy_s(), time.perf_counter()
-            episode = await run_episode(task, Oracle(), settings=settings)
+            episode = await run_episode(task, Oracle(), settings=settings, runner=await loop_runner())
             results[name].append((episode.passed, time.perf_counter() - start, busy_s() - cpu))
         cpu = busy_s()
         print(json.dumps(task.spec), file=peer.stdin, flush=True)

@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 from support import MODEL
 
 from drillyard.core.settings import SandboxSettings
+from drillyard.rollout.runners import Runner
 from drillyard.sandbox.backends import open_sandbox
 from drillyard.sandbox.base_image import base_image
 
@@ -33,6 +34,12 @@ def anyio_backend():
 @pytest.fixture(scope="session")
 def image():
     return asyncio.run(base_image())
+
+
+@pytest.fixture
+async def runner():
+    async with Runner() as opened:
+        yield opened
 
 
 @pytest.fixture

@@ -12,8 +12,9 @@ from pathlib import Path
 from drillyard.core.settings import EnvSettings
 from drillyard.envs.terminal.files import write_files
 from drillyard.envs.terminal.spec import Spec
+from drillyard.evaluate import checking
 from drillyard.policies.scripted import Script
-from drillyard.rollout.episode import run_episode
+from drillyard.rollout.runners import Runner, run_episode
 from drillyard.sandbox.file import File
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -48,6 +49,11 @@ async def play(task, *commands, **settings):
     """An episode in which the agent sends these commands and then says it is done."""
     policy = Script(*(f"<command>{command}</command>" for command in commands))
     return await run_episode(task, policy, settings=EnvSettings(**settings))
+
+
+async def check_task(task, settings):
+    async with Runner() as runner:
+        return await checking.check_task(task, settings, runner, repeats=getattr(settings, "repeats", 3))
 
 
 def seen(episode, turn=0):

@@ -24,6 +24,7 @@ __all__ = [  # noqa: F405
     "Message",
     "Policy",
     "Reply",
+    "Runner",
     "Step",
     "Task",
     "TaskError",

@@ -26,15 +26,16 @@ from drillyard.core.records import Task as Task
 from drillyard.core.records import Text as Text
 from drillyard.core.settings import EnvSettings, validate
 from drillyard.core.settings import Limits as Limits
-from drillyard.envs import registry
 from drillyard.evaluate.checking import CheckSettings, check
 from drillyard.evaluate.contract import check_contract
 from drillyard.evaluate.evaluation import EvalSettings, evaluate
 from drillyard.generate.generation import generate
 from drillyard.generate.maker import GenerateSettings
 from drillyard.policies.choose import require_torch
-from drillyard.rollout.episode import run_episode as run_episode
+from drillyard.rollout import task_sets
 from drillyard.rollout.run_folder import RunFolder
+from drillyard.rollout.runners import Runner as Runner
+from drillyard.rollout.runners import run_episode as run_episode
 from drillyard.train.settings import TrainSettings
 
 T = TypeVar("T")
@@ -43,7 +44,7 @@ Tasks = str | Path | Iterable[Task]
 
 def load_tasks(path: str | Path, *, env: str | None = None, split: str | None = None) -> list[Task]:
     """Raises TaskError if one cannot be read. The jobs below, given the path, report it and go on."""
-    found = registry.load_tasks(path, env=env, split=split)
+    found = task_sets.load_tasks(path, env=env, split=split)
     if found.unreadable:
         raise TaskError(found.unreadable[0].reason)
     return list(found.tasks)
@@ -75,11 +76,16 @@ def read_episodes(run: str | Path) -> Iterator[Episode]:
 
 def check_world(task: Task, **settings: Any) -> None:
     """Raises DrillyardError if the task's environment breaks a rule that every environment must keep."""
-    _wait(check_contract(task, validate(EnvSettings, settings)))
+
+    async def job() -> None:
+        async with Runner() as runner:
+            await check_contract(task, validate(EnvSettings, settings), runner)
+
+    _wait(job())
 
 
-def _task_set(tasks: Tasks) -> registry.TaskSet:
-    return registry.load_tasks(tasks) if isinstance(tasks, str | Path) else registry.collect(tasks, "the list")
+def _task_set(tasks: Tasks) -> task_sets.TaskSet:
+    return task_sets.load_tasks(tasks) if isinstance(tasks, str | Path) else task_sets.collect(tasks, "the list")
 
 
 def _run(job: Coroutine[Any, Any, BaseModel]) -> dict[str, Any]:

@@ -9,7 +9,6 @@ from drillyard.core.files import atomic_folder
 from drillyard.core.progress import Progress, log
 from drillyard.core.records import Frozen
 from drillyard.core.settings import Limits, SandboxSettings
-from drillyard.envs.registry import TaskSet, load_tasks
 from drillyard.envs.terminal import protocol
 from drillyard.envs.terminal.spec import Spec
 from drillyard.evaluate.evaluation import EvalSettings, evaluate
@@ -17,6 +16,7 @@ from drillyard.evaluate.report import Report
 from drillyard.generate.generation import generate
 from drillyard.generate.maker import GenerateSettings
 from drillyard.generate.terminal import words
+from drillyard.rollout.task_sets import TaskSet, load_tasks
 from drillyard.train.credit import Row
 from drillyard.train.learner import Learner
 from drillyard.train.samples import Sample

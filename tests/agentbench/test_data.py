@@ -10,7 +10,7 @@ from agentbench.problems import counting, write_data_set, write_problems
 from support import cli
 
 from drillyard.core.errors import DrillyardError
-from drillyard.envs.registry import load_tasks
+from drillyard.rollout.task_sets import load_tasks
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from drillyard.envs.android.ports import free_port
 from drillyard.envs.android.spec import AndroidWorldSpec, task_of
 from drillyard.envs.android.suite import BRIDGE
 from drillyard.policies.scripted import Script
-from drillyard.rollout.episode import run_episode
+from drillyard.rollout.runners import run_episode
 
 STANDINS = Path(__file__).parent / "standins"
 

@@ -10,14 +10,13 @@ from random import Random
 import pytest
 from adbd import device
 from phones import STANDINS, play, process, settings, standin_env, world_task
-from support import PROGRAM, cli, seen, wait_until
+from support import PROGRAM, check_task, cli, seen, wait_until
 
 from drillyard.envs.android.actions import reply_of
 from drillyard.envs.android.pool import Shard
 from drillyard.envs.android.ports import is_free
 from drillyard.envs.android.sdk import diagnose_android
 from drillyard.envs.android.spec import AdbSpec, task_of
-from drillyard.evaluate.checking import check_task
 
 pytestmark = pytest.mark.slow
 WIFI = AdbSpec(

@@ -11,7 +11,7 @@ from drillyard.core.records import Image, Text
 from drillyard.envs.android.spec import PhoneSpec, task_of
 from drillyard.evaluate.report import Score, summarise
 from drillyard.generate.phone import make_task
-from drillyard.rollout.episode import run_episode
+from drillyard.rollout.runners import run_episode
 
 NETWORK = {"Wi-Fi": "on", "Bluetooth": "off", "Airplane mode": "off"}
 WIFI = PhoneSpec(goal="Turn on Wi-Fi.", start=("Settings", "Network"), changes={"settings/Network": NETWORK})

@@ -8,19 +8,18 @@ from random import Random
 import PIL.Image
 import pytest
 from phones import play, settings
-from support import cli, seen
+from support import check_task, cli, seen
 
 import drillyard
 from drillyard.core.errors import UsageError
 from drillyard.envs.android.actions import Action
 from drillyard.envs.android.phone.device import SimulatedPhone
 from drillyard.envs.android.spec import SPLITS, PhoneSpec, spec_of, task_of
-from drillyard.envs.registry import load_tasks
-from drillyard.evaluate.checking import check_task
 from drillyard.generate.maker import GenerateSettings, maker
 from drillyard.generate.phone import TEMPLATES, UNSEEN, make_task
 from drillyard.policies.scripted import Oracle
-from drillyard.rollout.episode import run_episode
+from drillyard.rollout.runners import run_episode
+from drillyard.rollout.task_sets import load_tasks
 
 
 def own_task(**fields):

@@ -22,8 +22,8 @@ from drillyard.envs.android.options import Options
 from drillyard.envs.android.pool import Shard
 from drillyard.envs.android.ports import MAX_SHARDS, Ports, free_port
 from drillyard.envs.android.spec import spec_of
-from drillyard.envs.registry import load_tasks
-from drillyard.rollout.episode import run_episode
+from drillyard.rollout.runners import run_episode
+from drillyard.rollout.task_sets import load_tasks
 
 SOLVE = ("open Settings", "click 0", "click 0", "done")
 

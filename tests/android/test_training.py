@@ -3,7 +3,7 @@ from drillyard.generate.phone import make_task
 from drillyard.policies.scripted import Script
 
 
-async def test_defects_1_11_12_every_turn_is_trained_on_the_prompt_that_the_policy_saw(tiny_model):
+async def test_defects_1_11_12_every_turn_is_trained_on_the_prompt_that_the_policy_saw(tiny_model, runner):
     from drillyard.policies.model import Model
     from drillyard.train.credit import Batch
     from drillyard.train.demonstrations import demonstrate
@@ -16,7 +16,7 @@ async def test_defects_1_11_12_every_turn_is_trained_on_the_prompt_that_the_poli
     )
     model, task = Model(settings), make_task("favourite_shown", 0)
     scripts = [Script(*map(spell_out, [*["wait"] * waits, "click 0", "done"])) for waits in (1, 7, 0)]
-    group = await demonstrate([(task, script) for script in scripts], model, settings)
+    group = await demonstrate([(task, script) for script in scripts], model, settings, runner)
     rows = Batch([group], settings).rows()
     turns = [turn for episode in group for turn in episode.turns]
     assert [row.episode for row in rows] == [0] * 3 + [1] * 9 + [2] * 2

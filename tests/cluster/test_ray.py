@@ -7,6 +7,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import stops
 from support import ROOT, cli, wait_until, write_task
 
 from drillyard import read_episodes
@@ -68,6 +69,7 @@ def cluster(image):
                 finish=finish,
                 run=lambda *args, code=0: finish(start(*args), code)[0],
                 kill_node=kill_node,
+                python=lambda *args: subprocess.check_output([*program[:-2], *args, address], env=env, timeout=600),
             )
 
 
@@ -99,6 +101,11 @@ def test_generate_check_and_train_match_a_local_run(cluster, tmp_path, tiny_mode
     cli(*train, "--set", "group_size=2", "--out-dir", tmp_path / "b")
     there, here = ([line["grad_norm"] for line in Journal(tmp_path / run / "metrics.jsonl")] for run in "ab")
     assert there == pytest.approx(here) and min(here) > 0
+
+
+@pytest.mark.slow
+def test_episodes_stop_as_they_do_here(cluster):
+    assert json.loads(cluster.python(stops.__file__).splitlines()[-1]) == stops.EXPECTED
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ from drillyard.core.settings import EnvSettings
 from drillyard.integrations.engines import link_model, read_overrides
 from drillyard.integrations.skyrl.config import MODELS
 from drillyard.integrations.token_server import Row, ServerPolicy
-from drillyard.rollout.episode import run_episode
+from drillyard.rollout.runners import run_episode
 from drillyard.train.samples import samples_of
 
 TRAIN = ["train", str(EXAMPLES), "--model", "m", "--set", "tasks_per_step=2"]

@@ -2,10 +2,10 @@ import pytest
 from support import chat_server, cli, make_task, write_task
 
 from drillyard.core.errors import FaultError
-from drillyard.envs.registry import TaskSet
 from drillyard.envs.terminal.audit.dropping import only_looks
 from drillyard.evaluate import checking
 from drillyard.evaluate.checking import CheckSettings, check, check_task
+from drillyard.rollout.task_sets import TaskSet
 
 
 def task_of(instruction, solution, *asserts, setup=""):
@@ -96,10 +96,12 @@ def test_a_step_that_may_act_is_never_skipped(step):
 
 
 async def test_a_fault_gives_no_verdict_and_stops_no_other_task(monkeypatch):
+    real = checking.check_task
+
     async def sometimes(task, *rest):
         if task.id == "unlucky":
             raise FaultError("the grader died")
-        return await check_task(task, *rest)
+        return await real(task, *rest)
 
     monkeypatch.setattr(checking, "check_task", sometimes)
     report = await check(TaskSet((make_task("unlucky"), make_task("fine"))), CheckSettings(repeats=1))

@@ -5,9 +5,9 @@ from support import cli, make_task, write_task
 
 from drillyard.core.errors import DrillyardError
 from drillyard.core.records import Episode, Fault, Grade
-from drillyard.envs.registry import TaskSet
 from drillyard.evaluate.filtering import filter_by_pass_rate
 from drillyard.rollout.run_folder import RunFolder, Slot
+from drillyard.rollout.task_sets import TaskSet
 
 OUTCOMES = {"+": Grade(passed=True, reward=1), "-": Grade(passed=False, reward=0), "!": Fault(error="down")}
 RESULTS = {"never": "----", "once": "+---", "half": "+-!!", "always": "++++", "faulty": "!!!!"}

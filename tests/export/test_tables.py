@@ -13,6 +13,7 @@ from drillyard.core.settings import EnvSettings
 from drillyard.envs import registry
 from drillyard.export import tables
 from drillyard.export.splits import SplitSettings, split
+from drillyard.rollout import task_sets
 
 
 def numbered(numbers, **labels):
@@ -77,16 +78,16 @@ def test_parquet_rows_carry_their_tasks_and_a_bad_task_is_reported(tmp_path):
     ) and train.schema == validation.schema
     rows = train.to_pylist() + validation.to_pylist()
     assert {row["extra_info"]["task_id"]: tables.read_row(row)[0] for row in rows} == {
-        t.id: t for t in registry.load_tasks(source).tasks
+        t.id: t for t in task_sets.load_tasks(source).tasks
     }
     assert tables.read_row(rows[0])[1].limits.max_turns == 5
     assert rows[0]["env_class"] == "terminal" and rows[0]["prompt"][1]["content"].startswith("Task ")
 
 
-async def test_a_world_without_a_prompt_column_is_asked_for_its_opening(monkeypatch):
+async def test_a_world_without_a_prompt_column_is_asked_for_its_opening(monkeypatch, runner):
     plain = dataclasses.replace(registry.world("terminal"), columns=lambda task: {"size": 3})
-    monkeypatch.setattr(tables, "world", lambda name: plain)
-    row = await tables.row_of(make_task(), EnvSettings())
+    monkeypatch.setattr(registry, "world", lambda name: plain)
+    row = await tables.row_of(make_task(), EnvSettings(), runner)
     assert row["size"] == 3 and row["prompt"][1] == {"role": "user", "content": "Create /tmp/done."}
 
 

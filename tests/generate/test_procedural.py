@@ -2,16 +2,16 @@ import hashlib
 import json
 
 import pytest
-from support import cli, play
+from support import check_task, cli, play
 
 from drillyard.core.errors import UsageError
-from drillyard.envs.registry import load_tasks
 from drillyard.envs.terminal import reference
 from drillyard.envs.terminal.spec import Spec
-from drillyard.evaluate.checking import CheckSettings, check_task
+from drillyard.evaluate.checking import CheckSettings
 from drillyard.evaluate.identity import problem_of
 from drillyard.generate.maker import GenerateSettings, maker
 from drillyard.generate.terminal.family import all_families, make_task
+from drillyard.rollout.task_sets import load_tasks
 
 QUICK = (
     "copy-file",

@@ -13,12 +13,12 @@ from support import PROGRAM, chat_server, cli, completion, wait_until, write_tas
 
 from drillyard.core.errors import DrillyardError
 from drillyard.core.records import Reply
-from drillyard.envs.registry import load_tasks
 from drillyard.generate.generation import generate
 from drillyard.generate.maker import GenerateSettings
 from drillyard.generate.terminal.words import WORDS
 from drillyard.generate.written.novelty import Novelty
 from drillyard.generate.written.replies import Unusable, parts_of
+from drillyard.rollout.task_sets import load_tasks
 
 GOOD = {
     "initial_tests": "import os\ndef test_input(): assert os.path.exists('/app/numbers')",

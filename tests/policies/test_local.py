@@ -12,7 +12,7 @@ from drillyard.policies.local import LocalPolicy
 from drillyard.policies.model import Model
 from drillyard.policies.sampling import Request, sample
 from drillyard.policies.tree import Tree, pack
-from drillyard.rollout.episode import run_episode
+from drillyard.rollout.runners import run_episode
 
 sequences = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=6), min_size=1, max_size=8)
 REQUESTS = [Request(prompt, 6, 0.6, seed) for seed, prompt in enumerate([(5, 6, 7)] * 3 + [(5, 6), (5, 9, 9, 9), (8,)])]

@@ -6,8 +6,8 @@ from drillyard.core.errors import ContextOverflow, FaultError
 from drillyard.core.records import Episode, Fault, Reply
 from drillyard.core.settings import EnvSettings, Limits
 from drillyard.policies.scripted import Script
-from drillyard.rollout.episode import run_episode
-from drillyard.rollout.many import for_each, run_with_retries
+from drillyard.rollout.many import for_each
+from drillyard.rollout.runners import run_episode
 
 SOLVE = "<command>touch /tmp/done</command>"
 
@@ -75,12 +75,12 @@ async def test_an_agent_that_kills_its_shell_for_good_is_graded():
     assert (episode.stop, episode.passed) == ("wrecked", True)
 
 
-async def test_a_fault_is_retried_a_bounded_number_of_times_and_has_no_reward():
+async def test_a_fault_is_retried_a_bounded_number_of_times_and_has_no_reward(runner):
     def fail(_):
         raise FaultError("the server died")
 
     policy = Answering(fail)
-    episode = await run_with_retries(make_task(), policy, EnvSettings(limits=Limits(retries=2)))
+    episode = await runner.run(make_task(), policy, EnvSettings(limits=Limits(retries=2)))
     assert episode.outcome == Fault(error="the server died") and len(policy.prompts) == 3
 
 

@@ -10,7 +10,7 @@ import httpx
 from support import PROGRAM
 
 from drillyard import Env, FaultError, Grade, Image, Message, Step, Task, TaskError, Text, World
-from drillyard.envs.registry import TaskSet
+from drillyard.rollout.task_sets import TaskSet
 from drillyard.serve.server import Split, serving
 from drillyard.serve.settings import ServeSettings
 

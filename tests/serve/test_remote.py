@@ -12,13 +12,12 @@ from serve.serving import Door, doors, program, server, until
 from support import EXAMPLES, cli
 
 from drillyard.core.errors import DrillyardError
-from drillyard.core.records import Reply
+from drillyard.core.records import Fault, Reply
 from drillyard.core.settings import EnvSettings, Limits
-from drillyard.envs.registry import load_tasks
 from drillyard.evaluate.contract import check_contract
 from drillyard.policies.scripted import Oracle, Script
-from drillyard.rollout.episode import run_episode
-from drillyard.rollout.many import run_with_retries
+from drillyard.rollout.runners import run_episode
+from drillyard.rollout.task_sets import load_tasks
 
 
 async def remote(source, **options):
@@ -36,10 +35,10 @@ class Opens:
         return Reply(text="open")
 
 
-async def test_a_remote_episode_is_the_local_one():
+async def test_a_remote_episode_is_the_local_one(runner):
     async with server() as client:
         task = (await remote(client.url))[0]
-        await check_contract(task, EnvSettings())
+        await check_contract(task, EnvSettings(), runner)
         for policy, limits in [(Script("", "look", "x"), None), (Script("x"), Limits(max_turns=1)), (Oracle(), None)]:
             there, here = [await run_episode(one, policy, limits) for one in (task, doors("a").tasks.tasks[0])]
             assert there.model_dump(exclude={"task", "seconds"}) == here.model_dump(exclude={"task", "seconds"})
@@ -66,7 +65,9 @@ async def test_faults_stay_faults_and_broken_tasks_are_not_retried():
     async with server() as good, server(doors("x", broken=True)) as bad:
         sound, _, broken = await remote(f"{good.url},{bad.url}")
         assert (await run_episode(sound, Script("fault"))).outcome.retry
-        assert (await run_episode(broken, Oracle())).outcome.model_dump() == {"error": "no such door", "retry": False}
+        assert (await run_episode(broken, Oracle())).outcome == Fault(
+            error="no such door", retry=False, cause="malformed"
+        )
 
 
 async def test_tasks_do_not_depend_on_the_address_and_are_selected_like_any(tmp_path):
@@ -101,7 +102,7 @@ async def test_a_slow_model_keeps_its_episode():
         assert (await run_episode((await remote(client.url))[0], Opens(lambda: asyncio.sleep(8)))).passed
 
 
-async def test_the_work_of_a_server_that_stops_moves_to_another(caplog):
+async def test_the_work_of_a_server_that_stops_moves_to_another(caplog, runner):
     async with AsyncExitStack() as doomed, server() as other:
         first = await doomed.enter_async_context(server())
         task, both_playing = (await remote(f"{first.url},{other.url}"))[0], asyncio.Event()
@@ -114,7 +115,7 @@ async def test_the_work_of_a_server_that_stops_moves_to_another(caplog):
             await stopped.wait()
 
         stopped = asyncio.Event()
-        episodes = await asyncio.gather(*(run_with_retries(task, Opens(stop_one), EnvSettings()) for _ in "ab"))
+        episodes = await asyncio.gather(*(runner.run(task, Opens(stop_one), EnvSettings()) for _ in "ab"))
         assert all(episode.passed for episode in episodes) and caplog.text.count("trying again after a fault") == 1
     assert (await run_episode(task, Oracle())).stop == "fault"
 

@@ -4,7 +4,7 @@ import pytest
 from serve.serving import Door, doors, server, start, step, until
 
 from drillyard.core.errors import DrillyardError
-from drillyard.envs.registry import TaskSet
+from drillyard.rollout.task_sets import TaskSet
 from drillyard.serve.server import Split
 
 URL = "data:image/png;base64,iVBOR//+"

@@ -8,19 +8,19 @@ import tracemalloc
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import cli, make_task, play, seen, write_task
+from support import check_task, cli, make_task, play, seen, write_task
 
 from drillyard.core.errors import TaskError
 from drillyard.core.records import Fault
 from drillyard.core.settings import EnvSettings, Limits
-from drillyard.envs.registry import load_tasks, packed, warn_of_benchmarks
+from drillyard.envs.registry import packed
 from drillyard.envs.terminal import WORLD
 from drillyard.envs.terminal.config import parse_config
 from drillyard.envs.terminal.spec import Spec
-from drillyard.evaluate.checking import check_task
 from drillyard.policies.scripted import Oracle, Script
-from drillyard.rollout.episode import run_episode
 from drillyard.rollout.history import prompt_of
+from drillyard.rollout.runners import run_episode
+from drillyard.rollout.task_sets import load_tasks, warn_of_benchmarks
 
 
 def script(condition):

@@ -1,14 +1,13 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import EXAMPLES, make_task, play, seen, write_task
+from support import EXAMPLES, check_task, make_task, play, seen, write_task
 
 from drillyard.core.settings import EnvSettings
-from drillyard.envs.registry import load_tasks
 from drillyard.envs.terminal.protocol import Action, parse
-from drillyard.evaluate.checking import check_task
 from drillyard.policies.scripted import Oracle
-from drillyard.rollout.episode import run_episode
+from drillyard.rollout.runners import run_episode
+from drillyard.rollout.task_sets import load_tasks
 
 plain = st.text(st.characters(exclude_characters="<"))
 

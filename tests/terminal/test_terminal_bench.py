@@ -3,11 +3,11 @@
 import pytest
 from support import play, seen
 
-from drillyard.envs.registry import load_tasks
 from drillyard.envs.terminal import WORLD
 from drillyard.envs.terminal.files import text_files, write_files
 from drillyard.policies.scripted import Oracle, Script
-from drillyard.rollout.episode import run_episode
+from drillyard.rollout.runners import run_episode
+from drillyard.rollout.task_sets import load_tasks
 
 COMPOSE = """
 services:

@@ -167,9 +167,9 @@ def test_one_run_mixes_worlds_and_draws_fresh_tasks(run, tmp_path):
     assert {task.labels["family"] for task in fresh} == {"make-file"}
 
 
-async def test_each_epoch_uses_every_task_once():
+async def test_each_epoch_uses_every_task_once(runner):
     curriculum = Curriculum(EASY, TrainSettings(model="m"))
-    drawn = [task.id for step in (1, 2, 3) for task in await curriculum.draw(step, 2)]
+    drawn = [task.id for step in (1, 2, 3) for task in await curriculum.draw(step, 2, runner)]
     assert sorted(drawn[:3]) == sorted(drawn[3:]) == [task.id for task in EASY]
 
 

@@ -155,7 +155,9 @@ def test_short_and_long_turns_all_carry_the_episodes_advantage():
 
 
 @pytest.mark.parametrize(("keep", "template_drops", "samples"), [(True, False, 1), (False, False, 3), (True, True, 3)])
-async def test_reasoning_kept_or_dropped_trains_each_token_once(tiny_model, tmp_path, keep, template_drops, samples):
+async def test_reasoning_kept_or_dropped_trains_each_token_once(
+    tiny_model, tmp_path, keep, template_drops, samples, runner
+):
     shutil.copytree(tiny_model, tmp_path, dirs_exist_ok=True)
     if template_drops:
         template = Path(tmp_path, "chat_template.jinja")
@@ -164,7 +166,7 @@ async def test_reasoning_kept_or_dropped_trains_each_token_once(tiny_model, tmp_
         )
     learner = learner_of(str(tmp_path), limits=Limits(keep_reasoning=keep))
     script = Script(*(f"<think>thought {n}</think>e" for n in range(3)))
-    [episode] = await demonstrate([(toy("a", turns=3), script)], learner.model, learner.settings)
+    [episode] = await demonstrate([(toy("a", turns=3), script)], learner.model, learner.settings, runner)
     found = samples_of(episode)
     assert len(found) == samples
     trained = [sample.ids[position] for sample in found for position in sample.positions]

@@ -11,7 +11,7 @@ from support import cli
 
 from drillyard.core import download
 from drillyard.core.errors import DrillyardError
-from drillyard.envs.registry import load_tasks
+from drillyard.rollout.task_sets import load_tasks
 
 ID = "9v0000000000000000000001"
 PUBLISHED = {

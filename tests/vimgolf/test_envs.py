@@ -1,15 +1,14 @@
 import asyncio
 
 import pytest
-from support import seen
+from support import check_task, seen
 
 from drillyard.core.errors import UsageError
 from drillyard.core.settings import EnvSettings, SandboxSettings
 from drillyard.envs.vimgolf import typists
 from drillyard.envs.vimgolf.challenge import GYM, MULTI_TURN, SINGLE_TURN, Challenge
-from drillyard.evaluate.checking import check_task
 from drillyard.policies.scripted import Script
-from drillyard.rollout.episode import run_episode
+from drillyard.rollout.runners import run_episode
 from drillyard.sandbox.ids import id_map
 
 ENVS = (SINGLE_TURN, MULTI_TURN, GYM)
@@ -190,9 +189,9 @@ async def test_a_fence_in_the_text_stays_inside_the_prompts_own():
     assert "````\n```\n````" in (await play(golf(input="```\n"), "")).opening[-1].text
 
 
-async def test_sandboxes_that_died_while_idle_cost_one_fault_and_no_grade():
-    await asyncio.gather(*(play(golf(), "ddZZ") for _ in range(3)))
-    for typist in typists._spare():
+async def test_sandboxes_that_died_while_idle_cost_one_fault_and_no_grade(runner):
+    await asyncio.gather(*(run_episode(golf(), Script("ddZZ"), runner=runner) for _ in range(3)))
+    for typist in runner.shared.get(typists.Typists).spare():
         await typist.kill()
-    first, second = [await run_episode(golf(), Script("ddZZ")) for _ in range(2)]
+    first, second = [await run_episode(golf(), Script("ddZZ"), runner=runner) for _ in range(2)]
     assert first.stop == "fault" and first.outcome.retry and second.passed

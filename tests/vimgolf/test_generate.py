@@ -4,12 +4,12 @@ import pytest
 from support import MODEL, cli
 
 from drillyard.core.errors import UsageError
-from drillyard.envs.registry import load_tasks
 from drillyard.envs.vimgolf.formats import write
 from drillyard.generate.maker import GenerateSettings
 from drillyard.generate.vimgolf import MAKER
 from drillyard.policies.scripted import Script
-from drillyard.rollout.episode import run_episode
+from drillyard.rollout.runners import run_episode
+from drillyard.rollout.task_sets import load_tasks
 
 
 def supply(count, **settings):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from drillyard.core.errors import UsageError
 
 if TYPE_CHECKING:
-    from drillyard.envs.registry import TaskSet
+    from drillyard.rollout.task_sets import TaskSet
 
 
 def add_filter(parser: ArgumentParser) -> None:

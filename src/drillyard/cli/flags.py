@@ -9,7 +9,7 @@ from drillyard.core.errors import UsageError
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-    from drillyard.envs.registry import TaskSet
+    from drillyard.rollout.task_sets import TaskSet
 
 M = TypeVar("M", bound="BaseModel")
 
@@ -99,7 +99,7 @@ def _download(pair: str) -> tuple[str, str]:
 
 
 def tasks_of(args: Namespace) -> "TaskSet":
-    from drillyard.envs.registry import TaskSet, load_tasks
+    from drillyard.rollout.task_sets import TaskSet, load_tasks
 
     if bool(args.tasks) == bool(args.tasks_dir):
         raise UsageError(f"Give the path of the tasks once, as in `drillyard {args.command} examples`.")

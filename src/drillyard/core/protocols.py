@@ -11,6 +11,7 @@ from pydantic import JsonValue
 
 from drillyard.core.records import Grade, Message, Reply, Step, Task, Verdict
 from drillyard.core.settings import EnvSettings
+from drillyard.core.shared import Shared
 
 
 class Env(ABC):
@@ -27,6 +28,9 @@ class Env(ABC):
         self.task = task
         self.settings = settings
         self.resources = AsyncExitStack()
+        self.shared = Shared()
+        """What this episode shares with the others of its job. Its runner puts the job's in place of this one."""
+        self.resources.push_async_exit(self.shared)
 
     async def __aenter__(self) -> Self:
         return self
@@ -79,9 +83,11 @@ class World:
     """Given a path and a split name: the tasks there, or None if the path is not in this world's format."""
     max_turns: int = 16
     audit: Callable[[Task, EnvSettings], Awaitable[Verdict | None]] | None = None
-    """Further probes for `check`, run once the reference has passed and doing nothing has failed."""
+    """Like `probes`, which replaces it, but without what the job's episodes share."""
     columns: Callable[[Task], Mapping[str, JsonValue]] | None = None
     """What a task's row in an exported table holds besides the columns that every world has."""
+    probes: Callable[[Task, EnvSettings, Shared], Awaitable[Verdict | None]] | None = None
+    """Looks for wrong results that pass. `check` calls it once the reference passes and doing nothing fails."""
     pack: Callable[[Task], Task] | None = None
     """Given a task whose `folder` is set: a copy that holds its files, to send to another machine."""
     warnings: Callable[[Task], Iterable[str]] | None = None

@@ -5,9 +5,9 @@ import json
 from collections.abc import Mapping
 from functools import cached_property
 from operator import not_
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, JsonValue
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, JsonValue, model_validator
 
 Role = Literal["system", "user", "assistant"]
 Stop = Literal["done", "max_turns", "context", "timeout", "wrecked", "fault"]
@@ -27,15 +27,26 @@ class Task(Frozen):
     """What reports group by: `family`, `category`, `difficulty`, `split`."""
     folder: str | None = Field(default=None, exclude_if=not_)
     """Where the files lie that `spec` names without holding them. `World.pack` reads them in."""
+    servers: tuple[str, ...] = Field(default=(), exclude_if=not_)
+    """The task servers that hold it, for a task that was loaded from their URLs."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _move_servers_out_of_labels(cls, values: Any) -> Any:
+        """The first release stored them as a label."""
+        if isinstance(values, dict) and values.get("env") == "remote" and "servers" in values.get("labels", ()):
+            labels = dict(values["labels"])
+            return {**values, "servers": labels.pop("servers").split(","), "labels": labels}
+        return values
 
     @cached_property
     def digest(self) -> str:
-        """Names the content. Two tasks that differ only in id, labels or folder have the same digest."""
+        """Names the content. Neither the id, the labels nor where the task lies changes it."""
         return hashlib.sha256(json.dumps([self.env, self.spec], sort_keys=True).encode()).hexdigest()[:24]
 
     def with_spec(self, spec: Mapping[str, JsonValue]) -> "Task":
         """Use this, since `model_copy` would carry the old digest over."""
-        return Task(id=self.id, env=self.env, spec=spec, labels=self.labels, folder=self.folder)
+        return Task(id=self.id, env=self.env, spec=spec, labels=self.labels, folder=self.folder, servers=self.servers)
 
 
 class Text(Frozen):

@@ -14,11 +14,12 @@ from drillyard.core.files import write_atomic
 from drillyard.core.progress import Progress
 from drillyard.core.records import Episode, Fault, Frozen, Grade, Task, Verdict
 from drillyard.core.settings import EnvSettings
-from drillyard.envs.cluster.env import audit
-from drillyard.envs.registry import TaskSet, world
+from drillyard.envs.registry import part
 from drillyard.evaluate.report import notes_of, tasks_by_note
 from drillyard.policies.scripted import NO_REFERENCE, Oracle, Script
-from drillyard.rollout.many import for_each, run_with_retries
+from drillyard.rollout.many import for_each
+from drillyard.rollout.runners import Runner
+from drillyard.rollout.task_sets import TaskSet
 
 _CAUSE_OF_FINDING = {"weak": "weak tests", "unproven": "not probed", "broken": TaskError.cause}
 _OFFLINE = re.compile(
@@ -78,12 +79,13 @@ async def check(tasks: TaskSet, settings: CheckSettings) -> CheckReport:
 
     async def one(task: Task) -> None:
         try:
-            verdicts[task.id] = await check_task(task, settings, seen[task.id])
+            verdicts[task.id] = await check_task(task, settings, runner, seen[task.id], settings.repeats)
         except FaultError as fault:
             faults[task.id] = str(fault)
         progress.advance()
 
-    await for_each(tasks.tasks, one, jobs=settings.jobs)
+    async with Runner() as runner:
+        await for_each(tasks.tasks, one, jobs=settings.jobs)
     error = f"{len(faults)} tasks have no verdict. {next(iter(faults.values()))}" if faults else None
     usable = sorted(name for name, verdict in verdicts.items() if verdict.status != "broken")
     constant = None
@@ -95,17 +97,19 @@ async def check(tasks: TaskSet, settings: CheckSettings) -> CheckReport:
     )
 
 
-async def check_task(task: Task, settings: EnvSettings, seen: Seen | None = None) -> Verdict:
+async def check_task(
+    task: Task, settings: EnvSettings, runner: Runner, seen: Seen | None = None, repeats: int = 3
+) -> Verdict:
     """Raises FaultError if something of ours fails, since that says nothing about the task."""
     seen, unproven = seen or Seen(), False
     try:
-        warnings = world(task.env).warnings
+        warnings = part(task, lambda world: world.warnings)
         seen.notes |= dict.fromkeys(warnings(task) if warnings else ())
     except TaskError as error:
         return broken(str(error), error.cause)
-    for run in range((settings if isinstance(settings, CheckSettings) else CheckSettings()).repeats):
+    for run in range(repeats):
         for policy, must_pass in ((Script(), False), (Oracle(), True))[: 1 if unproven else 2]:
-            episode = await run_with_retries(task, policy, settings)
+            episode = await runner.run(task, policy, settings)
             if isinstance(outcome := episode.outcome, Fault):
                 if outcome.retry:
                     raise FaultError(f"Could not check {task.id}: {outcome.error}")
@@ -121,7 +125,7 @@ async def check_task(task: Task, settings: EnvSettings, seen: Seen | None = None
     if unproven:
         return Verdict(status="unproven", reason=NO_REFERENCE, cause="no reference")
     try:
-        finding = await audit(task, settings)
+        finding = await runner.place(task, settings).probe(task, settings)
     except TaskError as error:
         return broken(str(error), error.cause)
     if finding and finding.status != "ok" and not finding.cause:

@@ -5,13 +5,13 @@ from drillyard.core.protocols import AnyPolicy
 from drillyard.core.records import Episode, Fault, Task
 from drillyard.core.settings import EnvSettings
 from drillyard.policies.scripted import NO_REFERENCE, Oracle, Script
-from drillyard.rollout.episode import run_episode
 from drillyard.rollout.many import for_each
+from drillyard.rollout.runners import Runner
 
 _ODD_REPLIES = ("", " \n\t", "<think>", "\0\x1b[2J\u202e é 漢 😀", "{'\"<a>$(`\\", "-1", "9" * 5000, "word " * 20_000)
 
 
-async def check_contract(task: Task, settings: EnvSettings) -> None:
+async def check_contract(task: Task, settings: EnvSettings, runner: Runner) -> None:
     """Raises DrillyardError, naming the first rule that the task's environment breaks."""
 
     def require(holds: object, rule: str) -> None:
@@ -20,7 +20,7 @@ async def check_contract(task: Task, settings: EnvSettings) -> None:
 
     async def run(policy: AnyPolicy, doing: str) -> Episode:
         try:  # on a copy, since tasks travel as JSON
-            episode = await run_episode(Task.model_validate_json(task.model_dump_json()), policy, settings=settings)
+            episode = await runner.attempt(Task.model_validate_json(task.model_dump_json()), policy, settings)
         except Exception as error:
             raise DrillyardError(f"The environment {task.env!r} raised {error!r} on {task.id} for {doing}.") from error
         if isinstance(episode.outcome, Fault):

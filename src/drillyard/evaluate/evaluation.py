@@ -13,11 +13,12 @@ from drillyard.core.protocols import AnyPolicy
 from drillyard.core.records import Episode, Fault, Task
 from drillyard.core.settings import EnvSettings, ModelSettings
 from drillyard.core.text import seed_of
-from drillyard.envs.registry import TaskSet
 from drillyard.evaluate.report import Report, Score, summarise
 from drillyard.policies.choose import open_policy
-from drillyard.rollout.many import for_each, run_with_retries
+from drillyard.rollout.many import for_each
 from drillyard.rollout.run_folder import RunFolder, Slot
+from drillyard.rollout.runners import Runner
+from drillyard.rollout.task_sets import TaskSet
 
 # These do not change what an episode means, so a run may be resumed with other values.
 MAY_CHANGE = ("jobs", "max_fault_share", "base_url", "device", "ray", "limits.retries", "limits.reply_timeout_s")
@@ -37,7 +38,9 @@ class EvalSettings(RunSettings):
     num_solutions: PositiveInt = Field(default=1, le=100_000)
 
 
-async def evaluate(tasks: TaskSet, settings: EvalSettings, out_dir: Path | None = None) -> Report:
+async def evaluate(
+    tasks: TaskSet, settings: EvalSettings, out_dir: Path | None = None, runner: Runner | None = None
+) -> Report:
     for task in tasks.unreadable:
         log.warning("Skipping %s", task.reason)
     if not tasks.tasks:
@@ -62,9 +65,9 @@ async def evaluate(tasks: TaskSet, settings: EvalSettings, out_dir: Path | None 
         if missing := [
             (slot, task) for slot, task in slots.items() if slot not in scores or scores[slot].reward is None
         ]:
-            async with open_policy(settings) as policy:
+            async with open_policy(settings) as policy, runner or Runner() as runner:
                 try:
-                    await fill_slots(missing, policy, settings, keep, label="eval")
+                    await fill_slots(missing, policy, settings, runner, keep, label="eval")
                 except DrillyardError as stopped:
                     if not scores:
                         raise
@@ -85,6 +88,7 @@ async def fill_slots(
     slots: Sequence[tuple[Slot, Task]],
     policy: AnyPolicy,
     settings: RunSettings,
+    runner: Runner,
     keep: Callable[[Slot, Episode], None],
     *,
     label: str | None = None,
@@ -96,7 +100,7 @@ async def fill_slots(
     async def fill(job: tuple[Slot, Task]) -> None:
         nonlocal passed, faults_in_a_row
         slot, task = job
-        episode = await run_with_retries(task, policy, settings, seed_of(settings.seed, *slot.model_dump().values()))
+        episode = await runner.run(task, policy, settings, seed_of(settings.seed, *slot.model_dump().values()))
         keep(slot, episode)
         passed += episode.passed
         if episode.stop == "timeout":

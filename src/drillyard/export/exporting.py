@@ -11,7 +11,6 @@ from drillyard.core.files import read_json, write_atomic
 from drillyard.core.progress import Progress, log
 from drillyard.core.records import Frozen, Task
 from drillyard.core.settings import EnvSettings
-from drillyard.envs.registry import TaskSet
 from drillyard.envs.terminal.files import read_files, write_files
 from drillyard.envs.terminal.folder import find
 from drillyard.evaluate.filtering import graded_episodes
@@ -19,6 +18,8 @@ from drillyard.export import folders, recipes, sif, tables
 from drillyard.export.splits import Side, SplitSettings, split
 from drillyard.rollout.many import for_each
 from drillyard.rollout.run_folder import RunFolder
+from drillyard.rollout.runners import Runner
+from drillyard.rollout.task_sets import TaskSet
 
 MANIFEST = "manifest.json"
 
@@ -90,7 +91,7 @@ async def export(
     rows: dict[str, dict[str, Any]] = {}
 
     async def make_row(task: Task) -> None:
-        rows[task.id] = await tables.row_of(task, settings)
+        rows[task.id] = await tables.row_of(task, settings, runner)
 
     stale: dict[str, _Entry] = {}
     if as_folders:
@@ -102,7 +103,8 @@ async def export(
         known = before.tasks if before else {}  # a task that failed this time keeps the folder that it had
         stale = {name: known[name] for name in skipped if name in known and name in places and places[name].exists()}
     elif settings.format == "parquet":
-        await each(make_row)
+        async with Runner() as runner:
+            await each(make_row)
     if count := sum(map(len, sides.values())):
         if settings.format == "parquet":
             tables.write_parquet({side: [rows[task.id] for task in sides[side]] for side in sides}, out_dir)

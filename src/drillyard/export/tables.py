@@ -9,20 +9,21 @@ from drillyard.core.errors import DrillyardError
 from drillyard.core.files import write_atomic
 from drillyard.core.records import Task
 from drillyard.core.settings import EnvSettings
-from drillyard.envs.registry import open_env, packed, world
+from drillyard.envs.registry import packed, part
 from drillyard.export.splits import Side
+from drillyard.rollout.runners import Runner
 
 ROW_FORMAT = 1
 _INDEX_FILES = {"train": "train_indices.jsonl", "validation": "valid_indices.jsonl"}
 
 
-async def row_of(task: Task, settings: EnvSettings) -> dict[str, Any]:
+async def row_of(task: Task, settings: EnvSettings, runner: Runner) -> dict[str, Any]:
     """Unless the world's own columns hold a `prompt`, the task's environment is opened to learn it."""
-    columns = world(task.env).columns
+    columns = part(task, lambda world: world.columns)
     own: dict[str, Any] = dict(columns(task)) if columns else {}
     if "prompt" not in own:
-        async with open_env(task, settings) as env:
-            own["prompt"] = [{"role": message.role, "content": message.text} for message in await env.reset()]
+        async with runner.session(task, settings) as session:
+            own["prompt"] = [{"role": message.role, "content": message.text} for message in await session.start()]
     carried = {
         "format": ROW_FORMAT,
         "task_id": task.id,

@@ -18,6 +18,7 @@ from drillyard.generate.attempts import Attempt, BudgetSpent, Source, Stage
 from drillyard.generate.maker import GenerateSettings, maker
 from drillyard.rollout.many import for_each
 from drillyard.rollout.run_folder import RunFolder
+from drillyard.rollout.runners import Runner
 
 # These do not change which task an index gives, so a run may be resumed with other values.
 _MAY_CHANGE = (
@@ -38,12 +39,12 @@ class GenerateReport(Frozen):
 
 
 class _Program:
-    def __init__(self, kind: str, settings: GenerateSettings) -> None:
-        self._supply, self._settings = maker(kind).tasks(settings), settings
+    def __init__(self, kind: str, settings: GenerateSettings, runner: Runner) -> None:
+        self._supply, self._settings, self._runner = maker(kind).tasks(settings), settings, runner
 
     async def attempt(self, index: int) -> Attempt:
         task = self._supply(index)
-        verdict = await check_task(task, self._settings)
+        verdict = await check_task(task, self._settings, self._runner, repeats=self._settings.repeats)
         return Attempt(id=task.id, stage="check", verdict=verdict, task=task if verdict.status == "ok" else None)
 
     def stages(self, rejected: Mapping[str, int], accepted: int) -> dict[str, Stage]:
@@ -59,14 +60,15 @@ async def generate(kind: str, settings: GenerateSettings, out_dir: Path) -> Gene
     saved = {"world": kind, **settings.model_dump(mode="json")}
     journal = Journal(out_dir / "generation.jsonl")
     async with AsyncExitStack() as stack:
+        runner = await stack.enter_async_context(Runner())
         source: Source
         if settings.model:
             from drillyard.generate.written.author import Author
 
-            source = author = await stack.enter_async_context(Author(settings, out_dir))
+            source = author = await stack.enter_async_context(Author(settings, out_dir, runner))
             saved["topics_digest"] = author.topics.digest
         else:
-            source = _Program(kind, settings)
+            source = _Program(kind, settings, runner)
         stack.enter_context(RunFolder.writing(out_dir, "generate", saved, may_change=_MAY_CHANGE))
         if settings.model:
             author.resume(journal)

@@ -25,11 +25,11 @@ from drillyard.core.progress import log
 from drillyard.core.records import Frozen
 from drillyard.core.settings import EnvSettings
 from drillyard.core.text import seed_of
-from drillyard.envs.registry import TaskSet, load_tasks
 from drillyard.export.exporting import ExportSettings, export
 from drillyard.export.splits import split
 from drillyard.integrations.engine_settings import EngineSettings, Plan
 from drillyard.rollout.run_folder import RunFolder
+from drillyard.rollout.task_sets import TaskSet, load_tasks
 
 NO_TELEMETRY = {
     "RAY_USAGE_STATS_ENABLED": "0",

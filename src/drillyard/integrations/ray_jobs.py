@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from drillyard.core.errors import DrillyardError, UsageError, suggest
-from drillyard.envs.cluster.pool import require_ray
+from drillyard.rollout.runners.ray.pool import require_ray
 
 RUNNABLE = ("eval", "generate", "quickstart", "train")
 

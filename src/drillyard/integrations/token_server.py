@@ -8,9 +8,9 @@ from drillyard.core.errors import ContextOverflow, FaultError, TaskError
 from drillyard.core.progress import log
 from drillyard.core.records import Episode, Fault, Image, Message, Reply, Tokens
 from drillyard.export.tables import read_row
+from drillyard.integrations.lifetime import loop_runner
 from drillyard.policies.chat_tokens import ChatTokens, images_of
 from drillyard.policies.vision import Vision
-from drillyard.rollout.many import run_with_retries
 from drillyard.train.samples import Sample
 
 Generate = Callable[[list[int], int, tuple[Image, ...]], Awaitable[tuple[Sequence[int], Sequence[float] | None]]]
@@ -37,7 +37,7 @@ class ServerPolicy(ChatTokens):
     async def play(self, row: Mapping[str, Any]) -> Episode:
         """Run the task of an exported row. A fault is retried, and logged if it lasts."""
         task, settings = read_row(row)
-        episode = await run_with_retries(task, self, settings)
+        episode = await (await loop_runner()).run(task, self, settings)
         if isinstance(episode.outcome, Fault):
             log.warning("%s: left out of the loss after a fault: %s", task.id, episode.outcome.error)
         return episode
@@ -76,7 +76,8 @@ class ServerPolicy(ChatTokens):
 
 
 def after_last_reply(prompt: Sequence[Message]) -> Sequence[Message]:
-    return prompt[max(at for at, message in enumerate(prompt) if message.role == "assistant") + 1 :]
+    """In a conversation that has just started afresh, that is all but the system message."""
+    return prompt[max(at for at, message in enumerate(prompt) if message.role != "user") + 1 :]
 
 
 @dataclass(frozen=True)

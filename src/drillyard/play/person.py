@@ -14,7 +14,7 @@ from drillyard.core.protocols import Env, Policy
 from drillyard.core.records import Episode, Message, Reply, Task, Text
 from drillyard.core.settings import EnvSettings
 from drillyard.core.text import printable
-from drillyard.rollout.episode import run_episode
+from drillyard.rollout.runners import run_episode
 
 _PATIENCE_S = 7 * 86400
 

@@ -10,16 +10,16 @@ def prompt_of(
     opening: Sequence[Message],
     opening_brief: Sequence[Message] | None,
     turns: Sequence[Turn],
-    *,
+    shown: int | None = None,
     keep_reasoning: bool = True,
 ) -> list[Message]:
-    """The opening, then each of `turns`. Only the newest observation is shown in full, where it has a brief form."""
+    """The opening, then the last `shown` turns. An observation is shown in its brief form once it is not the newest."""
     prompt = list(opening_brief if turns and opening_brief is not None else opening)
-    for turn in turns:
+    for index, turn in enumerate(turns):
         if turn.step.fresh:
             prompt = [*(message for message in opening if message.role == "system"), *turn.step.observation]
-            continue
-        text = turn.reply.text if keep_reasoning else strip_reasoning(turn.reply.text).strip()
-        prompt.append(Message.of("assistant", text))
-        prompt += turn.step.observation if turn is turns[-1] or turn.step.brief is None else turn.step.brief
+        elif shown is None or index >= len(turns) - shown:
+            text = turn.reply.text if keep_reasoning else strip_reasoning(turn.reply.text).strip()
+            prompt.append(Message.of("assistant", text))
+            prompt += turn.step.observation if turn is turns[-1] or turn.step.brief is None else turn.step.brief
     return prompt

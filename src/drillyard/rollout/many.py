@@ -1,14 +1,8 @@
-"""Runs many things at once, each at its own pace, and episodes with bounded retries."""
+"""Runs many things at once, each at its own pace."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
-
-from drillyard.core.progress import log
-from drillyard.core.protocols import AnyPolicy
-from drillyard.core.records import Episode, Fault, Task
-from drillyard.core.settings import EnvSettings
-from drillyard.rollout.episode import run_episode
 
 T = TypeVar("T")
 
@@ -27,14 +21,3 @@ async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[None]], *, 
                 group.create_task(worker())
     except BaseExceptionGroup as errors:
         raise errors.exceptions[0] from errors.exceptions[0].__cause__
-
-
-async def run_with_retries(task: Task, policy: AnyPolicy, settings: EnvSettings, seed: int = 0) -> Episode:
-    """The first graded episode, or the last fault."""
-    retries = settings.limits.retries
-    while True:
-        episode = await run_episode(task, policy, settings=settings, seed=seed)
-        if not (isinstance(episode.outcome, Fault) and episode.outcome.retry and retries):
-            return episode
-        log.warning("%s: trying again after a fault: %s", task.id, episode.outcome.error)
-        retries -= 1

@@ -1,4 +1,4 @@
-"""The routes of AgentBench's task server, and those that drillyard's remote environment adds to them."""
+"""The routes of AgentBench's task server, and those that drillyard's own client adds to them."""
 
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -8,7 +8,7 @@ from pydantic import BaseModel, PositiveInt, StrictInt, StrictStr
 
 from drillyard.core.chat import as_chat, as_text, images_in
 from drillyard.core.records import Grade, Message
-from drillyard.envs.remote.wire import Listing, Opened, Stepped
+from drillyard.rollout.runners.server.wire import Listing, Opened, Stepped
 from drillyard.serve.catalog import Catalog
 from drillyard.serve.live import LiveEpisode
 from drillyard.serve.pool import Pool, end
@@ -87,10 +87,10 @@ def routes(catalog: Catalog, pool: Pool, *, solutions: bool) -> APIRouter:
         task = catalog.find(body.sample_id, config.split)
         if config.digest not in (None, task.digest):
             raise HTTPException(409, f"This server has another version of {task.id}. Give all servers the same data.")
-        episode, opening = await pool.start(task, config.max_turns)
+        episode = await pool.start(task, config.max_turns)
         if await request.is_disconnected():  # nobody will ever learn its id
             episode.cancel()
-        env, episode.records = episode.env, config.records
+        env, opening, episode.records = episode.session.env, episode.session.opening, config.records
         info = {"max_turns": env.settings.limits.max_turns, "sample_id": body.sample_id, "task_id": task.id, "turn": 0}
         state = EpisodeState(episode_id=episode.id, observation=None, reward=0, done=False, info=info)
         if config.records:
@@ -100,7 +100,7 @@ def routes(catalog: Catalog, pool: Pool, *, solutions: bool) -> APIRouter:
                 give_up=env.give_up(),
                 has_solution=episode.solution is not None,
                 idle_timeout_s=pool.settings.idle_timeout_s,
-                limits=episode.own_limits,
+                limits=episode.session.fitted,
             )
         else:
             state.observation = _chat(opening)
@@ -150,7 +150,7 @@ def outcome(episode: LiveEpisode) -> dict[str, Any]:
     """What `info` gains when an episode is over."""
     if not (grade := episode.grade):
         return {}
-    stop = episode.stop or "done"
+    stop = episode.session.stop or "done"
     status = _STATUS.get(stop, stop)
     return {"status": status, "success": grade.passed, "answer": grade.info.get("answer"), "num_turns": episode.turns}
 

@@ -7,9 +7,10 @@ from fastapi import HTTPException
 from drillyard.core.errors import suggest
 from drillyard.core.records import Task
 from drillyard.core.settings import EnvSettings
-from drillyard.envs.index import Finder
-from drillyard.envs.registry import collect, open_env
-from drillyard.envs.remote.wire import Listed, Listing
+from drillyard.rollout.index import Finder
+from drillyard.rollout.runners import Runner
+from drillyard.rollout.runners.server.wire import Listed, Listing
+from drillyard.rollout.task_sets import collect
 
 
 class Catalog:
@@ -24,7 +25,8 @@ class Catalog:
         self._splits: dict[str, Sequence[Task]] = {**labelled, **splits, "": self.tasks}
         self._finders = {name: Finder([task.id for task in tasks]) for name, tasks in self._splits.items()}
         # An environment acquires nothing until it is reset, and making one checks its world's options.
-        turns = {task.id: open_env(task, settings).settings.limits.max_turns or 1 for task in self.tasks}
+        runner = Runner()
+        turns = {task.id: runner.session(task, settings).limits.max_turns or 1 for task in self.tasks}
         self.max_turns = max(turns.values())
         self.listing = Listing(
             format=1,

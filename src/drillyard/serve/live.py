@@ -1,4 +1,4 @@
-"""An episode that a client drives. One asyncio task owns its environment, so no lost request can leave that open."""
+"""A session that a client drives. One asyncio task owns it, so no lost request can leave its environment open."""
 
 import asyncio
 import secrets
@@ -9,52 +9,57 @@ from fastapi import HTTPException
 
 from drillyard.core.errors import DrillyardError, FaultError
 from drillyard.core.progress import log
-from drillyard.core.protocols import Env
-from drillyard.core.records import Grade, Message, Step, Stop
+from drillyard.core.records import Grade, Reply, Step
+from drillyard.rollout.session import Session
 
 T = TypeVar("T")
 GONE = "There is no such episode. It has ended, was cancelled or lay idle too long. Start another."
 
 
 class LiveEpisode:
-    def __init__(self, env: Env, idle_timeout_s: float) -> None:
+    def __init__(self, session: Session, idle_timeout_s: float) -> None:
         self.id = secrets.token_hex(16)
-        self.env = env
-        self.turns = 0
+        self.session = session
         self.paid = 0.0
         """The rewards that clients have been told of."""
-        self.stop: Stop | None = None
-        self.grade: Grade | None = None
         self.solution: AsyncIterator[str] | None = None
         self.records = False
         """Whether its client wants drillyard's own records."""
-        self.own_limits: dict[str, Any] = {}
-        """Those that the environment changed when it was reset."""
         self.over = False
-        self._idle_timeout_s, self._left_s = idle_timeout_s, 0.0
+        self._idle_timeout_s = idle_timeout_s
         self._inbox: asyncio.Queue[tuple[Callable[[], Awaitable[Any]], asyncio.Future[Any]] | None] = asyncio.Queue()
-        self._turn = asyncio.Lock()
-        self._budget: asyncio.Timeout | None = None
+        self._request = asyncio.Lock()
         self.life = asyncio.create_task(self._live())
 
-    async def reset(self) -> list[Message]:
-        given = self.env.settings.limits
-        opening = await self._ask(self.env.reset)
-        self._left_s = self.env.settings.limits.episode_timeout_s
-        self.own_limits = {key: value for key, value in self.env.settings.limits if value != getattr(given, key)}
-        self.solution = self.env.solution()
-        return opening
+    @property
+    def grade(self) -> Grade | None:
+        return self.session.outcome if isinstance(self.session.outcome, Grade) else None
+
+    @property
+    def turns(self) -> int:
+        return len(self.session.turns)
+
+    async def start(self) -> None:
+        await self._ask(self.session.start)
+        self.solution = self.session.env.solution()
 
     async def step(self, text: str) -> tuple[Step, float]:
-        """Also the reward to tell of. These add up to the grade's, which is set once the episode is over."""
-        step = await self._ask(lambda: self._step(text))
+        """The step, and the reward to tell the client. These rewards add up to the grade's."""
+        reply = Reply(text=text.encode(errors="replace").decode())  # JSON can carry half a character
+
+        async def push() -> Step:
+            step = await self.session.step(reply)
+            if self.session.stop:
+                await self._grade()
+            return step
+
+        step = await self._ask(push)
         return step, self.pay(step.reward)
 
     async def finish(self) -> Grade:
         """Grade the episode as it stands. A step that is still running has run out of time."""
-        if self._budget and not self._budget.expired():
-            self._budget.reschedule(0)
-        async with self._turn:
+        self.session.interrupt()
+        async with self._request:
             pass
         return self.grade or await self._ask(self._grade)
 
@@ -79,9 +84,9 @@ class LiveEpisode:
             self.life.cancel()
 
     async def _ask(self, call: Callable[[], Awaitable[T]]) -> T:
-        if self._turn.locked():
+        if self._request.locked():
             raise HTTPException(409, "The episode is still busy with an earlier request. Wait for its answer.")
-        async with self._turn:
+        async with self._request:
             answer: asyncio.Future[T] = asyncio.get_running_loop().create_future()
             self._inbox.put_nowait((call, answer))
             either: list[asyncio.Future[Any]] = [answer, self.life]
@@ -92,14 +97,14 @@ class LiveEpisode:
 
     async def _live(self) -> None:
         try:
-            async with self.env:
+            async with self.session:
                 try:
                     while not self.over:
                         await self._serve_one()
                 finally:
                     self.over = True
         except Exception:
-            log.exception("Could not close an episode of %s.", self.env.task.id)
+            log.exception("Could not close an episode of %s.", self.session.env.task.id)
 
     async def _serve_one(self) -> None:
         try:
@@ -115,30 +120,11 @@ class LiveEpisode:
             except Exception as error:
                 self.over = True
                 if not isinstance(error, DrillyardError):  # a world's bug must not take the other episodes with it
-                    log.exception("The environment of %s raised.", self.env.task.id)
+                    log.exception("The environment of %s raised.", self.session.env.task.id)
                     error = FaultError(f"The environment raised {error!r}.")
                 answer.set_exception(error)
 
-    async def _step(self, text: str) -> Step:
-        clock = asyncio.get_running_loop().time
-        start = clock()
-        try:
-            async with asyncio.timeout(self._left_s) as self._budget:
-                step = await self.env.step(text.encode(errors="replace").decode())  # JSON can carry half a character
-        except TimeoutError:
-            if not (self._budget and self._budget.expired()):
-                raise
-            step, self.stop = Step(done=True), "timeout"
-        finally:
-            self._budget = None
-        self._left_s -= clock() - start
-        self.turns += 1
-        if step.done or step.wrecked or self.turns == self.env.settings.limits.max_turns:
-            self.stop = self.stop or ("wrecked" if step.wrecked else "done" if step.done else "max_turns")
-            await self._grade()
-        return step
-
     async def _grade(self) -> Grade:
-        self.grade = await self.env.grade()
+        grade = await self.session.grade()
         self.over = True
-        return self.grade
+        return grade

@@ -124,12 +124,13 @@ def routes(catalog: Catalog, pool: Pool) -> APIRouter:
         """Start `sample_id`; or else the task that `seed` picks, or the next in turn, from `split` and `task_type`."""
         task = choose(body)
         await drop(body.key)
-        episode, opening = await pool.start(task)
+        episode = await pool.start(task)
+        opening = episode.session.opening
         await drop(body.key)  # another reset may have overtaken this one
         instances[body.key] = episode
         episode.life.add_done_callback(lambda _: None if episode.grade else settle(body.key, episode))
         shown = _shown([message for message in opening if message.role != "system"])
-        limit = episode.env.settings.limits.max_turns
+        limit = episode.session.limits.max_turns
         state = {"observation": shown["observation"], "task": task.id, "step_count": 0, "max_steps": limit}
         system = as_text([message for message in opening if message.role == "system"])
         return {**shown, "system_prompt": system or None, "game_state": {**state, "done": False}}
@@ -141,7 +142,12 @@ def routes(catalog: Catalog, pool: Pool) -> APIRouter:
         step, reward = await episode.step(body.action)
         if episode.grade:
             settle(body.key, episode, reward)
-        info = {"raw_reward": reward, "action_taken": step.action, "task": episode.env.task.id, **outcome(episode)}
+        info = {
+            "raw_reward": reward,
+            "action_taken": step.action,
+            "task": episode.session.env.task.id,
+            **outcome(episode),
+        }
         return {**_shown(step.observation), "reward": reward, "done": episode.grade is not None, "info": info}
 
     @router.post("/finalize")

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from fastapi import HTTPException
 
 from drillyard.core.errors import DrillyardError, TaskError
-from drillyard.core.records import Message, Task
-from drillyard.envs.registry import open_env
+from drillyard.core.records import Task
+from drillyard.rollout.runners import Runner
 from drillyard.serve.live import GONE, LiveEpisode
 from drillyard.serve.settings import ServeSettings
 
@@ -20,6 +20,7 @@ _FRESH_S, _PROBE_WAIT_S = 2, 30
 class Pool:
     def __init__(self, settings: ServeSettings) -> None:
         self.settings = settings
+        self.runner = Runner()
         self._episodes: dict[str, LiveEpisode] = {}
         self._places = asyncio.Semaphore(settings.max_episodes)
         self._waiting = 0
@@ -38,20 +39,22 @@ class Pool:
             raise HTTPException(404, GONE)
         return episode
 
-    async def start(self, task: Task, max_turns: int | None = None) -> tuple[LiveEpisode, list[Message]]:
+    async def start(self, task: Task, max_turns: int | None = None) -> LiveEpisode:
         """A client may lower the turn limit, but not raise it."""
-        env = open_env(task, self.settings)
-        if max_turns and max_turns < (env.settings.limits.max_turns or 0):
-            env = open_env(task, self.settings.with_limits(max_turns=max_turns))
+        session = self.runner.session(task, self.settings)
+        if max_turns and max_turns < (session.limits.max_turns or 0):
+            session = self.runner.session(task, self.settings.with_limits(max_turns=max_turns))
         await self._take_place()
-        episode = LiveEpisode(env, self.settings.idle_timeout_s)
+        episode = LiveEpisode(session, self.settings.idle_timeout_s)
         self._episodes[episode.id] = episode
         episode.life.add_done_callback(lambda _: self._forget(episode.id))
-        return episode, await episode.reset()
+        await episode.start()
+        return episode
 
     async def close(self) -> None:
         self.closing = True
         await end(*self._episodes.values())
+        await self.runner.__aexit__()
 
     async def _take_place(self) -> None:
         full = f"All {self.settings.max_episodes} places are taken. Try again, or raise --max-episodes."
@@ -110,7 +113,7 @@ class Health:
         try:
             for _ in self._tasks:
                 try:
-                    episode, _opening = await self._pool.start(self._tasks[self._good])
+                    episode = await self._pool.start(self._tasks[self._good])
                 except TaskError as error:  # one broken task says nothing about the rest
                     reason, self._good = f"No task starts. {error}", (self._good + 1) % len(self._tasks)
                 else:

@@ -17,8 +17,8 @@ from drillyard.core.errors import DrillyardError, TaskError, UsageError
 from drillyard.core.progress import log
 from drillyard.core.records import Frozen
 from drillyard.core.text import printable
-from drillyard.envs.registry import TaskSet
-from drillyard.envs.remote.wire import TOKEN_VARIABLE
+from drillyard.rollout.runners.server.wire import TOKEN_VARIABLE
+from drillyard.rollout.task_sets import TaskSet
 from drillyard.serve import agentbench, opentinker
 from drillyard.serve.catalog import Catalog
 from drillyard.serve.gate import Gate, is_loopback
@@ -60,7 +60,8 @@ def make_app(catalog: Catalog, pool: Pool, token: str | None) -> FastAPI:
     @app.exception_handler(DrillyardError)
     async def fault(_: Request, error: DrillyardError) -> JSONResponse:
         log.warning("Fault: %s", error)
-        return JSONResponse({"detail": printable(str(error)), "retry": not isinstance(error, TaskError)}, 500)
+        kind = {"retry": False, "cause": error.cause} if isinstance(error, TaskError) else {"retry": True}
+        return JSONResponse({"detail": printable(str(error)), **kind}, 500)
 
     @app.exception_handler(RequestValidationError)
     async def malformed(_: Request, error: RequestValidationError) -> JSONResponse:

@@ -9,6 +9,7 @@ from drillyard.evaluate.evaluation import fill_slots
 from drillyard.policies.local import LocalPolicy
 from drillyard.policies.scripted import Oracle
 from drillyard.rollout.run_folder import RunFolder, Slot
+from drillyard.rollout.runners import Runner
 from drillyard.train.credit import has_spread
 from drillyard.train.curriculum import Curriculum
 from drillyard.train.demonstrations import demonstrate
@@ -35,7 +36,7 @@ class Group:
 
 
 async def collect(
-    step: int, curriculum: Curriculum, policy: LocalPolicy, settings: TrainSettings, run: RunFolder
+    step: int, curriculum: Curriculum, policy: LocalPolicy, settings: TrainSettings, runner: Runner, run: RunFolder
 ) -> list[Group]:
     """A group for each task drawn, and up to `refills` further rounds in place of the groups that teach nothing."""
     groups: list[Group] = []
@@ -50,15 +51,15 @@ async def collect(
             break
         drawn = [
             (task, [Slot.of(task, n, phase="train", step=step, group=index) for n in range(settings.group_size)])
-            for index, task in enumerate(await curriculum.draw(step, missing, refill), len(groups))
+            for index, task in enumerate(await curriculum.draw(step, missing, runner, refill), len(groups))
         ]
-        await fill_slots([(slot, task) for task, slots in drawn for slot in slots], policy, settings, keep)
+        await fill_slots([(slot, task) for task, slots in drawn for slot in slots], policy, settings, runner, keep)
         new = []
         for task, slots in drawn:
             attempts = [episodes[slot] for slot in slots]
             new.append(Group(task, slots, attempts, has_spread(attempts, settings.gamma)))
         if stuck := [group for group in new if settings.guide and group.passes == {False}]:
-            shown = await demonstrate([(group.task, Oracle()) for group in stuck], policy.model, settings)
+            shown = await demonstrate([(group.task, Oracle()) for group in stuck], policy.model, settings, runner)
             for group in stuck:
                 group.demonstration = next((episode for episode in shown if episode.task == group.task), None)
         groups += new

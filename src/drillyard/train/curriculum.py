@@ -12,6 +12,7 @@ from drillyard.evaluate.checking import check_task
 from drillyard.evaluate.identity import problem_of
 from drillyard.generate.maker import GenerateSettings, maker
 from drillyard.rollout.many import for_each
+from drillyard.rollout.runners import Runner
 from drillyard.train.settings import TrainSettings
 
 _FLOOR = 0.05  # a cell that teaches nothing today is still visited, as it may tomorrow or may be forgotten
@@ -38,7 +39,7 @@ class Curriculum:
         cell = cell_of(task)
         self.yields[cell] = _MEMORY * self.yields[cell] + (1 - _MEMORY) * taught
 
-    async def draw(self, step: int, count: int, refill: int = 0) -> list[Task]:
+    async def draw(self, step: int, count: int, runner: Runner, refill: int = 0) -> list[Task]:
         settings = self._settings
         rng = Random(seed_of(settings.seed, "draw", step, refill))
         if not settings.curriculum:
@@ -50,7 +51,7 @@ class Curriculum:
         seeds = {index: rng.getrandbits(62) for index in range(count) if rng.random() < settings.fresh_share}
 
         async def renew(index: int) -> None:
-            drawn[index] = await self._fresh(drawn[index], seeds[index]) or drawn[index]
+            drawn[index] = await self._fresh(drawn[index], seeds[index], runner) or drawn[index]
 
         await for_each(seeds, renew, jobs=settings.jobs)
         return drawn
@@ -62,7 +63,7 @@ class Curriculum:
             self._epoch = epoch, Random(seed_of(self._settings.seed, epoch)).sample(self._tasks, len(self._tasks))
         return self._epoch[1][place]
 
-    async def _fresh(self, like: Task, seed: int) -> Task | None:
+    async def _fresh(self, like: Task, seed: int, runner: Runner) -> Task | None:
         """A new, checked task of the same cell, if a procedural family makes those."""
         kind, labels = _MAKERS.get(like.env.partition("-")[0]), like.labels
         if not (kind and "family" in labels and "difficulty" in labels):
@@ -76,7 +77,7 @@ class Curriculum:
         if cell_of(task) != cell_of(like) or problem_of(task) in self._held_out:
             return None
         try:
-            return task if (await check_task(task, self._settings)).status == "ok" else None
+            return task if (await check_task(task, self._settings, runner)).status == "ok" else None
         except FaultError as fault:
             log.warning("Using a stored task in place of a fresh one: %s", fault)
             return None

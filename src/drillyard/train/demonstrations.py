@@ -13,8 +13,9 @@ from drillyard.core.records import Episode, Message, Reply, Task, Tokens
 from drillyard.core.text import seed_of
 from drillyard.policies.model import Model
 from drillyard.policies.scripted import Oracle, Script
-from drillyard.rollout.many import for_each, run_with_retries
+from drillyard.rollout.many import for_each
 from drillyard.rollout.run_folder import RunFolder
+from drillyard.rollout.runners import Runner
 from drillyard.train.credit import Row, token_weights
 from drillyard.train.learner import Learner
 from drillyard.train.samples import samples_of
@@ -48,13 +49,15 @@ class _Scribe:
         return Reply(text=text, tokens=Tokens(prompt_ids=prompt_ids, sampled_ids=ids, logprobs=(), images=images))
 
 
-async def demonstrate(scripts: Sequence[tuple[Task, Script]], model: Model, settings: TrainSettings) -> list[Episode]:
+async def demonstrate(
+    scripts: Sequence[tuple[Task, Script]], model: Model, settings: TrainSettings, runner: Runner
+) -> list[Episode]:
     """The episodes that passed, in the order of their scripts."""
     episodes: dict[int, Episode] = {}
 
     async def play(index: int) -> None:
         task, script = scripts[index]
-        episodes[index] = await run_with_retries(task, Dictation(script, model), settings)
+        episodes[index] = await runner.run(task, Dictation(script, model), settings)
 
     await for_each(range(len(scripts)), play, jobs=settings.jobs)
     return [episode for _, episode in sorted(episodes.items()) if episode.passed]
@@ -66,7 +69,7 @@ def imitation_rows(episodes: Sequence[Episode], reduction: str) -> list[Row]:
     return [Row(sample, index, weights[index]) for index, own in enumerate(samples) for sample in own]
 
 
-async def warm_start(tasks: Sequence[Task], learner: Learner) -> list[float]:
+async def warm_start(tasks: Sequence[Task], learner: Learner, runner: Runner) -> list[float]:
     """Supervised steps before reinforcement learning. Returns the loss of each."""
     settings, own = learner.settings, learner.settings.warm_start
     scripts = _passing(Path(own.run), tasks) if own.run else [(task, Oracle()) for task in tasks]
@@ -79,7 +82,7 @@ async def warm_start(tasks: Sequence[Task], learner: Learner) -> list[float]:
         while (missing := min(own.episodes_per_step, len(scripts)) - len(episodes)) and tried < 2 * len(scripts):
             waiting = waiting or rng.sample(scripts, len(scripts))
             chosen, waiting = waiting[:missing], waiting[missing:]
-            episodes += await demonstrate(chosen, learner.model, settings)
+            episodes += await demonstrate(chosen, learner.model, settings, runner)
             tried += len(chosen)
         if not episodes:
             raise DrillyardError(

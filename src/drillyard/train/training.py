@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 import torch
@@ -12,13 +12,14 @@ from drillyard.core.errors import DrillyardError, UsageError
 from drillyard.core.progress import log
 from drillyard.core.records import Episode, Frozen, Task
 from drillyard.core.text import seed_of
-from drillyard.envs.registry import TaskSet, load_tasks, warn_of_benchmarks
 from drillyard.evaluate.evaluation import MAY_CHANGE, fill_slots
 from drillyard.evaluate.identity import problem_of
 from drillyard.evaluate.report import Score, summarise
 from drillyard.policies.choose import SCRIPTED
 from drillyard.policies.local import LocalPolicy
 from drillyard.rollout.run_folder import RunFolder, Slot
+from drillyard.rollout.runners import Runner
+from drillyard.rollout.task_sets import TaskSet, load_tasks, warn_of_benchmarks
 from drillyard.train import checkpoint
 from drillyard.train.collecting import Group, collect, describe, faults_of
 from drillyard.train.credit import Batch, has_spread
@@ -58,16 +59,18 @@ async def train(tasks: TaskSet, settings: TrainSettings, out_dir: Path, held_out
         raise DrillyardError(f"{both[0]} is both a training and a held-out task ({len(both)} are). Separate the two.")
     learner = Learner(settings)
     saved = settings.model_dump(mode="json") | {"tasks": f"{seed_of(*(task.digest for task in training)):016x}"}
-    with RunFolder.writing(out_dir, "train", saved, may_change=_MAY_CHANGE) as run:
+    async with AsyncExitStack() as stack:
+        run = stack.enter_context(RunFolder.writing(out_dir, "train", saved, may_change=_MAY_CHANGE))
+        runner = await stack.enter_async_context(Runner())
         try:
             if (position := checkpoint.restore(out_dir, learner)) is None:
                 position = checkpoint.Position()
                 if settings.warm_start.steps:
-                    await warm_start(training, learner)
+                    await warm_start(training, learner, runner)
                     checkpoint.save(out_dir, learner, position)
             with Logbook(run, position.step, settings.loggers) as logbook:
                 trainer = _Trainer(
-                    learner, Curriculum(training, settings, reserved), evaluation, run, logbook, position
+                    learner, Curriculum(training, settings, reserved), evaluation, runner, run, logbook, position
                 )
                 error = await trainer.train()
         except torch.OutOfMemoryError:
@@ -89,12 +92,13 @@ class _Trainer:
         learner: Learner,
         curriculum: Curriculum,
         held_out: Sequence[Task],
+        runner: Runner,
         run: RunFolder,
         logbook: Logbook,
         position: checkpoint.Position,
     ) -> None:
         self.learner, self.settings, self.curriculum, self.held_out = learner, learner.settings, curriculum, held_out
-        self.run, self.logbook, self.position = run, logbook, position
+        self.runner, self.run, self.logbook, self.position = runner, run, logbook, position
         position.yields = curriculum.yields = curriculum.yields | position.yields
         self._ahead: asyncio.Task[list[Group]] | None = None
 
@@ -122,7 +126,7 @@ class _Trainer:
     async def _step(self, policy: LocalPolicy) -> list[Group]:
         settings, position, step = self.settings, self.position, self.position.step + 1
         started, sampled_before = time.perf_counter(), policy.sampling_s
-        groups = await (self._ahead or collect(step, self.curriculum, policy, settings, self.run))
+        groups = await (self._ahead or collect(step, self.curriculum, policy, settings, self.runner, self.run))
         self._ahead = None
         collected, sampling_s = time.perf_counter(), policy.sampling_s - sampled_before
         taught = self._take_stock(step, groups)
@@ -131,7 +135,9 @@ class _Trainer:
 
         async with policy.paused():
             if settings.overlap and not (last or evaluating):  # the next episodes set up while the weights change
-                self._ahead = asyncio.create_task(collect(step + 1, self.curriculum, policy, settings, self.run))
+                self._ahead = asyncio.create_task(
+                    collect(step + 1, self.curriculum, policy, settings, self.runner, self.run)
+                )
             update = await asyncio.to_thread(self._learn, step, groups if taught else [])
         position.step = step
 
@@ -197,7 +203,7 @@ class _Trainer:
 
         async with LocalPolicy(self.learner.model, temperature=self.settings.eval_temperature) as policy:
             slots = [(Slot.of(task, 0, step=step), task) for task in self.held_out]
-            await fill_slots(slots, policy, self.settings, keep, label="held-out")
+            await fill_slots(slots, policy, self.settings, self.runner, keep, label="held-out")
         report = summarise(scores)
         self.logbook.evaluation(step, report)
         log.info("step %d  held-out: %d of %d passed, %d faults", step, report.passed, report.episodes, report.faults)

@@ -11,14 +11,14 @@ from support import make_task
 from drillyard.cli.main import main
 from drillyard.core.settings import ModelSettings
 from drillyard.envs.android.actions import spell_out
-from drillyard.envs.registry import TaskSet
 from drillyard.envs.vimgolf.challenge import Challenge
 from drillyard.generate import phone
 from drillyard.integrations.engine_settings import PRESETS, EngineSettings
 from drillyard.integrations.engines import NO_TELEMETRY, Launch, read_overrides
 from drillyard.policies.model import Model
 from drillyard.policies.scripted import Script
-from drillyard.rollout.episode import run_episode
+from drillyard.rollout.runners import run_episode
+from drillyard.rollout.task_sets import TaskSet
 from drillyard.train.demonstrations import Dictation
 from drillyard.train.samples import samples_of
 from drillyard.train.settings import TrainSettings

@@ -6,6 +6,7 @@ import psutil
 import pytest
 import scenes
 import skyrl_gym
+import stops
 from scenes import DIES, FLOODS, NEVER_ENDS, SCENES, SOLVES, TERMINAL, Server, dry_run, own_episodes, own_rows
 from skyrl.train.dataset import PromptDataset
 from skyrl.train.generators.base import TrajectoryID
@@ -14,9 +15,12 @@ from skyrl.train.utils.trainer_utils import validate_generator_output
 from support import wait_until
 
 from drillyard.core.errors import DrillyardError, FaultError
+from drillyard.core.settings import EnvSettings
+from drillyard.export.tables import row_of
 from drillyard.integrations.skyrl.__main__ import Experiment
 from drillyard.integrations.skyrl.config import resolve
 from drillyard.integrations.skyrl.env import register
+from drillyard.rollout.runners import Runner
 
 
 class Client(Server):
@@ -64,6 +68,18 @@ def test_rewards_and_masks_are_those_of_our_own_loop(world, stock, tmp_path):
 def test_an_episode_cut_off_by_the_context_is_still_graded(stock, tmp_path):
     ((reward, _),), output = generate(TERMINAL, [FLOODS], tmp_path, stock=stock, context_tokens=600)
     assert reward == 1 and output["rollout_metrics"]["environment/out_of_context"] == 1
+
+
+def test_episodes_stop_as_they_do_in_our_own_loop():
+    register(scenes.model().chat.tokenizer, 8192)
+    row = asyncio.run(row_of(stops.TASK, EnvSettings(limits=stops.LIMITS), Runner()))
+    ends = []
+    for replies, _, _ in stops.CASES:
+        env = skyrl_gym.make("terminal", env_config=None, extras=row)
+        env.init(row["prompt"])
+        last = [env.step(reply) for reply in replies][-1]
+        ends.append([last["metadata"]["stop"], last["reward"]])
+    assert ends == stops.EXPECTED
 
 
 def test_step_wise_rows_hold_the_window_that_the_policy_saw(tmp_path):

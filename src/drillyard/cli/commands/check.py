@@ -28,8 +28,8 @@ def run(args: Namespace) -> int:
 
     from drillyard.cli.output import finish
     from drillyard.core.progress import log
-    from drillyard.envs.index import is_index
     from drillyard.evaluate.checking import CheckSettings, check, write_usable
+    from drillyard.rollout.index import is_index
 
     if args.usable and (args.usable.is_dir() or not is_index(args.usable.name)):
         raise UsageError(f"--usable takes the name of a file to write, such as usable.jsonl, not {args.usable}.")

@@ -42,7 +42,7 @@ def run(args: Namespace) -> int:
     from drillyard.cli.output import finish
     from drillyard.core.download import fetch_and_unpack
     from drillyard.core.records import Frozen
-    from drillyard.envs.registry import load_tasks
+    from drillyard.rollout.task_sets import load_tasks
 
     class Report(Frozen):
         path: str

@@ -33,8 +33,8 @@ def run(args: Namespace) -> int:
     import asyncio
 
     from drillyard.cli.output import finish
-    from drillyard.envs.registry import load_tasks
     from drillyard.export.exporting import ExportSettings, export
+    from drillyard.rollout.task_sets import load_tasks
 
     if args.eval_count is not None:
         vars(args)[":validation_count"], args.eval_count = args.eval_count, None

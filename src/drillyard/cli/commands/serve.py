@@ -25,9 +25,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     import asyncio
 
-    from drillyard.envs.index import is_index
-    from drillyard.envs.registry import load_tasks
-    from drillyard.envs.remote.wire import token_of
+    from drillyard.rollout.index import is_index
+    from drillyard.rollout.runners.server.wire import token_of
+    from drillyard.rollout.task_sets import load_tasks
     from drillyard.serve.server import Addresses, Split, serve
     from drillyard.serve.settings import ServeSettings
 

@@ -36,7 +36,7 @@ class AgentBenchEnv(Env):
         problem, options = self._problem, self._options
         if any(script and _ADDS_USERS.search(script.code) for script in (*problem.init, problem.start)):
             require("several users", self.settings.sandbox)
-        image, init = await images.prepare(problem, options, self.settings.sandbox)
+        image, init = await images.prepare(problem, options, self.settings.sandbox, self.shared)
         self.sandbox = await self.resources.enter_async_context(open_sandbox(image, self.settings.sandbox))
         for script in init:
             if (done := await self.sandbox.exec(script.argv(), timeout_s=options.script_timeout_s)).code:

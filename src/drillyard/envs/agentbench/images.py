@@ -6,6 +6,7 @@ import json
 import re
 
 from drillyard.core.settings import SandboxSettings
+from drillyard.core.shared import Shared
 from drillyard.envs.agentbench.problem import Options, Problem, Script
 from drillyard.sandbox.build import build_image
 from drillyard.sandbox.image import Image
@@ -15,10 +16,11 @@ _INSTALL = "RUN apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install
 _OPENS_WITH_APT = re.compile(r"(\s*#.*\n)*\s*apt(-get)? +(-\S+ +)*(update|install)\b")
 _BACKGROUND = re.compile(r"(?<![&>|])&(?![&>])")
 _BUILD_S = 1800
-_images: dict[tuple[str, SandboxSettings], Image] = {}
 
 
-async def prepare(problem: Problem, options: Options, settings: SandboxSettings) -> tuple[Image, tuple[Script, ...]]:
+async def prepare(
+    problem: Problem, options: Options, settings: SandboxSettings, shared: Shared
+) -> tuple[Image, tuple[Script, ...]]:
     """The image, and the init scripts that are left to run in each episode.
 
     Leading ones that install packages become part of the image, since a build has the network and an episode has not.
@@ -33,10 +35,11 @@ async def prepare(problem: Problem, options: Options, settings: SandboxSettings)
     }
     lines = ["FROM drillyard/base", *(_INSTALL + names for names, wanted in packages.items() if wanted)]
     lines += [f"RUN {json.dumps(['bash', '-c', f'cd {options.workdir}; {script.code}'])}" for script in installs]
-    key = "\n".join(lines), settings
-    if key not in _images:
-        _images[key] = await build_image(key[0], {}, settings, timeout_s=_BUILD_S)
-    return dataclasses.replace(_images[key], workdir=options.workdir), problem.init[len(installs) :]
+    recipe = "\n".join(lines)
+    image = await shared.once(
+        (prepare, recipe, settings), lambda: build_image(recipe, {}, settings, timeout_s=_BUILD_S)
+    )
+    return dataclasses.replace(image, workdir=options.workdir), problem.init[len(installs) :]
 
 
 def _installs(script: Script) -> bool:

@@ -5,4 +5,4 @@ from drillyard.envs.android.env import AndroidEnv, audit
 from drillyard.envs.android.formats import load
 from drillyard.envs.android.spec import MAX_STEPS, columns
 
-WORLD = World(env=AndroidEnv, load=load, max_turns=MAX_STEPS, audit=audit, columns=columns)
+WORLD = World(env=AndroidEnv, load=load, max_turns=MAX_STEPS, probes=audit, columns=columns)

@@ -9,6 +9,7 @@ from drillyard.core.errors import UsageError
 from drillyard.core.protocols import Env
 from drillyard.core.records import Grade, Message, Step, Task, Verdict
 from drillyard.core.settings import EnvSettings
+from drillyard.core.shared import Shared
 from drillyard.envs.android import actions, protocol, solver
 from drillyard.envs.android.actions import Invalid
 from drillyard.envs.android.device import Device, Score
@@ -150,7 +151,7 @@ class AndroidEnv(Env):
         return Step(reward=reward, done=True, action=str(action), info={"score": self._score.value})
 
 
-async def audit(task: Task, settings: EnvSettings) -> Verdict | None:
+async def audit(task: Task, settings: EnvSettings, shared: Shared) -> Verdict | None:
     """`nop` gives up, so it cannot show that a task is already solved when it starts."""
     async with AndroidEnv(task, settings) as env:
         await env.reset()

@@ -10,7 +10,6 @@ from pydantic import JsonValue
 from drillyard.core.errors import TaskError, Unbuildable
 from drillyard.core.protocols import Env
 from drillyard.core.records import Grade, Message, Step
-from drillyard.core.settings import SandboxSettings
 from drillyard.envs.terminal import allowance, protocol, reference, steps, variables
 from drillyard.envs.terminal.config import MAIN
 from drillyard.envs.terminal.machine import healthcheck_of
@@ -21,16 +20,14 @@ from drillyard.sandbox.file import File
 from drillyard.sandbox.grader import Outcome
 from drillyard.sandbox.shell import Shell, ShellLost
 
-_setups: dict[tuple[str, SandboxSettings], Setup] = {}
-"""By task digest."""
-_MAX_REMEMBERED = 4096
 _STEP_SETUP_S = 3600
 
 
 class TerminalEnv(Env):
     async def reset(self) -> list[Message]:
         self.spec = Spec.from_task(self.task)
-        self._setup = await self._shared_setup()
+        sandbox = self.settings.sandbox
+        self._setup = await self.shared.once((Setup, self.task.digest, sandbox), lambda: set_up(self.spec, sandbox))
         self._sandboxes = await self.resources.enter_async_context(self._setup.machine.start())
         self.sandbox = self._sandboxes[MAIN]
         self._outcomes: list[Outcome] = []
@@ -81,15 +78,6 @@ class TerminalEnv(Env):
         if protocol.parse(typed) != protocol.Action():
             return typed
         return protocol.DONE if typed.strip() == "done" else protocol.command_reply(typed)
-
-    async def _shared_setup(self) -> Setup:
-        key = self.task.digest, self.settings.sandbox
-        if key not in _setups:
-            setup = await set_up(self.spec, self.settings.sandbox)
-            if len(_setups) >= _MAX_REMEMBERED:
-                _setups.clear()
-            _setups[key] = setup
-        return _setups[key]
 
     def _fit_limits(self) -> None:
         """Each step has its own turns and time. Grading one and starting the next happen within a turn."""

@@ -9,7 +9,7 @@ from drillyard.envs.vimgolf.formats import load
 
 
 def _world(name: str, env: type[Env], max_turns: int) -> World:
-    return World(env=env, load=partial(load, name), max_turns=max_turns, audit=audit, columns=challenge.columns)
+    return World(env=env, load=partial(load, name), max_turns=max_turns, probes=audit, columns=challenge.columns)
 
 
 SINGLE_TURN_WORLD = _world(challenge.SINGLE_TURN, SingleTurnEnv, 1)

@@ -8,6 +8,7 @@ from pydantic import JsonValue
 from drillyard.core.protocols import Env
 from drillyard.core.records import Grade, Message, Step, Task, Verdict
 from drillyard.core.settings import EnvSettings
+from drillyard.core.shared import Shared
 from drillyard.envs.vimgolf import keys, protocol
 from drillyard.envs.vimgolf.challenge import MAX_TEXT_BYTES, Challenge
 from drillyard.envs.vimgolf.rewards import Ledger, Options, edit_score
@@ -72,7 +73,9 @@ class MultiTurnEnv(_GolfEnv):
         edit, keystrokes, self.evidence = 0.0, 0, "The reply holds no keys. Put them on its last line."
         if answer is not None:
             pressed = keys.from_notation(answer)[:MAX_KEYS]
-            state = await replay(self.challenge, pressed, self.settings.sandbox, key_limit_s=self.options.key_limit_s)
+            state = await replay(
+                self.challenge, pressed, self.settings.sandbox, self.shared, key_limit_s=self.options.key_limit_s
+            )
             edit, keystrokes = self._judge(state, len(pressed), must_quit=False), len(pressed)
         solved = self.solved_in is not None
         credit = edit if self.retries else 0.0
@@ -98,7 +101,7 @@ class GymEnv(_GolfEnv):
 
     async def reset(self) -> list[Message]:
         opening = [protocol.message("system", "gym_rules"), *await super().reset()]
-        vim = open_vim(self.challenge, self.settings.sandbox, key_limit_s=self.options.key_limit_s)
+        vim = open_vim(self.challenge, self.settings.sandbox, self.shared, key_limit_s=self.options.key_limit_s)
         self.vim = await self.resources.enter_async_context(vim)
         self.screen, self.keystrokes = Screen(), 0
         self.screen.draw(self.vim.state.drawn)
@@ -130,10 +133,10 @@ class GymEnv(_GolfEnv):
         yield r"<termexec>\x1b:qa!\r</termexec>"  # some published solutions save and stay
 
 
-async def audit(task: Task, settings: EnvSettings) -> Verdict | None:
+async def audit(task: Task, settings: EnvSettings, shared: Shared) -> Verdict | None:
     """`nop` gives no keys at all, so it cannot show that a challenge needs no edit."""
     challenge = Challenge.of(task.spec)
-    state = await replay(challenge, keys.from_notation(":wq<CR>"), settings.sandbox)
+    state = await replay(challenge, keys.from_notation(":wq<CR>"), settings.sandbox, shared)
     if state.saved == challenge.target.encode():
         return Verdict(status="weak", reason="Saving the input unchanged passes.")
     return None

@@ -1,7 +1,7 @@
 """Sandboxes that each run `inside/typist.py`, lent to one Vim at a time.
 
 Starting one costs more than all that Vim does for a typical answer, so it is lent again if it says that it is clean.
-Each belongs to an asyncio task, which closes it once it has been idle for a while or the event loop ends.
+Each belongs to an asyncio task, which closes it once it has been idle for a while or its job ends.
 """
 
 import asyncio
@@ -33,7 +33,6 @@ class Typist:
         self.keeper = asyncio.create_task(self._keep())
 
     async def _keep(self) -> None:
-        _typists.append(self)
         try:
             async with open_sandbox(await base_image(), self.settings) as sandbox:
                 typist, vimrc = (
@@ -48,8 +47,6 @@ class Typist:
             if self._ready.done():
                 raise
             self._ready.set_exception(error)  # for the borrower
-        finally:
-            _typists.remove(self)
 
     async def ask(self, fields: Sequence[bytes]) -> bytes:
         """Send a line and read the answer, which lacks its newline if the typist has died or hangs."""
@@ -79,31 +76,42 @@ class Typist:
         self._expiry = asyncio.get_running_loop().call_later(_IDLE_S, self.retire)
 
     def retire(self) -> None:
-        self.free = False
+        self.lend()
         self.keeper.cancel()
 
 
-_typists: list[Typist] = []
+class Typists:
+    """Those of one job."""
 
+    def __init__(self) -> None:
+        self._living: set[Typist] = set()
 
-def _spare() -> list[Typist]:
-    loop = asyncio.get_running_loop()
-    return [typist for typist in _typists.copy() if typist.free and typist.keeper.get_loop() is loop]
-
-
-@asynccontextmanager
-async def borrow_typist(settings: SandboxSettings) -> AsyncIterator[Typist]:
-    typist = next((spare for spare in _spare() if spare.settings == settings), None) or Typist(settings)
-    typist.lend()
-    try:
-        yield typist
-        if typist.in_step and await typist.ask([b"end"]) == b"clean\n":
-            typist.shelve()
-    except FaultError:
-        for spare in _spare():  # whatever ended this one may have ended them all, and a retry should not meet them
-            spare.retire()
-        raise
-    finally:
-        if not typist.free:
+    async def aclose(self) -> None:
+        for typist in self._living:
             typist.retire()
-            await asyncio.wait([typist.keeper])
+        await asyncio.gather(*(typist.keeper for typist in self._living), return_exceptions=True)
+
+    def spare(self) -> list[Typist]:
+        return [typist for typist in self._living if typist.free]
+
+    @asynccontextmanager
+    async def borrow(self, settings: SandboxSettings) -> AsyncIterator[Typist]:
+        typist = next((spare for spare in self.spare() if spare.settings == settings), None) or self._start(settings)
+        typist.lend()
+        try:
+            yield typist
+            if typist.in_step and await typist.ask([b"end"]) == b"clean\n":
+                typist.shelve()
+        except FaultError:
+            for spare in self.spare():  # whatever ended this one may have ended them all
+                spare.retire()
+            raise
+        finally:
+            if not typist.free:
+                typist.retire()
+                await asyncio.wait([typist.keeper])
+
+    def _start(self, settings: SandboxSettings) -> Typist:
+        self._living.add(typist := Typist(settings))
+        typist.keeper.add_done_callback(lambda _: self._living.discard(typist))
+        return typist

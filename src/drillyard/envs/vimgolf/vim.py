@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from drillyard.core.errors import FaultError
 from drillyard.core.settings import SandboxSettings
+from drillyard.core.shared import Shared
 from drillyard.envs.vimgolf.challenge import Challenge
-from drillyard.envs.vimgolf.typists import Typist, borrow_typist
+from drillyard.envs.vimgolf.typists import Typist, Typists
 
 KEY_LIMIT_S = 2.0
 
@@ -48,10 +49,10 @@ class Vim:
 
 @asynccontextmanager
 async def open_vim(
-    challenge: Challenge, settings: SandboxSettings, *, key_limit_s: float = KEY_LIMIT_S
+    challenge: Challenge, settings: SandboxSettings, shared: Shared, *, key_limit_s: float = KEY_LIMIT_S
 ) -> AsyncIterator[Vim]:
     """A new Vim, among files that show nothing of any earlier one."""
-    async with borrow_typist(settings) as typist:
+    async with shared.get(Typists).borrow(settings) as typist:
         fields = (f"in.{challenge.type}", challenge.input, key_limit_s, settings.command_timeout_s)
         line = await typist.ask([str(field).encode() for field in fields])
         state = _parse(line)
@@ -62,9 +63,14 @@ async def open_vim(
 
 
 async def replay(
-    challenge: Challenge, keys: Sequence[bytes], settings: SandboxSettings, *, key_limit_s: float = KEY_LIMIT_S
+    challenge: Challenge,
+    keys: Sequence[bytes],
+    settings: SandboxSettings,
+    shared: Shared,
+    *,
+    key_limit_s: float = KEY_LIMIT_S,
 ) -> State:
-    async with open_vim(challenge, settings, key_limit_s=key_limit_s) as vim:
+    async with open_vim(challenge, settings, shared, key_limit_s=key_limit_s) as vim:
         return await vim.press(keys)
 
 

@@ -10,7 +10,6 @@ from drillyard.core.errors import ContextOverflow, DrillyardError, TaskError, Us
 from drillyard.core.files import Journal
 from drillyard.core.records import Verdict
 from drillyard.core.text import render, seed_of
-from drillyard.envs.cluster.env import place_env
 from drillyard.envs.terminal.files import write_files
 from drillyard.evaluate.checking import broken, check_task
 from drillyard.generate.attempts import Attempt, Stage
@@ -21,6 +20,7 @@ from drillyard.generate.written.novelty import Novelty, benchmark_texts
 from drillyard.generate.written.replies import Unusable, parts_of
 from drillyard.generate.written.topics import Topics
 from drillyard.policies.chat_api import ChatApi
+from drillyard.rollout.runners import Runner
 from drillyard.sandbox import base_image
 
 STAGES = ("description", "novelty", "initial_tests", "container", "final_tests", "solution", "check")
@@ -38,12 +38,13 @@ Trial = Callable[[Candidate], Awaitable[Verdict | None]]
 class Author:
     """Used with `async with`, which checks that the server answers."""
 
-    def __init__(self, settings: GenerateSettings, out_dir: Path) -> None:
+    def __init__(self, settings: GenerateSettings, out_dir: Path, runner: Runner) -> None:
         if not (settings.model and settings.base_url):
             raise UsageError("Writing tasks needs a served model. Pass --base-url, such as http://127.0.0.1:8000/v1.")
         if settings.families:
             raise UsageError("--family is for tasks made without a model. List the categories in a --topics file.")
         self._settings, self._out_dir, self._name = settings, out_dir, settings.model
+        self._runner = runner
         self.topics = Topics(settings.topics, settings.difficulties)
         self._novelty = Novelty(settings.similarity)
         for name, text in benchmark_texts(settings.avoid):
@@ -136,13 +137,13 @@ class Author:
 
     async def _set_up(self, candidate: Candidate) -> Verdict | None:
         try:
-            async with self._sandboxes, place_env(candidate.task(), self._settings) as env:
-                await env.reset()
+            async with self._sandboxes, self._runner.session(candidate.task(), self._settings) as session:
+                await session.start()
         except TaskError as error:
             return broken(str(error))
         return None
 
     async def _check(self, candidate: Candidate) -> Verdict | None:
         async with self._sandboxes:
-            verdict = await check_task(candidate.task(), self._settings)
+            verdict = await check_task(candidate.task(), self._settings, self._runner, repeats=self._settings.repeats)
         return None if verdict.status == "ok" else verdict

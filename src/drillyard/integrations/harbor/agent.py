@@ -19,15 +19,17 @@ from pydantic import model_validator
 from drillyard.core.errors import DrillyardError, TaskError, UsageError
 from drillyard.core.files import write_atomic
 from drillyard.core.protocols import AnyPolicy, Env
-from drillyard.core.records import Episode, Fault, Grade, Message, Step, Task, Turn
+from drillyard.core.records import Episode, Fault, Grade, Message, Step, Task
 from drillyard.core.settings import EnvSettings, ModelSettings, resolve
 from drillyard.envs.terminal import WORLD, protocol
 from drillyard.envs.terminal.allowance import command_time_s
 from drillyard.integrations.harbor import atif
 from drillyard.integrations.harbor.environment import Environment
 from drillyard.integrations.harbor.relay import relayed_shell
+from drillyard.integrations.lifetime import loop_runner
 from drillyard.policies.choose import open_policy
-from drillyard.rollout.episode import run_in
+from drillyard.rollout.episode import play
+from drillyard.rollout.session import Session
 from drillyard.sandbox.shell import ShellLost
 
 _UNGRADED = Grade(passed=False, reward=0, evidence="Harbor grades once the agent has ended.")
@@ -57,7 +59,7 @@ class Options(AgentOptions, extra="allow"):  # type: ignore[call-arg]
         return self
 
 
-class _Session(Env):
+class _AgentPart(Env):
     """The agent's part of a terminal episode, in an environment that Harbor has started."""
 
     def __init__(self, instruction: str, environment: BaseEnvironment, settings: EnvSettings) -> None:
@@ -119,20 +121,25 @@ class Agent(BaseAgent):
         return ResolvedModelConnection()
 
     async def setup(self, environment: BaseEnvironment) -> None:
-        self.policy = self.policy or await _shared_policy(self.settings)
+        """One policy serves all trials, so that a checkpoint is loaded once and samples in batches."""
+        if not self.policy:
+            key, shared = (
+                self.settings.model_dump_json(include=set(ModelSettings.model_fields)),
+                (await loop_runner()).shared,
+            )
+            self.policy = await shared.once(
+                key, lambda: shared.resources.enter_async_context(open_policy(self.settings))
+            )
 
     async def run(self, instruction: str, environment: BaseEnvironment, context: AgentContext) -> None:
         assert self.policy, "setup comes first"
-        session = _Session(instruction, environment, self.settings)
+        session = Session(_AgentPart(instruction, environment, self.settings))
         seed = secrets.randbits(63) if self.settings.seed is None else self.settings.seed
-        turns: list[Turn] = []
         try:
-            self.episode = await run_in(session, self.policy, seed, turns)
+            self.episode = await play(session, self.policy, seed)
         except asyncio.CancelledError:  # Harbor's time for the agent is up
-            opening = tuple(session.opening)
-            self.episode = Episode(
-                task=session.task, opening=opening, turns=tuple(turns), stop="timeout", outcome=_UNGRADED
-            )
+            session.stop, session.outcome = "timeout", _UNGRADED
+            self.episode = session.episode()
             raise
         if isinstance(self.episode.outcome, Fault):
             # Harbor goes by an exception's name, and would score a trial that ended in one of ours.
@@ -156,26 +163,3 @@ class Agent(BaseAgent):
                 "logprobs": [list(tokens.logprobs) for tokens in sampled],
             }
             context.rollout_details = [details]
-
-
-_open: dict[str, tuple[asyncio.Future[AnyPolicy], asyncio.Task[None]]] = {}
-
-
-async def _shared_policy(settings: ModelSettings) -> AnyPolicy:
-    """One for all trials, so that a checkpoint is loaded once and samples in batches. It closes with the event loop."""
-    key = settings.model_dump_json(include=set(ModelSettings.model_fields))
-
-    async def hold(ready: asyncio.Future[AnyPolicy]) -> None:
-        try:
-            async with open_policy(settings) as policy:
-                ready.set_result(policy)
-                await asyncio.Event().wait()
-        except Exception as error:
-            ready.set_exception(error)
-        finally:
-            del _open[key]
-
-    if key not in _open:
-        ready = asyncio.get_running_loop().create_future()
-        _open[key] = ready, asyncio.create_task(hold(ready))
-    return await asyncio.shield(_open[key][0])

@@ -13,11 +13,11 @@ from drillyard.core.errors import DrillyardError, UsageError
 from drillyard.core.files import write_atomic
 from drillyard.core.protocols import AnyPolicy
 from drillyard.core.records import Episode, Task
-from drillyard.core.settings import Settings
-from drillyard.envs.registry import TaskSet
+from drillyard.core.settings import EnvSettings, Settings
 from drillyard.evaluate.evaluation import EvalSettings, evaluate
 from drillyard.evaluate.report import Report
-from drillyard.rollout.episode import Harness
+from drillyard.rollout.runners import Runner
+from drillyard.rollout.task_sets import TaskSet
 
 
 class HarborSettings(Settings):
@@ -29,15 +29,21 @@ class HarborSettings(Settings):
     """A registry file to look the data set up in, in place of Harbor's."""
 
 
-class HarborEvalSettings(EvalSettings, Harness):
+class HarborEvalSettings(EvalSettings):
     harbor: HarborSettings = HarborSettings()
-    _folders: Mapping[str, Path]
-    _trials_dir: Path
 
-    async def run_episode(self, task: Task, policy: AnyPolicy, seed: int) -> Episode:
+
+class HarborRunner(Runner):
+    """Harbor sets each episode up and grades it, around our agent."""
+
+    def __init__(self, settings: HarborEvalSettings, folders: Mapping[str, Path], trials_dir: Path) -> None:
+        super().__init__()
+        self._settings, self._folders, self._trials_dir = settings, folders, trials_dir
+
+    async def attempt(self, task: Task, policy: AnyPolicy, settings: EnvSettings, seed: int = 0) -> Episode:
         from drillyard.integrations.harbor.trials import run_trial
 
-        return await run_trial(task, self._folders[task.id], policy, self, seed, self._trials_dir)
+        return await run_trial(task, self._folders[task.id], policy, self._settings, seed, self._trials_dir)
 
 
 async def evaluate_on_harbor(
@@ -53,11 +59,9 @@ async def evaluate_on_harbor(
     folders = await datasets.folders_of(dataset, settings.harbor.registry)
     found = datasets.read(folders, dataset, split)
     tasks = TaskSet(found.tasks[:count], found.unreadable)
-    settings = settings.model_copy()
-    settings._folders = dict(folders)
     with tempfile.TemporaryDirectory(prefix="drillyard-trials-") as scratch:
-        settings._trials_dir = out_dir / "trials" if out_dir else Path(scratch)
-        report = await evaluate(tasks, settings, out_dir)
+        runner = HarborRunner(settings, dict(folders), out_dir / "trials" if out_dir else Path(scratch))
+        report = await evaluate(tasks, settings, out_dir, runner)
     if out_dir:
         write_atomic(out_dir / "results.csv", _table(report, tasks))
     return report

@@ -2,6 +2,7 @@
 
 from drillyard.core.records import Task, Verdict
 from drillyard.core.settings import EnvSettings
+from drillyard.core.shared import Shared
 from drillyard.envs.terminal.audit import dropping, leaks, spoiling
 from drillyard.envs.terminal.audit.trial import Solved, Trial
 from drillyard.envs.terminal.spec import Spec
@@ -9,10 +10,10 @@ from drillyard.envs.terminal.spec import Spec
 _SEVERAL_STEPS = "Doing nothing fails and the reference solution passes. Wrong results are not tried on several steps."
 
 
-async def audit(task: Task, settings: EnvSettings) -> Verdict | None:
+async def audit(task: Task, settings: EnvSettings, shared: Shared) -> Verdict | None:
     if len(Spec.from_task(task).stages) > 1:
         return Verdict(status="ok", reason=_SEVERAL_STEPS)
-    async with Trial(task, settings) as trial:
+    async with Trial(task, settings, shared) as trial:
         before = await trial.snapshot()
         if not before:
             return Verdict(status="unproven", reason="Wrong results cannot be tried, since the image lacks GNU find.")

@@ -9,6 +9,7 @@ from typing import Literal, Self
 
 from drillyard.core.records import Task
 from drillyard.core.settings import EnvSettings
+from drillyard.core.shared import Shared
 from drillyard.envs.registry import open_env
 from drillyard.envs.terminal.audit.snapshot import State, listing, snapshot
 from drillyard.envs.terminal.env import TerminalEnv
@@ -25,13 +26,11 @@ _HARMS = {
     "garbled": f'cp -p "$0" {_KEPT} && tr a-zA-Z0-9 b-zaB-ZA1-90 < {_KEPT} > "$0" && exec touch -r {_KEPT} "$0"',
     "removed": f'cp -p "$0" {_KEPT} && exec rm "$0"',
 }
-_bases: dict[str, State] = {}
-"""What each base image holds, by its layer."""
 
 
 class Trial:
-    def __init__(self, task: Task, settings: EnvSettings) -> None:
-        env = open_env(task, settings)
+    def __init__(self, task: Task, settings: EnvSettings, shared: Shared) -> None:
+        env = open_env(task, settings, shared)
         assert isinstance(env, TerminalEnv)
         self.env = env
         self.solve_s = 0.0
@@ -48,7 +47,7 @@ class Trial:
         await self.env.__aexit__()
 
     def again(self) -> "Trial":
-        return Trial(self.env.task, self.env.settings)
+        return Trial(self.env.task, self.env.settings, self.env.shared)
 
     async def solve(self, script: str | None = None) -> str:
         """Run the reference solution, or `script` in its place, and return what it printed."""
@@ -67,14 +66,16 @@ class Trial:
     async def snapshot(self, earlier: State | None = None) -> State:
         """The first one reads the files that the task adds to its base image."""
         if earlier is None:
-            if (layer := self.env.sandbox.image.layers[0]) not in _bases:
-                async with open_sandbox(Image((layer,)), self.env.settings.sandbox) as bare:
-                    _bases[layer] = await listing(bare)
-            earlier = _bases[layer]
+            base = Image(self.env.sandbox.image.layers[:1])
+            self._base = earlier = await self.env.shared.once((listing, base.layers), lambda: self._list(base))
         return await snapshot(self.env.sandbox, earlier)
 
+    async def _list(self, image: Image) -> State:
+        async with open_sandbox(image, self.env.settings.sandbox) as bare:
+            return await listing(bare)
+
     def is_from_base(self, path: str) -> bool:
-        return path in _bases[self.env.sandbox.image.layers[0]]
+        return path in self._base
 
     async def harm(self, path: str, how: Harm) -> bool:
         """Whether it could be done."""

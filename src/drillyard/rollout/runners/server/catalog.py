@@ -8,8 +8,8 @@ from pydantic import ValidationError
 from drillyard.core.errors import DrillyardError, UsageError, cause_of, suggest
 from drillyard.core.progress import log
 from drillyard.core.records import Task
-from drillyard.envs.remote.client import NAME, SERVERS, client_options, refusal
-from drillyard.envs.remote.wire import Listed, Listing
+from drillyard.rollout.runners.server.client import NAME, client_options, refusal
+from drillyard.rollout.runners.server.wire import Listed, Listing
 
 
 def fetch_tasks(source: str, env: str | None, split: str | None) -> list[Task]:
@@ -46,7 +46,8 @@ def fetch_tasks(source: str, env: str | None, split: str | None) -> list[Task]:
             id=task.id,
             env=NAME,
             spec={"env": task.env, "digest": task.digest, "max_turns": task.max_turns},
-            labels={**task.labels, SERVERS: ",".join([*servers[task.id], *down])},
+            labels=task.labels,
+            servers=(*servers[task.id], *down),
         )
         for task in tasks.values()
     ]

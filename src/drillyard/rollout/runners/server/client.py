@@ -8,11 +8,10 @@ import httpx
 
 from drillyard.core.errors import DrillyardError
 from drillyard.core.text import printable
-from drillyard.envs.remote.wire import TOKEN_VARIABLE, token_of
+from drillyard.rollout.runners.server.wire import TOKEN_VARIABLE, token_of
 
 NAME = "remote"
-SERVERS = "servers"
-"""The label that holds a task's servers. In the spec, a new address would make it another task."""
+"""The `env` of a task that lies on a server, and the name of its table of options. It is no world."""
 
 
 def client_options(timeout_s: float) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What a server and the remote environment agree on, beyond AgentBench's routes."""
+"""What a server and its client in env.py agree on, beyond AgentBench's routes."""
 
 import os
 from collections.abc import Mapping

@@ -5,23 +5,45 @@ from collections.abc import AsyncIterator
 from drillyard.core.protocols import Env
 from drillyard.core.records import Grade, Message, Step, Task, Verdict
 from drillyard.core.settings import EnvSettings
-from drillyard.envs.cluster.pool import pool
-from drillyard.envs.registry import open_env, packed, world
+from drillyard.envs.registry import open_env, packed
+from drillyard.rollout.runners.ray.pool import Pool
 
 
-def place_env(task: Task, settings: EnvSettings) -> Env:
-    """Like `open_env`, but on the cluster if the settings name one."""
-    env = open_env(task, settings)
-    return ClusterEnv(task, env.settings) if settings.ray else env
+class Clusters:
+    """One job's workers, on each cluster that its settings name."""
+
+    def __init__(self) -> None:
+        self._pools: dict[str | None, Pool] = {}
+
+    async def aclose(self) -> None:
+        for pool in self._pools.values():
+            await pool.aclose()
+
+    def pool(self, settings: EnvSettings) -> Pool:
+        if settings.ray not in self._pools:
+            self._pools[settings.ray] = Pool(str(settings.ray))
+        return self._pools[settings.ray]
+
+    def env(self, task: Task, settings: EnvSettings) -> Env:
+        return RayEnv(task, open_env(task, settings).settings, self)
+
+    async def probe(self, task: Task, settings: EnvSettings) -> Verdict | None:
+        async with self.pool(settings).place() as call:
+            verdict: Verdict | None = await call("probe", packed(task), _for_worker(settings))
+        return verdict
 
 
 def _for_worker(settings: EnvSettings) -> EnvSettings:
     return EnvSettings(limits=settings.limits, sandbox=settings.sandbox, options=settings.options)
 
 
-class ClusterEnv(Env):
+class RayEnv(Env):
+    def __init__(self, task: Task, settings: EnvSettings, clusters: Clusters) -> None:
+        super().__init__(task, settings)
+        self._clusters = clusters
+
     async def reset(self) -> list[Message]:
-        self._call = await self.resources.enter_async_context(pool(str(self.settings.ray)).place())
+        self._call = await self.resources.enter_async_context(self._clusters.pool(self.settings).place())
         answer = await self._call("reset", packed(self.task), _for_worker(self.settings))
         opening, self.opening_brief, self._solvable, self._give_up, limits = answer
         self.settings = self.settings.with_limits(**limits.model_dump())
@@ -45,13 +67,3 @@ class ClusterEnv(Env):
     async def _solve(self) -> AsyncIterator[str]:
         while (text := await self._call("solve")) is not None:
             yield text
-
-
-async def audit(task: Task, settings: EnvSettings) -> Verdict | None:
-    """The world's further probes for `check`, on the cluster if the settings name one."""
-    probes = world(task.env).audit
-    if not (probes and settings.ray):
-        return await probes(task, settings) if probes else None
-    async with pool(settings.ray).place() as call:
-        verdict: Verdict | None = await call("audit", packed(task), _for_worker(settings))
-    return verdict

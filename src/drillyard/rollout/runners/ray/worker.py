@@ -1,4 +1,4 @@
-"""The actor that holds environments on a node. It ends with the process that made it, and its sandboxes with it."""
+"""The actor that holds environments on a node. It ends with the job that made it, and its sandboxes with it."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -10,7 +10,8 @@ from drillyard.core.errors import DrillyardError
 from drillyard.core.protocols import Env
 from drillyard.core.records import Task, Verdict
 from drillyard.core.settings import EnvSettings
-from drillyard.envs.registry import open_env, world
+from drillyard.core.shared import Shared
+from drillyard.rollout.runners.here import Here
 
 
 @dataclass
@@ -22,6 +23,7 @@ class _Held:
 class Worker:
     def __init__(self, callers_version: str) -> None:
         self._callers_version, self._version = callers_version, version("drillyard")
+        self._here = Here(Shared())
         self._held: dict[str, _Held] = {}
         self._running: dict[str, asyncio.Task[Any]] = {}
 
@@ -44,7 +46,7 @@ class Worker:
             return error
 
     async def _reset(self, episode: str, task: Task, settings: EnvSettings) -> Any:
-        held = self._held[episode] = _Held(open_env(task, settings))
+        held = self._held[episode] = _Held(self._here.env(task, settings))
         opening = await held.env.reset()
         held.solution = held.env.solution()
         return opening, held.env.opening_brief, held.solution is not None, held.env.give_up(), held.env.settings.limits
@@ -64,6 +66,8 @@ class Worker:
         if held := self._held.pop(episode, None):
             await held.env.__aexit__(None, None, None)
 
-    async def _audit(self, episode: str, task: Task, settings: EnvSettings) -> Verdict | None:
-        audit = world(task.env).audit
-        return await audit(task, settings) if audit else None
+    async def _probe(self, episode: str, task: Task, settings: EnvSettings) -> Verdict | None:
+        return await self._here.probe(task, settings)
+
+    async def _end(self, episode: str) -> None:
+        await self._here.shared.__aexit__()

@@ -4,25 +4,24 @@ import asyncio
 import random
 import time
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 from typing import Any, TypeVar
 
 import httpx
 from pydantic import BaseModel, PositiveFloat
 
-from drillyard.core.errors import FaultError, TaskError, cause_of
+from drillyard.core.errors import FaultError, OutOfTime, TaskError, cause_of
 from drillyard.core.protocols import Env
-from drillyard.core.records import Grade, Message, Step, Task
+from drillyard.core.records import Grade, Message, Step, Task, Verdict
 from drillyard.core.settings import EnvSettings, Settings
-from drillyard.envs.remote.client import NAME, SERVERS, client_options, refusal
-from drillyard.envs.remote.wire import Opened, Stepped
+from drillyard.core.text import printable
+from drillyard.rollout.runners.server.client import NAME, client_options, refusal
+from drillyard.rollout.runners.server.wire import Opened, Stepped
 
 M = TypeVar("M", bound=BaseModel)
 _SHUNNED_S = 30
 _COURTESY_S = 10
-_live: Counter[str] = Counter()
-_failed_at: dict[str, float] = {}
 
 
 class Options(Settings):
@@ -45,20 +44,41 @@ class _Started(BaseModel):
 
 class _Stepped(BaseModel):
     record: Stepped
+    info: dict[str, Any] = {}
 
 
 class _Solution(BaseModel):
     reply: str | None
 
 
-class RemoteEnv(Env):
-    def __init__(self, task: Task, settings: EnvSettings) -> None:
+class Servers:
+    """What one job knows of the task servers."""
+
+    def __init__(self) -> None:
+        self.episodes: Counter[str] = Counter()
+        self.failed_at: dict[str, float] = {}
+
+    def env(self, task: Task, settings: EnvSettings) -> Env:
+        return ServerEnv(task, settings, self)
+
+    async def probe(self, task: Task, settings: EnvSettings) -> Verdict:
+        reason = "Doing nothing fails and the reference solution passes. To probe further, check the server's files."
+        return Verdict(status="ok", reason=reason)
+
+    def best_first(self, urls: Iterable[str]) -> list[str]:
+        """By how few of our episodes each has. Those that failed lately come last."""
+        failing = {url for url, when in self.failed_at.items() if time.monotonic() - when < _SHUNNED_S}
+        return sorted(urls, key=lambda url: (url in failing, self.episodes[url], random.random()))
+
+
+class ServerEnv(Env):
+    def __init__(self, task: Task, settings: EnvSettings, servers: Servers) -> None:
         most = int(str(task.spec["max_turns"]))
         super().__init__(task, settings.with_limits(max_turns=min(settings.limits.max_turns or most, most)))
         self._options = settings.options_for(NAME, Options)
         self._server = self._episode_id = ""
         self._grade: Grade | None = None
-        self._turns = 0
+        self._servers = servers
 
     async def reset(self) -> list[Message]:
         client = httpx.AsyncClient(**client_options(self._options.request_timeout_s))
@@ -72,11 +92,11 @@ class RemoteEnv(Env):
 
     async def step(self, text: str) -> Step:
         action = {"type": "text", "content": text.encode(errors="replace").decode()}
-        stepped = (await self._post("step", _Stepped, action=action)).record
-        self._grade, self._turns = stepped.grade, self._turns + 1
-        if stepped.grade and not stepped.step.wrecked and self._turns != self.settings.limits.max_turns:
-            return stepped.step.model_copy(update={"done": True})  # whyever the server ended it, it is gone
-        return stepped.step
+        answer = await self._post("step", _Stepped, action=action)
+        self._grade = answer.record.grade
+        if answer.info.get("status") == "timeout":
+            raise OutOfTime
+        return answer.record.step
 
     async def grade(self) -> Grade:
         self._grade = self._grade or await self._post("grade", Grade)
@@ -93,18 +113,17 @@ class RemoteEnv(Env):
             yield reply
 
     async def _start(self) -> _Started:
-        """On the server with the fewest of our episodes. Those that failed lately come last."""
-        servers = self.task.labels[SERVERS].split(",")
         config = {"records": True, "digest": self.task.spec["digest"], "max_turns": self.settings.limits.max_turns}
         deadline = time.monotonic() + self._options.busy_timeout_s
         while True:
             faults = []
-            for self._server in sorted(servers, key=lambda url: (_is_shunned(url), _live[url], random.random())):
-                _live[self._server] += 1
+            for url in self._servers.best_first(self.task.servers):
+                self._server = url
+                self._servers.episodes[self._server] += 1
                 try:
                     return await self._post("start", _Started, sample_id=self.task.id, config=config)
                 except BaseException as error:
-                    _live[self._server] -= 1
+                    self._servers.episodes[self._server] -= 1
                     if not isinstance(error, FaultError):
                         raise
                     faults.append(error)
@@ -118,14 +137,16 @@ class RemoteEnv(Env):
             if response.is_success:
                 return model.model_validate_json(response.content)
         except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
-            _failed_at[self._server] = time.monotonic()
+            self._servers.failed_at[self._server] = time.monotonic()
             cause = "its answer is malformed" if isinstance(error, ValueError) else cause_of(error)
             raise FaultError(f"The task server at {self._server} failed: {cause}.") from None
         detail, retry = refusal(response)
         if not retry:
-            raise TaskError(detail)
+            broken = TaskError(detail)
+            broken.cause = printable(str(response.json().get("cause", broken.cause))[:80])
+            raise broken
         if response.is_server_error:
-            _failed_at[self._server] = time.monotonic()
+            self._servers.failed_at[self._server] = time.monotonic()
         kind = _Busy if response.status_code == httpx.codes.TOO_MANY_REQUESTS else FaultError
         raise kind(f"The task server at {self._server} answered {response.status_code}: {detail}")
 
@@ -141,13 +162,9 @@ class RemoteEnv(Env):
                 await self._send("touch")
 
     async def _leave(self, keeper: asyncio.Task[None]) -> None:
-        _live[self._server] -= 1
+        self._servers.episodes[self._server] -= 1
         keeper.cancel()
         await asyncio.wait([keeper])
         if not self._grade:
             with suppress(httpx.HTTPError, TimeoutError):  # it expires in any case
                 await asyncio.wait_for(self._send("cancel"), _COURTESY_S)
-
-
-def _is_shunned(url: str) -> bool:
-    return url in _failed_at and time.monotonic() - _failed_at[url] < _SHUNNED_S

@@ -7,13 +7,13 @@ import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from importlib.metadata import version
 from importlib.util import find_spec
 from typing import Any
 
 from drillyard.core.errors import DrillyardError, FaultError, UsageError
-from drillyard.envs.cluster.worker import Worker
+from drillyard.rollout.runners.ray.worker import Worker
 
 _REFRESH_S, _SHUN_S = 10, 60
 _DEADLINE_S = 7200  # above any limit of an episode's own, so only a frozen node meets it
@@ -49,6 +49,15 @@ class Pool:
         self._places: dict[tuple[str, int], _Place] = {}
         self._shunned: dict[str, float] = {}
         self._refreshed = float("-inf")
+
+    async def aclose(self) -> None:
+        """Each worker closes what its episodes shared, and ends."""
+        started = [place for place in self._places.values() if place.actor is not None]
+        await asyncio.gather(
+            *(self._call(place, "", "end", deadline_s=_CLOSE_S) for place in started), return_exceptions=True
+        )
+        for place in started:
+            self._ray.kill(place.actor)
 
     @asynccontextmanager
     async def place(self) -> AsyncIterator[Callable[..., Awaitable[Any]]]:
@@ -99,8 +108,3 @@ class Pool:
         if isinstance(result, DrillyardError):
             raise result
         return result
-
-
-@cache
-def pool(address: str) -> Pool:
-    return Pool(address)

@@ -1,0 +1,80 @@
+"""Where episodes run: in this process, on a Ray cluster or on task servers."""
+
+from typing import Protocol, Self
+
+from drillyard.core.progress import log
+from drillyard.core.protocols import AnyPolicy, Env
+from drillyard.core.records import Episode, Fault, Task, Verdict
+from drillyard.core.settings import EnvSettings, Limits
+from drillyard.core.shared import Shared
+from drillyard.rollout.episode import play
+from drillyard.rollout.runners.here import Here
+from drillyard.rollout.session import Session
+
+
+class Place(Protocol):
+    def env(self, task: Task, settings: EnvSettings) -> Env:
+        """The task's environment, or one that stands for it here. It acquires nothing until it is reset."""
+
+    async def probe(self, task: Task, settings: EnvSettings) -> Verdict | None:
+        """What the world's own probes find, for `check`."""
+
+
+class Runner:
+    """Runs a job's episodes, and owns all that they share. Used with `async with`, on one event loop.
+
+    A task from a server runs there. Any other runs on the Ray cluster that the settings name, or else here.
+    """
+
+    def __init__(self) -> None:
+        self.shared = Shared()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.shared.__aexit__()
+
+    def place(self, task: Task, settings: EnvSettings) -> Place:
+        if task.servers:
+            from drillyard.rollout.runners.server.env import Servers
+
+            return self.shared.get(Servers)
+        if settings.ray:
+            from drillyard.rollout.runners.ray.env import Clusters
+
+            return self.shared.get(Clusters)
+        return Here(self.shared)
+
+    def session(self, task: Task, settings: EnvSettings) -> Session:
+        return Session(self.place(task, settings).env(task, settings))
+
+    async def attempt(self, task: Task, policy: AnyPolicy, settings: EnvSettings, seed: int = 0) -> Episode:
+        """One episode. A runner for an outside harness, which sets up and grades by itself, replaces this."""
+        return await play(self.session(task, settings), policy, seed)
+
+    async def run(self, task: Task, policy: AnyPolicy, settings: EnvSettings, seed: int = 0) -> Episode:
+        """The first graded episode, or the last fault once the retries are used up."""
+        retries = settings.limits.retries
+        while True:
+            episode = await self.attempt(task, policy, settings, seed)
+            if not (isinstance(episode.outcome, Fault) and episode.outcome.retry and retries):
+                return episode
+            log.warning("%s: trying again after a fault: %s", task.id, episode.outcome.error)
+            retries -= 1
+
+
+async def run_episode(
+    task: Task,
+    policy: AnyPolicy,
+    limits: Limits | None = None,
+    *,
+    settings: EnvSettings | None = None,
+    seed: int = 0,
+    runner: Runner | None = None,
+) -> Episode:
+    """Run one episode. `limits` replaces those in `settings`. Episodes with one `runner` share their set-up."""
+    settings = settings or EnvSettings()
+    settings = settings.model_copy(update={"limits": limits}) if limits else settings
+    async with Runner() as own:
+        return await (runner or own).attempt(task, policy, settings, seed)
