@@ -20,8 +20,9 @@ import time
 from pathlib import Path
 
 from drillyard.core.files import Journal
+from drillyard.core.generation import GenerateSettings
+from drillyard.envs.registry import generating
 from drillyard.generate.generation import generate
-from drillyard.generate.maker import GenerateSettings, maker
 from drillyard.generate.terminal.family import all_families
 
 EASY = ("copy-file", "delete-file", "make-file", "make-folder", "rename-file", "write-word")
@@ -87,9 +88,9 @@ async def run(clock: CpuClock, folder: Path, count: int | None) -> dict[str, obj
 async def window(clock: CpuClock, folder: Path, count: int | None) -> dict[str, object]:
     step, settings, spent = count or 40, {size: fresh(size, EASY) for size in (1000, 10_000)}, {1000: 0.0, 10_000: 0.0}
     for size, given in settings.items():
-        supply, journal = maker("terminal").tasks(given), Journal(folder / str(size) / "generation.jsonl")
+        supply, journal = generating("terminal")[1].supply(given), Journal(folder / str(size) / "generation.jsonl")
         for index in range(size):
-            maker("terminal").write(task := supply(index), folder / str(size))
+            generating("terminal")[1].write(task := supply(index), folder / str(size))
             journal.append({"index": index, "id": task.id, "stage": "check", "status": "ok"})
     for turn in (1, 2):
         for size, given in settings.items():

@@ -16,12 +16,12 @@ from typing import Any
 
 from drillyard import quickstart
 from drillyard.core.files import Journal
+from drillyard.core.generation import GenerateSettings
 from drillyard.core.records import Task
 from drillyard.core.settings import Limits
 from drillyard.envs.terminal.spec import SOLUTION, Spec
 from drillyard.evaluate.evaluation import EvalSettings, evaluate
 from drillyard.generate.generation import generate
-from drillyard.generate.maker import GenerateSettings
 from drillyard.rollout.task_sets import TaskSet, load_tasks
 from drillyard.sandbox.file import File
 from drillyard.train.settings import TrainSettings

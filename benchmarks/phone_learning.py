@@ -13,15 +13,15 @@ from random import Random
 from statistics import fmean
 
 from drillyard.core.files import Journal, atomic_folder
+from drillyard.core.generation import GenerateSettings
 from drillyard.core.records import Task
 from drillyard.core.settings import EnvSettings, Limits
 from drillyard.envs.android.actions import reply_of
 from drillyard.envs.android.phone.apps import APPS
 from drillyard.envs.android.solver import DONE
 from drillyard.envs.android.spec import IN_DISTRIBUTION, TRAIN
-from drillyard.envs.registry import open_env
+from drillyard.envs.registry import generating, open_env
 from drillyard.evaluate.evaluation import EvalSettings, evaluate
-from drillyard.generate.maker import GenerateSettings, maker
 from drillyard.policies.scripted import Script
 from drillyard.rollout.runners import run_episode
 from drillyard.rollout.task_sets import TaskSet
@@ -43,7 +43,7 @@ WARM_STEPS, WARM_TASKS = 8, 5
 
 def easy_tasks(split: str, per_family: int) -> list[Task]:
     """The families take turns."""
-    supply = maker("phone").tasks(GenerateSettings(difficulties=("easy",)))
+    supply = generating("phone")[1].supply(GenerateSettings(difficulties=("easy",)))
     by_family: dict[str, list[Task]] = {}
     for task in map(supply, range(800)):
         if task.labels["split"] == split:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import drillyard
 from drillyard.core.files import Journal
-from drillyard.evaluate.identity import problem_of
+from drillyard.envs.registry import problem_of
 from drillyard.quickstart import MODEL
 
 

@@ -12,9 +12,10 @@ from drillyard.core.errors import ContextOverflow as ContextOverflow
 from drillyard.core.errors import DrillyardError as DrillyardError
 from drillyard.core.errors import FaultError as FaultError
 from drillyard.core.errors import TaskError as TaskError
+from drillyard.core.generation import GenerateSettings
+from drillyard.core.generation import Generator as Generator
 from drillyard.core.protocols import Env as Env
 from drillyard.core.protocols import Policy as Policy
-from drillyard.core.protocols import World as World
 from drillyard.core.records import Episode as Episode
 from drillyard.core.records import Fault as Fault
 from drillyard.core.records import Grade as Grade
@@ -24,18 +25,29 @@ from drillyard.core.records import Reply as Reply
 from drillyard.core.records import Step as Step
 from drillyard.core.records import Task as Task
 from drillyard.core.records import Text as Text
-from drillyard.core.settings import EnvSettings, validate
+from drillyard.core.records import Tokens as Tokens
+from drillyard.core.records import Verdict as Verdict
+from drillyard.core.settings import CheckSettings, validate
+from drillyard.core.settings import EnvSettings as EnvSettings
 from drillyard.core.settings import Limits as Limits
-from drillyard.evaluate.checking import CheckSettings, check
+from drillyard.core.shared import Shared as Shared
+from drillyard.core.world import Exporter as Exporter
+from drillyard.core.world import ExportJob as ExportJob
+from drillyard.core.world import Unreadable as Unreadable
+from drillyard.core.world import World as World
+from drillyard.evaluate.checking import check
 from drillyard.evaluate.contract import check_contract
 from drillyard.evaluate.evaluation import EvalSettings, evaluate
+from drillyard.export.exporting import ExportSettings, export
 from drillyard.generate.generation import generate
-from drillyard.generate.maker import GenerateSettings
 from drillyard.policies.choose import require_torch
 from drillyard.rollout import task_sets
 from drillyard.rollout.run_folder import RunFolder
 from drillyard.rollout.runners import Runner as Runner
 from drillyard.rollout.runners import run_episode as run_episode
+from drillyard.sandbox.file import File as File
+from drillyard.sandbox.interface import Sandbox as Sandbox
+from drillyard.sandbox.public import open_sandbox as open_sandbox
 from drillyard.train.settings import TrainSettings
 
 T = TypeVar("T")
@@ -67,6 +79,11 @@ def train_model(tasks: Tasks, *, out_dir: str | Path, **settings: Any) -> dict[s
     from drillyard.train.training import train
 
     return _run(train(_task_set(tasks), validate(TrainSettings, settings), Path(out_dir)))
+
+
+def export_tasks(tasks: Tasks, out_dir: str | Path, **settings: Any) -> dict[str, Any]:
+    source = Path(tasks) if isinstance(tasks, str | Path) else None
+    return _run(export(_task_set(tasks), validate(ExportSettings, settings), Path(out_dir), source=source))
 
 
 def read_episodes(run: str | Path) -> Iterator[Episode]:

@@ -6,6 +6,7 @@ from random import Random
 
 from drillyard.core.errors import DrillyardError
 from drillyard.core.files import atomic_folder
+from drillyard.core.generation import GenerateSettings
 from drillyard.core.progress import Progress, log
 from drillyard.core.records import Frozen
 from drillyard.core.settings import Limits, SandboxSettings
@@ -14,7 +15,6 @@ from drillyard.envs.terminal.spec import Spec
 from drillyard.evaluate.evaluation import EvalSettings, evaluate
 from drillyard.evaluate.report import Report
 from drillyard.generate.generation import generate
-from drillyard.generate.maker import GenerateSettings
 from drillyard.generate.terminal import words
 from drillyard.rollout.task_sets import TaskSet, load_tasks
 from drillyard.train.credit import Row

@@ -12,10 +12,11 @@ from support import check_task, cli, seen
 
 import drillyard
 from drillyard.core.errors import UsageError
+from drillyard.core.generation import GenerateSettings
 from drillyard.envs.android.actions import Action
 from drillyard.envs.android.phone.device import SimulatedPhone
 from drillyard.envs.android.spec import SPLITS, PhoneSpec, spec_of, task_of
-from drillyard.generate.maker import GenerateSettings, maker
+from drillyard.envs.registry import generating
 from drillyard.generate.phone import TEMPLATES, UNSEEN, make_task
 from drillyard.policies.scripted import Oracle
 from drillyard.rollout.runners import run_episode
@@ -113,12 +114,12 @@ def test_defect_6_splits_and_names_are_honoured(tmp_path):
     with pytest.raises(UsageError, match="Did you mean 'train'"):
         load_tasks(folder, split="trian")
     with pytest.raises(UsageError, match="Did you mean 'add_contact'"):
-        maker("phone").tasks(GenerateSettings(families=("add_contct",)))
+        generating("phone")[1].supply(GenerateSettings(families=("add_contct",)))
 
 
 def test_task_files_as_people_save_them(tmp_path):
     task = make_task("add_note", 0)
-    maker("phone").write(task, tmp_path)
+    generating("phone")[1].write(task, tmp_path)
     (file,) = tmp_path.glob("*.json")
     file.write_bytes(file.read_text().replace("\n", "\r\n").encode("utf-8-sig"))
     (tmp_path / f"._{file.name}").write_bytes(b"\0\xff")

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support import chat_server, cli, write_task
 
 import drillyard
-from drillyard.evaluate.stats import interval, pass_at_k
+from drillyard.core.stats import interval, pass_at_k
 
 
 @given(st.lists(st.booleans(), min_size=1, max_size=8), st.data())

@@ -1,12 +1,13 @@
 import pytest
 
 from drillyard import DrillyardError, Grade, Step, Task, check_world
+from drillyard.core.generation import GenerateSettings
+from drillyard.envs.registry import generating
 from drillyard.envs.vimgolf.env import SingleTurnEnv
-from drillyard.generate.maker import GenerateSettings, maker
 
 
 def task_of(kind, env):
-    made = maker(kind).tasks(GenerateSettings(difficulties=("easy",)))(0)
+    made = generating(kind)[1].supply(GenerateSettings(difficulties=("easy",)))(0)
     return Task(id=made.id, env=env, spec=made.spec)
 
 

@@ -5,11 +5,11 @@ import pytest
 from support import check_task, cli, play
 
 from drillyard.core.errors import UsageError
+from drillyard.core.generation import GenerateSettings
+from drillyard.core.settings import CheckSettings
+from drillyard.envs.registry import generating, problem_of
 from drillyard.envs.terminal import reference
 from drillyard.envs.terminal.spec import Spec
-from drillyard.evaluate.checking import CheckSettings
-from drillyard.evaluate.identity import problem_of
-from drillyard.generate.maker import GenerateSettings, maker
 from drillyard.generate.terminal.family import all_families, make_task
 from drillyard.rollout.task_sets import load_tasks
 
@@ -56,12 +56,12 @@ async def test_collateral_damage_fails(damage):
 
 
 def test_tasks_are_chosen_by_family_and_difficulty():
-    supply = maker("terminal").tasks(GenerateSettings(difficulties=["hard"]))
+    supply = generating("terminal")[1].supply(GenerateSettings(difficulties=["hard"]))
     assert {supply(index).labels["difficulty"] for index in range(10)} == {"hard"}
     with pytest.raises(UsageError, match="None of these families is hard"):
-        maker("terminal").tasks(GenerateSettings(difficulties=["hard"], families=["copy-file"]))
+        generating("terminal")[1].supply(GenerateSettings(difficulties=["hard"], families=["copy-file"]))
     with pytest.raises(UsageError, match="Did you mean 'medium'"):
-        maker("terminal").tasks(GenerateSettings(difficulties=["medum"]))
+        generating("terminal")[1].supply(GenerateSettings(difficulties=["medum"]))
 
 
 def test_the_same_seed_gives_the_same_tasks_however_the_run_is_split(tmp_path):

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from support import PROGRAM, chat_server, cli, completion, wait_until, write_task
 
 from drillyard.core.errors import DrillyardError
+from drillyard.core.generation import GenerateSettings
 from drillyard.core.records import Reply
 from drillyard.generate.generation import generate
-from drillyard.generate.maker import GenerateSettings
 from drillyard.generate.terminal.words import WORDS
 from drillyard.generate.written.novelty import Novelty
 from drillyard.generate.written.replies import Unusable, parts_of

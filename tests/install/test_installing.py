@@ -70,8 +70,11 @@ def test_without_the_training_extra(version, source, wheel, tmp_path, image):
 
     assert call(program, "--version").stdout == f"drillyard {drillyard.__version__}\n"
     assert list(home.glob("env/lib/*/site-packages/drillyard/py.typed")) and not list(home.glob("env/lib/*/*/torch"))
-    for world in ("terminal", "vimgolf", "phone"):
+    for world in ("terminal", "vimgolf", "phone", "guessing"):
         assert run("generate", world, "--num-tasks", 2, "--out-dir", f"{world} é")["generated"] == 2
+    for name in ("secrets", "parquet"):
+        assert run("export", "guessing é", "--format", name, "--out-dir", name)["exported"] == 2
+    assert run("eval", "secrets", "--model", "oracle")["passed"] == 2
     for tasks in ("terminal é", EXAMPLES / "guessing-world/few.secrets"):
         assert {verdict["status"] for verdict in run("check", tasks)["tasks"].values()} == {"ok"}
         with subprocess.Popen(

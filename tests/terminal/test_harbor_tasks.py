@@ -14,9 +14,9 @@ from drillyard.core.errors import TaskError
 from drillyard.core.records import Fault
 from drillyard.core.settings import EnvSettings, Limits
 from drillyard.envs.registry import packed
-from drillyard.envs.terminal import WORLD
 from drillyard.envs.terminal.config import parse_config
 from drillyard.envs.terminal.spec import Spec
+from drillyard.envs.terminal.world import WORLD
 from drillyard.policies.scripted import Oracle, Script
 from drillyard.rollout.history import prompt_of
 from drillyard.rollout.runners import run_episode

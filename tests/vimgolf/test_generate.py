@@ -4,16 +4,16 @@ import pytest
 from support import MODEL, cli
 
 from drillyard.core.errors import UsageError
+from drillyard.core.generation import GenerateSettings
 from drillyard.envs.vimgolf.formats import write
-from drillyard.generate.maker import GenerateSettings
-from drillyard.generate.vimgolf import MAKER
+from drillyard.generate.vimgolf import GENERATOR
 from drillyard.policies.scripted import Script
 from drillyard.rollout.runners import run_episode
 from drillyard.rollout.task_sets import load_tasks
 
 
 def supply(count, **settings):
-    return list(map(MAKER.tasks(GenerateSettings(**settings)), range(count)))
+    return list(map(GENERATOR.supply(GenerateSettings(**settings)), range(count)))
 
 
 def test_every_family_makes_challenges_that_are_proven(tmp_path):

@@ -1,15 +1,11 @@
-"""The interfaces that the episode loop joins: an environment, the world it belongs to, and a policy."""
+"""The interfaces that the episode loop joins: an environment and a policy."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractContextManager, AsyncExitStack
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Protocol, Self, runtime_checkable
 
-from pydantic import JsonValue
-
-from drillyard.core.records import Grade, Message, Reply, Step, Task, Verdict
+from drillyard.core.records import Grade, Message, Reply, Step, Task
 from drillyard.core.settings import EnvSettings
 from drillyard.core.shared import Shared
 
@@ -64,36 +60,6 @@ class Env(ABC):
     def spell_out(self, typed: str) -> str:
         """The reply that a person means by typing this in `play`, where tags and JSON would be a chore."""
         return typed
-
-
-@dataclass(frozen=True)
-class Unreadable:
-    """A task that could not be loaded. It is reported and does not stop the others."""
-
-    id: str
-    reason: str
-
-
-@dataclass(frozen=True)
-class World:
-    """What drillyard needs to know about one environment name. Packages offer theirs under `drillyard.worlds`."""
-
-    env: Callable[[Task, EnvSettings], Env]
-    load: Callable[[Path, str | None], Iterable[Task | Unreadable] | None]
-    """Given a path and a split name: the tasks there, or None if the path is not in this world's format."""
-    max_turns: int = 16
-    audit: Callable[[Task, EnvSettings], Awaitable[Verdict | None]] | None = None
-    """Like `probes`, which replaces it, but without what the job's episodes share."""
-    columns: Callable[[Task], Mapping[str, JsonValue]] | None = None
-    """What a task's row in an exported table holds besides the columns that every world has."""
-    probes: Callable[[Task, EnvSettings, Shared], Awaitable[Verdict | None]] | None = None
-    """Looks for wrong results that pass. `check` calls it once the reference passes and doing nothing fails."""
-    pack: Callable[[Task], Task] | None = None
-    """Given a task whose `folder` is set: a copy that holds its files, to send to another machine."""
-    warnings: Callable[[Task], Iterable[str]] | None = None
-    """What `check` tells a task's author without running anything."""
-    is_benchmark: Callable[[Task], bool] | None = None
-    """Whether the task carries a mark, such as a canary, that asks to keep it out of training."""
 
 
 class Policy(Protocol):

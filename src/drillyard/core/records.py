@@ -161,3 +161,9 @@ class Verdict(Frozen):
     evidence: str = ""
     cause: str | None = None
     """Why it is not `ok`, in a few words that reports group by."""
+
+    @classmethod
+    def broken(cls, error: str, cause: str | None = None) -> "Verdict":
+        """The first line of `error` is the reason, and the rest the evidence."""
+        reason, _, evidence = error.partition("\n")
+        return cls(status="broken", reason=reason, evidence=evidence, cause=cause or "malformed")

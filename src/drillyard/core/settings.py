@@ -130,6 +130,12 @@ class EnvSettings(Settings):
         return validate(model, self.options.get(env, {}), prefix=f"options.{env}.")
 
 
+class CheckSettings(EnvSettings):
+    jobs: PositiveInt = Field(default=8, le=4096)
+    repeats: PositiveInt = Field(default=3, le=1000)
+    """Runs of doing nothing, and of the reference solution, that must agree."""
+
+
 class ModelSettings(Settings):
     """Which policy answers, and how it samples."""
 

@@ -1,5 +1,7 @@
 """Finds a world by its environment name, and the tasks at a path by their format."""
 
+import hashlib
+import json
 from collections.abc import Callable
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
@@ -7,21 +9,23 @@ from pathlib import Path
 from typing import TypeVar
 
 from drillyard.core.errors import DrillyardError, UsageError, suggest
-from drillyard.core.protocols import Env, Unreadable, World
+from drillyard.core.generation import Generator
+from drillyard.core.protocols import Env
 from drillyard.core.records import Task
 from drillyard.core.settings import EnvSettings
 from drillyard.core.shared import Shared
+from drillyard.core.world import Unreadable, World
 
 T = TypeVar("T")
 GROUP = "drillyard.worlds"
 # A path's format is tried against these in order.
 _BUILT_IN = {
-    "terminal": "drillyard.envs.terminal:WORLD",
-    "agentbench-os": "drillyard.envs.agentbench:WORLD",
-    "vimgolf-single-turn": "drillyard.envs.vimgolf:SINGLE_TURN_WORLD",
-    "vimgolf-multi-turn": "drillyard.envs.vimgolf:MULTI_TURN_WORLD",
-    "vimgolf-gym": "drillyard.envs.vimgolf:GYM_WORLD",
-    "android": "drillyard.envs.android:WORLD",
+    "terminal": "drillyard.envs.terminal.world:WORLD",
+    "agentbench-os": "drillyard.envs.agentbench.world:WORLD",
+    "vimgolf-single-turn": "drillyard.envs.vimgolf.world:SINGLE_TURN_WORLD",
+    "vimgolf-multi-turn": "drillyard.envs.vimgolf.world:MULTI_TURN_WORLD",
+    "vimgolf-gym": "drillyard.envs.vimgolf.world:GYM_WORLD",
+    "android": "drillyard.envs.android.world:WORLD",
 }
 
 
@@ -40,8 +44,25 @@ def world(name: str) -> World:
 
 
 def part(task: Task, field: Callable[[World], T | None]) -> T | None:
-    """One of the optional parts of the task's world. A task on a server has none here."""
-    return None if task.servers else field(world(task.env))
+    """A part of the task's world. A task on a server, or of a world that is not installed, has none."""
+    return field(world(task.env)) if task.env in known_worlds() else None
+
+
+def generating(name: str) -> tuple[World, Generator]:
+    """The world that `generate` knows by this name."""
+    names = set()
+    for env in known_worlds():
+        if generator := world(env).generator:
+            if (generator.name or env) == name:
+                return world(env), generator
+            names.add(generator.name or env)
+    raise UsageError(f"Cannot generate {name!r} tasks. {suggest(name, names)}")
+
+
+def problem_of(task: Task) -> str:
+    """Like `Task.digest`, but the same after a task gains a reference solution or other metadata."""
+    problem = part(task, lambda home: home.problem)
+    return hashlib.sha256(json.dumps(problem(task) if problem else task.spec, sort_keys=True).encode()).hexdigest()[:24]
 
 
 def open_env(task: Task, settings: EnvSettings, shared: Shared | None = None) -> Env:
@@ -49,6 +70,8 @@ def open_env(task: Task, settings: EnvSettings, shared: Shared | None = None) ->
     home = world(task.env)
     if settings.limits.max_turns is None:
         settings = settings.with_limits(max_turns=home.max_turns)
+    if home.settings:
+        settings.options_for(task.env, home.settings)
     env = home.env(task, settings)
     env.shared = shared or env.shared
     return env

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pydantic import Field, PositiveInt, computed_field
+from pydantic import computed_field
 
 from drillyard.core.errors import FaultError, TaskError, Unreachable
 from drillyard.core.files import write_atomic
 from drillyard.core.progress import Progress
 from drillyard.core.records import Episode, Fault, Frozen, Grade, Task, Verdict
-from drillyard.core.settings import EnvSettings
+from drillyard.core.settings import CheckSettings, EnvSettings
 from drillyard.envs.registry import part
 from drillyard.evaluate.report import notes_of, tasks_by_note
 from drillyard.policies.scripted import NO_REFERENCE, Oracle, Script
@@ -27,12 +27,6 @@ _OFFLINE = re.compile(
     r"|name or service not known|unable to resolve host|EAI_AGAIN|ENOTFOUND|dns error|unable to locate package).*"
 )
 """What programs print when a host cannot be reached."""
-
-
-class CheckSettings(EnvSettings):
-    jobs: PositiveInt = Field(default=8, le=4096)
-    repeats: PositiveInt = Field(default=3, le=1000)
-    """Runs of doing nothing, and of the reference solution, that must agree."""
 
 
 class ConstantAnswer(Frozen):
@@ -106,7 +100,7 @@ async def check_task(
         warnings = part(task, lambda world: world.warnings)
         seen.notes |= dict.fromkeys(warnings(task) if warnings else ())
     except TaskError as error:
-        return broken(str(error), error.cause)
+        return Verdict.broken(str(error), error.cause)
     for run in range(repeats):
         for policy, must_pass in ((Script(), False), (Oracle(), True))[: 1 if unproven else 2]:
             episode = await runner.run(task, policy, settings)
@@ -114,7 +108,7 @@ async def check_task(
                 if outcome.retry:
                     raise FaultError(f"Could not check {task.id}: {outcome.error}")
                 if outcome.error != NO_REFERENCE:
-                    return broken(outcome.error, outcome.cause)
+                    return Verdict.broken(outcome.error, outcome.cause)
                 unproven = True
                 continue
             seen.notes |= dict.fromkeys(notes_of(outcome))
@@ -127,7 +121,7 @@ async def check_task(
     try:
         finding = await runner.place(task, settings).probe(task, settings)
     except TaskError as error:
-        return broken(str(error), error.cause)
+        return Verdict.broken(str(error), error.cause)
     if finding and finding.status != "ok" and not finding.cause:
         return finding.model_copy(update={"cause": _CAUSE_OF_FINDING[finding.status]})
     return finding or Verdict(status="ok", reason="Doing nothing fails and the reference solution passes.")
@@ -146,11 +140,6 @@ def _wrong_result(episode: Episode, grade: Grade, run: int, settings: EnvSetting
         return Verdict(status="broken", reason=reason, evidence=offline[0].strip()[-300:], cause=Unreachable.cause)
     printed = f"\nIt printed, at the end:\n{shown[-1000:]}" if cause == "reference fails" and shown else ""
     return Verdict(status="broken", reason=f"{reason}.", evidence=grade.evidence + printed, cause=cause)
-
-
-def broken(error: str, cause: str | None = None) -> Verdict:
-    reason, _, evidence = error.partition("\n")
-    return Verdict(status="broken", reason=reason, evidence=evidence, cause=cause or TaskError.cause)
 
 
 def write_usable(report: CheckReport, path: Path) -> int:

@@ -8,7 +8,7 @@ from statistics import fmean
 from drillyard.core.errors import DrillyardError, UsageError
 from drillyard.core.progress import log
 from drillyard.core.records import Episode, Task
-from drillyard.evaluate.identity import problem_of
+from drillyard.envs.registry import problem_of
 from drillyard.rollout.run_folder import RunFolder, Slot
 from drillyard.rollout.task_sets import TaskSet
 

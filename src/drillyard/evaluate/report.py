@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from drillyard.core.records import Episode, Fault, Frozen, Grade
+from drillyard.core.stats import interval, pass_at_k
 from drillyard.evaluate.failures import KINDS, failure_kinds
-from drillyard.evaluate.stats import interval, pass_at_k
 
 
 @dataclass(frozen=True)

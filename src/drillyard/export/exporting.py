@@ -1,20 +1,20 @@
 """`export`: splits tasks and writes them in another tool's format. A task that cannot be written stops no other."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field, PositiveInt, ValidationError
 
-from drillyard.core.errors import DrillyardError, FaultError, TaskError, UsageError
+from drillyard.core.errors import DrillyardError, FaultError, TaskError, UsageError, suggest
 from drillyard.core.files import read_json, write_atomic
 from drillyard.core.progress import Progress, log
 from drillyard.core.records import Frozen, Task
 from drillyard.core.settings import EnvSettings
-from drillyard.envs.terminal.files import read_files, write_files
-from drillyard.envs.terminal.folder import find
+from drillyard.core.world import Exporter, ExportJob
+from drillyard.envs.registry import known_worlds, part, world
 from drillyard.evaluate.filtering import graded_episodes
-from drillyard.export import folders, recipes, sif, tables
+from drillyard.export import tables
 from drillyard.export.splits import Side, SplitSettings, split
 from drillyard.rollout.many import for_each
 from drillyard.rollout.run_folder import RunFolder
@@ -22,10 +22,12 @@ from drillyard.rollout.runners import Runner
 from drillyard.rollout.task_sets import TaskSet
 
 MANIFEST = "manifest.json"
+_TABLES = ("parquet", "index")
 
 
 class ExportSettings(EnvSettings, SplitSettings):
-    format: Literal["harbor", "endless", "parquet", "index"]
+    format: str
+    """`parquet`, `index`, or a format of the tasks' world."""
     build_sif: bool = False
     jobs: PositiveInt = Field(default=8, le=4096)
 
@@ -59,14 +61,16 @@ async def export(
     source: Path | None = None,
     run: Path | None = None,
 ) -> ExportReport:
-    """An Endless Terminals folder gets the episodes recorded at `source`, where the tasks came from, and in `run`."""
-    if settings.build_sif and settings.format != "endless":
-        raise UsageError("A SIF belongs in an Endless Terminals folder. Pass --format endless with --build-sif.")
+    """A format that keeps episodes gets those recorded at `source`, where the tasks came from, and in `run`."""
+    folder_format = None if settings.format in _TABLES else settings.format
+    offered = (
+        {name: one for env in known_worlds() for name, one in world(env).exporters.items()} if folder_format else {}
+    )
+    exporter = exporter_of(offered, folder_format, build_sif=settings.build_sif, others=_TABLES)
     validation = validation or TaskSet(())
     skipped = {task.id: task.reason for task in (*tasks.unreadable, *validation.unreadable)}
     splitting = SplitSettings(**settings.model_dump(include=set(SplitSettings.model_fields)))
-    as_folders = settings.format in ("harbor", "endless")
-    divided = bool(validation.tasks) or not as_folders or splitting != SplitSettings(seed=splitting.seed)
+    divided = bool(validation.tasks) or not exporter or splitting != SplitSettings(seed=splitting.seed)
     before = _read_manifest(out_dir)
     earlier = {name: e.split for name, e in before.tasks.items()} if before and before.settings == splitting else {}
     sides: dict[Side, list[Task]] = {"train": list(tasks.tasks), "validation": []}
@@ -94,10 +98,10 @@ async def export(
         rows[task.id] = await tables.row_of(task, settings, runner)
 
     stale: dict[str, _Entry] = {}
-    if as_folders:
+    if exporter:
         places = {task.id: out_dir / (side if divided else "") / task.id for side in sides for task in sides[side]}
-        _refuse_strangers(out_dir, places, before)
-        write = _folder_writer(settings, places, [*tasks.tasks, *validation.tasks], source, run)
+        _refuse_strangers(exporter, out_dir, places, before)
+        write = _folder_writer(exporter, settings, places, [*tasks.tasks, *validation.tasks], source, run)
         _write_manifest(out_dir, splitting, sides)  # first, so that the folders are known as ours after a kill
         await each(write)
         known = before.tasks if before else {}  # a task that failed this time keeps the folder that it had
@@ -110,8 +114,8 @@ async def export(
             tables.write_parquet({side: [rows[task.id] for task in sides[side]] for side in sides}, out_dir)
         elif settings.format == "index":
             tables.write_index(sides, out_dir)
-        elif settings.format == "harbor":
-            write_atomic(out_dir / "base.Dockerfile", recipes.BASE_DOCKERFILE)
+        for name, text in exporter.beside.items() if exporter else ():
+            write_atomic(out_dir / name, text)
         _write_manifest(out_dir, splitting, sides, stale)
         if divided and (empty := [side for side in sides if not sides[side]]):
             log.warning("The %s split is empty. Add tasks, or change --train-ratio.", empty[0])
@@ -124,36 +128,48 @@ async def export(
     )
 
 
+def exporter_of(
+    offered: Mapping[str, Exporter], name: str | None, *, build_sif: bool, others: Sequence[str] = ()
+) -> Exporter | None:
+    """Raises unless the format exists and can do what is asked. `others` are formats that need no exporter."""
+    if name and name not in offered:
+        choices = [*offered, *others]
+        raise UsageError(f"Unknown format {name!r}. {suggest(name, choices) if choices else 'Leave out --format.'}")
+    exporter = offered.get(name or "")
+    if build_sif:
+        if not (exporter and exporter.require_sif):
+            raise UsageError("That format holds no SIF. Pass --format endless with --build-sif.")
+        exporter.require_sif()
+    return exporter
+
+
 def _folder_writer(
-    settings: ExportSettings, places: Mapping[str, Path], tasks: list[Task], source: Path | None, run: Path | None
+    exporter: Exporter,
+    settings: ExportSettings,
+    places: Mapping[str, Path],
+    tasks: list[Task],
+    source: Path | None,
+    run: Path | None,
 ) -> Callable[[Task], Awaitable[None]]:
-    endless, base = settings.format == "endless", settings.sandbox.base_image
-    origins = dict(find(source)) if source and endless else {}
-    episodes = graded_episodes(tasks, run) if run and endless else {}
+    origins = dict(exporter.find(source)) if isinstance(source, Path) else {}
+    episodes = graded_episodes(tasks, run) if run else {}
     model = RunFolder(run).header["settings"].get("model", "") if run else ""
-    if settings.build_sif:
-        sif.require_apptainer()
 
     async def write(task: Task) -> None:
-        files = folders.endless_files(task, base) if endless else folders.harbor_files(task, base)
-        if task.id in origins:
-            files |= read_files(origins[task.id], ("solutions",))
-        if task.id in episodes:
-            files |= folders.summary_file(model, episodes[task.id])
+        if not (own := part(task, lambda world: world.exporters.get(settings.format))):
+            raise TaskError(f"A task of {task.env} has no {settings.format} folder. Use --format parquet or index.")
         if Path(task.id).name != task.id or task.id.startswith("."):
             raise TaskError("Its id cannot be the name of a folder. Rename it.")
-        if settings.build_sif:
-            await sif.write_with_sif(task, files, places[task.id], settings)
-        else:
-            write_files(places[task.id], files)
+        recorded = origins.get(task.id), episodes.get(task.id, ()), model
+        await own.write(ExportJob(task, places[task.id], settings, settings.build_sif, *recorded))
 
     return write
 
 
-def _refuse_strangers(out_dir: Path, places: Mapping[str, Path], before: _Manifest | None) -> None:
+def _refuse_strangers(exporter: Exporter, out_dir: Path, places: Mapping[str, Path], before: _Manifest | None) -> None:
     """A task left from another export could be on the wrong side, and a folder that is not ours must not be lost."""
     ours = before.tasks if before else {}
-    found = [*find(out_dir), *((name, place) for name, place in places.items() if place.exists())]
+    found = [*exporter.find(out_dir), *((name, place) for name, place in places.items() if place.exists())]
     for name, folder in found:
         if name not in ours or places.get(name) != folder:
             raise DrillyardError(f"{folder} is not part of this export. Choose an empty --out-dir.")

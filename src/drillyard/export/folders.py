@@ -10,14 +10,35 @@ import tomli_w
 
 from drillyard.core.errors import TaskError
 from drillyard.core.records import Episode, Task
+from drillyard.core.stats import pass_at_k
+from drillyard.core.world import Exporter, ExportJob
 from drillyard.envs.terminal import endless
-from drillyard.envs.terminal.files import text_files
-from drillyard.envs.terminal.folder import harbor_test_script
+from drillyard.envs.terminal.files import read_files, text_files, write_files
+from drillyard.envs.terminal.folder import find, harbor_test_script
 from drillyard.envs.terminal.spec import DEFINITION, FINAL_TESTS, TEST_SCRIPT, Spec
-from drillyard.evaluate.stats import pass_at_k
-from drillyard.export import recipes
+from drillyard.export import recipes, sif
 from drillyard.sandbox.file import File
 from drillyard.sandbox.recipe import Recipe
+
+
+async def _write_harbor(job: ExportJob) -> None:
+    write_files(job.folder, harbor_files(job.task, job.settings.sandbox.base_image))
+
+
+async def _write_endless(job: ExportJob) -> None:
+    files = endless_files(job.task, job.settings.sandbox.base_image)
+    files |= read_files(job.origin, ("solutions",)) if job.origin else {}
+    files |= summary_file(job.model, job.episodes) if job.episodes else {}
+    if job.build_sif:
+        await sif.write_with_sif(job.task, files, job.folder, job.settings)
+    else:
+        write_files(job.folder, files)
+
+
+EXPORTERS = {
+    "harbor": Exporter(_write_harbor, find, beside={"base.Dockerfile": recipes.BASE_DOCKERFILE}),
+    "endless": Exporter(_write_endless, find, require_sif=sif.require_apptainer),
+}
 
 
 def harbor_files(task: Task, base_image: str | None = None) -> dict[str, File]:
@@ -83,8 +104,6 @@ def summary_file(model: str, episodes: Sequence[Episode]) -> Mapping[str, File]:
 
 
 def _spec(task: Task) -> Spec:
-    if task.env != "terminal":
-        raise TaskError(f"Only terminal tasks have folders, and this one is {task.env}. Use --format parquet or index.")
     if (spec := Spec.from_task(task)).is_terminal_bench:
         raise TaskError("A Terminal-Bench 1 task has no folder in another layout. Use --format parquet or index.")
     return spec

@@ -13,10 +13,10 @@ from pathlib import Path
 from drillyard.core.errors import DrillyardError, FaultError
 from drillyard.core.records import Task
 from drillyard.core.settings import EnvSettings
-from drillyard.envs.registry import open_env
 from drillyard.envs.terminal import endless
-from drillyard.envs.terminal.env import TerminalEnv
 from drillyard.envs.terminal.files import write_files
+from drillyard.envs.terminal.setup import set_up
+from drillyard.envs.terminal.spec import Spec
 from drillyard.sandbox import programs
 from drillyard.sandbox.backends import open_sandbox
 from drillyard.sandbox.file import File
@@ -42,10 +42,7 @@ async def write_with_sif(task: Task, files: Mapping[str, File], folder: Path, se
         (folder / name).is_file() and (folder / name).read_bytes() == file.data for name, file in files.items()
     ):
         return
-    async with open_env(task, settings) as env:
-        assert isinstance(env, TerminalEnv)
-        await env.reset()
-        image = env.sandbox.image
+    image = (await set_up(Spec.from_task(task), settings.sandbox)).machine.image
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as name:
         scratch = Path(name).absolute()

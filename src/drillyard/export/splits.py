@@ -9,8 +9,7 @@ from drillyard.core.errors import DrillyardError, UsageError, suggest
 from drillyard.core.records import Task
 from drillyard.core.settings import Settings
 from drillyard.core.text import seed_of
-from drillyard.envs.terminal.spec import Spec
-from drillyard.evaluate.identity import problem_of
+from drillyard.envs.registry import part, problem_of
 
 Side = Literal["train", "validation"]
 DEFAULT_TRAIN_RATIO = 0.9
@@ -55,10 +54,8 @@ def split(
 
 
 def _families(task: Task) -> list[str]:
-    families = [task.labels["family"]] if "family" in task.labels else []
-    if task.env == "terminal" and task.labels.get("category") == "composed":
-        families += str(Spec.from_task(task).config.metadata.model_dump().get("parts", "")).split()
-    return families
+    parts = part(task, lambda world: world.parts)
+    return [*([task.labels["family"]] if "family" in task.labels else []), *(parts(task) if parts else ())]
 
 
 def _fixed_side(task: Task, settings: SplitSettings) -> Side | None:

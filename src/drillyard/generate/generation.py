@@ -1,21 +1,21 @@
 """`generate`: makes attempts at tasks until enough have passed `check`, or a budget ends."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack
+from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
 from drillyard.core.errors import FaultError, TaskError, UsageError
 from drillyard.core.files import Journal
+from drillyard.core.generation import Attempt, BudgetSpent, GenerateSettings, Source, Stage, Trials
 from drillyard.core.progress import Progress, log
 from drillyard.core.records import Frozen, Task
-from drillyard.envs.terminal.files import write_files
+from drillyard.core.world import ExportJob
+from drillyard.envs.registry import generating
 from drillyard.evaluate.checking import check_task
-from drillyard.export import sif
-from drillyard.export.folders import endless_files
-from drillyard.generate.attempts import Attempt, BudgetSpent, Source, Stage
-from drillyard.generate.maker import GenerateSettings, maker
+from drillyard.export.exporting import exporter_of
 from drillyard.rollout.many import for_each
 from drillyard.rollout.run_folder import RunFolder
 from drillyard.rollout.runners import Runner
@@ -38,13 +38,13 @@ class GenerateReport(Frozen):
     error: str | None = None
 
 
+@dataclass(frozen=True)
 class _Program:
-    def __init__(self, kind: str, settings: GenerateSettings, runner: Runner) -> None:
-        self._supply, self._settings, self._runner = maker(kind).tasks(settings), settings, runner
+    supply: Callable[[int], Task]
+    trials: Trials
 
     async def attempt(self, index: int) -> Attempt:
-        task = self._supply(index)
-        verdict = await check_task(task, self._settings, self._runner, repeats=self._settings.repeats)
+        verdict = await self.trials.check(task := self.supply(index))
         return Attempt(id=task.id, stage="check", verdict=verdict, task=task if verdict.status == "ok" else None)
 
     def stages(self, rejected: Mapping[str, int], accepted: int) -> dict[str, Stage]:
@@ -52,30 +52,45 @@ class _Program:
 
 
 async def generate(kind: str, settings: GenerateSettings, out_dir: Path) -> GenerateReport:
-    maker(kind)
-    if kind != "terminal" and (settings.model or settings.format):
-        raise UsageError(f"--model and --format are for terminal tasks. Leave them out to generate {kind} tasks.")
-    if settings.build_sif:
-        sif.require_apptainer()
+    world, generator = generating(kind)
+    if settings.model and not generator.author:
+        raise UsageError(f"No model writes {kind} tasks. Leave out --model.")
+    exporter = exporter_of(world.exporters, settings.format, build_sif=settings.build_sif)
     saved = {"world": kind, **settings.model_dump(mode="json")}
     journal = Journal(out_dir / "generation.jsonl")
+
+    async def write(task: Task) -> None:
+        try:
+            if exporter:
+                await exporter.write(ExportJob(task, out_dir / task.id, settings, settings.build_sif))
+            else:
+                generator.write(task, out_dir)
+        except TaskError as error:
+            raise FaultError(f"Could not write {task.id}: {error}") from None
+
     async with AsyncExitStack() as stack:
-        runner = await stack.enter_async_context(Runner())
-        source: Source
-        if settings.model:
-            from drillyard.generate.written.author import Author
-
-            source = author = await stack.enter_async_context(Author(settings, out_dir, runner))
-            saved["topics_digest"] = author.topics.digest
-        else:
-            source = _Program(kind, settings, runner)
+        trials, author = _trials(await stack.enter_async_context(Runner()), settings), None
+        if settings.model and generator.author:
+            author = await stack.enter_async_context(generator.author(settings, out_dir, trials))
+            saved |= author.settings
+        source = author or _Program(generator.supply(settings), trials)
         stack.enter_context(RunFolder.writing(out_dir, "generate", saved, may_change=_MAY_CHANGE))
-        if settings.model:
+        if author:
             author.resume(journal)
-        return await _fill(kind, source, settings, journal)
+        return await _fill(source, write, settings, journal)
 
 
-async def _fill(kind: str, source: Source, settings: GenerateSettings, journal: Journal) -> GenerateReport:
+def _trials(runner: Runner, settings: GenerateSettings) -> Trials:
+    async def set_up(task: Task) -> None:
+        async with runner.session(task, settings) as session:
+            await session.start()
+
+    return Trials(set_up, lambda task: check_task(task, settings, runner, repeats=settings.repeats))
+
+
+async def _fill(
+    source: Source, write: Callable[[Task], Awaitable[None]], settings: GenerateSettings, journal: Journal
+) -> GenerateReport:
     ended = {line["index"]: None if line["status"] == "ok" else line.get("stage", "check") for line in journal}
     budget = settings.max_attempts or (5 if settings.model else 2) * settings.num_tasks + 20
     indices = (index for index in range(budget) if index not in ended)
@@ -91,7 +106,7 @@ async def _fill(kind: str, source: Source, settings: GenerateSettings, journal: 
             try:
                 attempt = await source.attempt(index)
                 if attempt.task:
-                    await _write(kind, attempt.task, settings, journal.path.parent)
+                    await write(attempt.task)
             except BudgetSpent as spent:
                 halt = spent
             except FaultError as fault:
@@ -122,15 +137,3 @@ async def _fill(kind: str, source: Source, settings: GenerateSettings, journal: 
         stopped=stopped,
         error=f"Accepted {accepted} of {settings.num_tasks} tasks; see {journal.path}. {stopped}" if failed else None,
     )
-
-
-async def _write(kind: str, task: Task, settings: GenerateSettings, out_dir: Path) -> None:
-    try:
-        if settings.build_sif:
-            await sif.write_with_sif(task, endless_files(task), out_dir / task.id, settings)
-        elif settings.format == "endless":
-            write_files(out_dir / task.id, endless_files(task))
-        else:
-            maker(kind).write(task, out_dir)
-    except TaskError as error:
-        raise FaultError(f"Could not write {task.id}: {error}") from None

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from drillyard.core.errors import DrillyardError, suggest
 from drillyard.core.files import parse_json, read_text
-from drillyard.core.protocols import Unreadable
 from drillyard.core.records import Task
+from drillyard.core.world import Unreadable
 
 MAX_INDEX_BYTES = 64 << 20
 _KEYS = ("task_id", "index")

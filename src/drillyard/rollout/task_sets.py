@@ -8,8 +8,8 @@ from pathlib import Path
 
 from drillyard.core.errors import DrillyardError
 from drillyard.core.progress import log
-from drillyard.core.protocols import Unreadable
 from drillyard.core.records import Task
+from drillyard.core.world import Unreadable
 from drillyard.envs.registry import find_tasks, part
 from drillyard.rollout import index
 

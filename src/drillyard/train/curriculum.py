@@ -4,20 +4,19 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from random import Random
 
-from drillyard.core.errors import FaultError, UsageError
+from drillyard.core.errors import FaultError
+from drillyard.core.generation import GenerateSettings
 from drillyard.core.progress import log
 from drillyard.core.records import Task
 from drillyard.core.text import seed_of
+from drillyard.envs.registry import part, problem_of
 from drillyard.evaluate.checking import check_task
-from drillyard.evaluate.identity import problem_of
-from drillyard.generate.maker import GenerateSettings, maker
 from drillyard.rollout.many import for_each
 from drillyard.rollout.runners import Runner
 from drillyard.train.settings import TrainSettings
 
 _FLOOR = 0.05  # a cell that teaches nothing today is still visited, as it may tomorrow or may be forgotten
 _MEMORY = 0.7
-_MAKERS = {"terminal": "terminal", "vimgolf": "vimgolf", "android": "phone"}  # by an environment name's first word
 
 
 def cell_of(task: Task) -> str:
@@ -65,14 +64,10 @@ class Curriculum:
 
     async def _fresh(self, like: Task, seed: int, runner: Runner) -> Task | None:
         """A new, checked task of the same cell, if a procedural family makes those."""
-        kind, labels = _MAKERS.get(like.env.partition("-")[0]), like.labels
-        if not (kind and "family" in labels and "difficulty" in labels):
+        generator, family = part(like, lambda world: world.generator), like.labels.get("family", "")
+        if not (generator and family in generator.families()):
             return None
-        wanted = GenerateSettings(seed=seed, families=(labels["family"],), difficulties=(labels["difficulty"],))
-        try:
-            made = maker(kind).tasks(wanted)(0)
-        except UsageError:  # a family of the user's own
-            return None
+        made = generator.supply(GenerateSettings(seed=seed, families=(family,)))(0)
         task = Task(id=made.id, env=like.env, spec=made.spec, labels=made.labels)
         if cell_of(task) != cell_of(like) or problem_of(task) in self._held_out:
             return None

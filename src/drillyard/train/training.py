@@ -12,8 +12,8 @@ from drillyard.core.errors import DrillyardError, UsageError
 from drillyard.core.progress import log
 from drillyard.core.records import Episode, Frozen, Task
 from drillyard.core.text import seed_of
+from drillyard.envs.registry import problem_of
 from drillyard.evaluate.evaluation import MAY_CHANGE, fill_slots
-from drillyard.evaluate.identity import problem_of
 from drillyard.evaluate.report import Score, summarise
 from drillyard.policies.choose import SCRIPTED
 from drillyard.policies.local import LocalPolicy

@@ -9,8 +9,8 @@ from typing import Any
 
 from drillyard.core.errors import DrillyardError
 from drillyard.core.files import Journal
+from drillyard.core.stats import interval
 from drillyard.evaluate.failures import KINDS
-from drillyard.evaluate.stats import interval
 from drillyard.rollout.run_folder import RunFolder
 from drillyard.view.index import LABELS, PHASES, Index
 

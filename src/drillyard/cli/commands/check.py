@@ -28,7 +28,8 @@ def run(args: Namespace) -> int:
 
     from drillyard.cli.output import finish
     from drillyard.core.progress import log
-    from drillyard.evaluate.checking import CheckSettings, check, write_usable
+    from drillyard.core.settings import CheckSettings
+    from drillyard.evaluate.checking import check, write_usable
     from drillyard.rollout.index import is_index
 
     if args.usable and (args.usable.is_dir() or not is_index(args.usable.name)):
@@ -36,7 +37,7 @@ def run(args: Namespace) -> int:
     settings = flags.settings_of(CheckSettings, args)
     tasks, source = flags.tasks_of(args), args.tasks or args.tasks_dir
     if args.adopt:
-        from drillyard.evaluate.adopting import check_and_adopt  # needs a sandbox, which a server's tasks do not
+        from drillyard.evaluate.adopting import check_and_adopt
 
         report = asyncio.run(check_and_adopt(tasks, source, args.adopt, settings))
     else:

@@ -37,8 +37,8 @@ def run(args: Namespace) -> int:
     import asyncio
 
     from drillyard.cli.output import finish
+    from drillyard.core.generation import GenerateSettings
     from drillyard.generate.generation import generate
-    from drillyard.generate.maker import GenerateSettings
 
     report = asyncio.run(generate(args.world, flags.settings_of(GenerateSettings, args), args.out_dir))
     return finish(args, report, lambda report: _show(report, args))

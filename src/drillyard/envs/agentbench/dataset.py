@@ -11,8 +11,8 @@ from pydantic import ValidationError
 from drillyard.core.errors import DrillyardError, TaskError, UsageError, suggest
 from drillyard.core.files import read_json, read_jsonl, read_text
 from drillyard.core.progress import log
-from drillyard.core.protocols import Unreadable
 from drillyard.core.records import Task
+from drillyard.core.world import Unreadable
 from drillyard.envs.agentbench.problem import NAME, Problem
 
 MAX_SCRIPT_BYTES = 120_000

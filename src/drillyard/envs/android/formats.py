@@ -6,8 +6,8 @@ from pathlib import Path
 
 from drillyard.core.errors import DrillyardError, TaskError, UsageError, suggest
 from drillyard.core.files import parse_json, read_text, write_atomic
-from drillyard.core.protocols import Unreadable
 from drillyard.core.records import Task
+from drillyard.core.world import Unreadable
 from drillyard.envs.android.spec import SPLITS, spec_of, task_of
 
 FORMAT = 1

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from drillyard.core.errors import DrillyardError
 from drillyard.core.progress import log
-from drillyard.core.protocols import Unreadable
 from drillyard.core.records import Task
 from drillyard.core.text import render
+from drillyard.core.world import Unreadable
 from drillyard.envs.terminal import endless, terminal_bench
 from drillyard.envs.terminal.files import STRAY, read_files
 from drillyard.envs.terminal.notes import unread_warnings

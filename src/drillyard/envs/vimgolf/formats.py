@@ -11,8 +11,8 @@ from typing import Any
 
 from drillyard.core.errors import DrillyardError, TaskError
 from drillyard.core.files import atomic_folder, decode, parse_json, read_jsonl, read_text
-from drillyard.core.protocols import Unreadable
 from drillyard.core.records import Task
+from drillyard.core.world import Unreadable
 from drillyard.envs.vimgolf.challenge import Challenge
 
 FORMAT = 1

@@ -1,14 +1,12 @@
 """Tasks for the simulated phone, from seeded templates."""
 
-from collections.abc import Callable
 from random import Random
 
-from drillyard.core.errors import UsageError, suggest
+from drillyard.core.generation import Generator
 from drillyard.core.records import Task
 from drillyard.core.text import seed_of
 from drillyard.envs.android.formats import write
 from drillyard.envs.android.spec import IN_DISTRIBUTION, OUT_OF_DISTRIBUTION, TRAIN, task_of
-from drillyard.generate.maker import GenerateSettings, Maker
 from drillyard.generate.phone import easy, hard, medium, questions
 from drillyard.generate.phone.draft import Draft
 
@@ -40,19 +38,8 @@ def make_task(family: str, seed: int) -> Task:
     return task_of(f"{family}-{seed:012x}", draft.spec(_MAX_STEPS[difficulty]), labels)
 
 
-def _tasks(settings: GenerateSettings) -> Callable[[int], Task]:
-    for kind, asked, known in (
-        ("family", settings.families, TEMPLATES),
-        ("difficulty", settings.difficulties, _LEVELS),
-    ):
-        for name in asked:
-            if name not in known:
-                raise UsageError(f"Unknown {kind} {name!r}. {suggest(name, known)}")
-    levels = settings.difficulties or _LEVELS
-    names = sorted({name for name in settings.families or TEMPLATES if TEMPLATES[name][0] in levels})
-    if not names:
-        raise UsageError("None of those families has that difficulty. Leave out --difficulty.")
-    return lambda index: make_task(names[index % len(names)], seed_of(settings.seed, index) >> 15)
+def families() -> dict[str, str]:
+    return {name: difficulty for name, (difficulty, _) in TEMPLATES.items()}
 
 
-MAKER = Maker(tasks=_tasks, write=write)
+GENERATOR = Generator(families, make_task, write, name="phone")

@@ -1,1 +1,27 @@
-"""Terminal tasks, made by program from families."""
+"""Terminal tasks from fixed families, or written by a model. Each is imported when it is first used."""
+
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+
+from drillyard.core.generation import Author, GenerateSettings, Generator, Trials
+from drillyard.core.records import Task
+from drillyard.envs.terminal.files import write_files
+from drillyard.envs.terminal.spec import Spec
+from drillyard.generate.terminal.family import all_families, make_task
+
+
+def _families() -> dict[str, str]:
+    return {name: family.difficulty for name, family in all_families().items()}
+
+
+def _write(task: Task, out_dir: Path) -> None:
+    write_files(out_dir / task.id, Spec.from_task(task).files)
+
+
+def _author(settings: GenerateSettings, out_dir: Path, trials: Trials) -> AbstractAsyncContextManager[Author]:
+    from drillyard.generate.written.author import ModelAuthor
+
+    return ModelAuthor(settings, out_dir, trials)
+
+
+GENERATOR = Generator(_families, make_task, _write, shuffled=True, author=_author)

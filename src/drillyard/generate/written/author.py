@@ -8,19 +8,16 @@ from typing import Self
 
 from drillyard.core.errors import ContextOverflow, DrillyardError, TaskError, UsageError
 from drillyard.core.files import Journal
+from drillyard.core.generation import Attempt, GenerateSettings, Stage, Trials
 from drillyard.core.records import Verdict
 from drillyard.core.text import render, seed_of
 from drillyard.envs.terminal.files import write_files
-from drillyard.evaluate.checking import broken, check_task
-from drillyard.generate.attempts import Attempt, Stage
-from drillyard.generate.maker import GenerateSettings
 from drillyard.generate.written.candidate import Candidate
 from drillyard.generate.written.ledger import Ledger
 from drillyard.generate.written.novelty import Novelty, benchmark_texts
 from drillyard.generate.written.replies import Unusable, parts_of
 from drillyard.generate.written.topics import Topics
 from drillyard.policies.chat_api import ChatApi
-from drillyard.rollout.runners import Runner
 from drillyard.sandbox import base_image
 
 STAGES = ("description", "novelty", "initial_tests", "container", "final_tests", "solution", "check")
@@ -35,17 +32,18 @@ _REPAIRS = {
 Trial = Callable[[Candidate], Awaitable[Verdict | None]]
 
 
-class Author:
+class ModelAuthor:
     """Used with `async with`, which checks that the server answers."""
 
-    def __init__(self, settings: GenerateSettings, out_dir: Path, runner: Runner) -> None:
+    def __init__(self, settings: GenerateSettings, out_dir: Path, trials: Trials) -> None:
         if not (settings.model and settings.base_url):
             raise UsageError("Writing tasks needs a served model. Pass --base-url, such as http://127.0.0.1:8000/v1.")
         if settings.families:
             raise UsageError("--family is for tasks made without a model. List the categories in a --topics file.")
         self._settings, self._out_dir, self._name = settings, out_dir, settings.model
-        self._runner = runner
+        self._trials = trials
         self.topics = Topics(settings.topics, settings.difficulties)
+        self.settings: Mapping[str, str] = {"topics_digest": self.topics.digest}
         self._novelty = Novelty(settings.similarity)
         for name, text in benchmark_texts(settings.avoid):
             self._novelty.reserve(name, text)
@@ -97,7 +95,7 @@ class Author:
     def _claim(self, candidate: Candidate) -> Verdict | None:
         """Before more is paid for it. A description is taken from now on, unless its candidate fails."""
         if objection := self._novelty.objection(candidate.parts["task"]):
-            return broken(objection)
+            return Verdict.broken(objection)
         self._novelty.add(candidate.id, candidate.parts["task"])
         return None
 
@@ -126,24 +124,24 @@ class Author:
             except ContextOverflow as error:
                 if not candidate.parts:  # the shortest prompt there is, so no other would fit
                     raise DrillyardError(f"The server has no room for a reply. Lower --max-tokens. {error}") from None
-                return broken(f"The prompt and --max-tokens do not fit the model's context.\n{error}")
+                return Verdict.broken(f"The prompt and --max-tokens do not fit the model's context.\n{error}")
             except Unusable as error:
                 unusable = str(error)
                 continue
             unusable, finding = None, await trial(candidate) if trial else None
             if not finding:
                 break
-        return finding or (broken(unusable) if unusable else None)
+        return finding or (Verdict.broken(unusable) if unusable else None)
 
     async def _set_up(self, candidate: Candidate) -> Verdict | None:
         try:
-            async with self._sandboxes, self._runner.session(candidate.task(), self._settings) as session:
-                await session.start()
+            async with self._sandboxes:
+                await self._trials.set_up(candidate.task())
         except TaskError as error:
-            return broken(str(error))
+            return Verdict.broken(str(error))
         return None
 
     async def _check(self, candidate: Candidate) -> Verdict | None:
         async with self._sandboxes:
-            verdict = await check_task(candidate.task(), self._settings, self._runner, repeats=self._settings.repeats)
+            verdict = await self._trials.check(candidate.task())
         return None if verdict.status == "ok" else verdict

@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from drillyard.core.files import Journal
+from drillyard.core.generation import BudgetSpent, GenerateSettings
 from drillyard.core.protocols import Policy
 from drillyard.core.records import Message, Reply, Usage
-from drillyard.generate.attempts import BudgetSpent
-from drillyard.generate.maker import GenerateSettings
 
 _CHARS_A_TOKEN = 4  # for a server that does not count
 

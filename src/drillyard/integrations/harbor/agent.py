@@ -21,8 +21,9 @@ from drillyard.core.files import write_atomic
 from drillyard.core.protocols import AnyPolicy, Env
 from drillyard.core.records import Episode, Fault, Grade, Message, Step, Task
 from drillyard.core.settings import EnvSettings, ModelSettings, resolve
-from drillyard.envs.terminal import WORLD, protocol
+from drillyard.envs.terminal import protocol
 from drillyard.envs.terminal.allowance import command_time_s
+from drillyard.envs.terminal.world import WORLD
 from drillyard.integrations.harbor import atif
 from drillyard.integrations.harbor.environment import Environment
 from drillyard.integrations.harbor.relay import relayed_shell

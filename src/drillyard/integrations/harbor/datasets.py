@@ -7,8 +7,8 @@ from harbor.models.task.task import Task as HarborTask
 from harbor.tasks.client import TaskClient
 
 from drillyard.core.errors import DrillyardError
-from drillyard.core.protocols import Unreadable
 from drillyard.core.records import Task
+from drillyard.core.world import Unreadable
 from drillyard.envs.terminal.folder import find
 from drillyard.envs.terminal.spec import LABELS
 from drillyard.rollout.task_sets import TaskSet, collect

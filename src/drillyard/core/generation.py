@@ -1,0 +1,132 @@
+"""What `generate` asks of a world: tasks from a program, and perhaps tasks that a model writes."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+from typing import Protocol, Self
+
+from pydantic import Field, PositiveInt, model_validator
+
+from drillyard.core.errors import DrillyardError, UsageError, suggest
+from drillyard.core.files import Journal
+from drillyard.core.records import Frozen, Task, Verdict
+from drillyard.core.settings import CheckSettings
+from drillyard.core.text import seed_of
+
+
+class GenerateSettings(CheckSettings):
+    num_tasks: PositiveInt = Field(default=100, le=10_000_000)
+    seed: int = 0
+    families: tuple[str, ...] = ()
+    """Empty means all."""
+    difficulties: tuple[str, ...] = ()
+    """Empty means all."""
+    repeats: PositiveInt = Field(default=2, le=1000)
+    max_attempts: PositiveInt | None = None
+    """None is 20 more than twice `num_tasks`, or with a model five times."""
+    format: str | None = None
+    """One of the world's export formats. None is the world's own."""
+    build_sif: bool = False
+
+    model: str | None = None
+    """Writes the tasks. The settings from here on are for it."""
+    base_url: str | None = None
+    temperature: float = Field(default=1.0, ge=0)
+    reply_tokens: PositiveInt = 8192
+    token_budget: PositiveInt | None = None
+    repair_rounds: int = Field(default=3, ge=0, le=100)
+    topics: Path | None = None
+    avoid: tuple[Path, ...] = ()
+    """Benchmarks that no task may overlap."""
+    similarity: float = Field(default=0.5, ge=0.3, le=1)
+    """From which two descriptions are near duplicates."""
+
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        if not self.model and (self.base_url or self.token_budget or self.topics or self.avoid):
+            raise ValueError("--base-url, --token-budget, --topics and --avoid are for a model. Pass --model too.")
+        return self
+
+
+class Attempt(Frozen):
+    id: str
+    stage: str
+    """The last one that it reached."""
+    verdict: Verdict
+    task: Task | None = None
+    """Set only if it is accepted."""
+    description: str | None = None
+    """What later attempts must differ from."""
+
+
+class Stage(Frozen):
+    entered: int
+    passed: int
+    replies: int
+    prompt_tokens: int
+    completion_tokens: int
+
+
+class BudgetSpent(DrillyardError):
+    """No further reply may be bought. The attempt stays unfinished, and a later run takes it up."""
+
+
+class Source(Protocol):
+    async def attempt(self, index: int) -> Attempt:
+        """The same seed and index lead to the same attempt. May raise FaultError or BudgetSpent."""
+
+    def stages(self, rejected: Mapping[str, int], accepted: int) -> dict[str, Stage]:
+        """Given how many attempts each stage rejected."""
+
+
+class Author(Source, Protocol):
+    """A source that has a model write its tasks."""
+
+    settings: Mapping[str, str]
+    """What a resumed run must repeat, besides the job's settings."""
+
+    def resume(self, attempts: Journal) -> None: ...
+
+
+@dataclass(frozen=True)
+class Trials:
+    """How an author tries a task out, wherever the job runs its episodes."""
+
+    set_up: Callable[[Task], Awaitable[None]]
+    """Raises TaskError if the task's environment does not start."""
+    check: Callable[[Task], Awaitable[Verdict]]
+
+
+@dataclass(frozen=True)
+class Generator:
+    """Makes a world's tasks. `generate` keeps those that pass `check`."""
+
+    families: Callable[[], Mapping[str, str]]
+    """The difficulty of each family, by its name."""
+    make: Callable[[str, int], Task]
+    """Given a family and a seed. The same two always give the same task."""
+    write: Callable[[Task, Path], None]
+    """Adds one task to a folder, whole or not at all, so that the world's `load` finds it there."""
+    name: str | None = None
+    """What `generate` calls the world, if not by its environment's name."""
+    shuffled: bool = False
+    """Whether the families take turns in an order that the seed picks, so that a small set is a fair sample."""
+    author: Callable[[GenerateSettings, Path, Trials], AbstractAsyncContextManager[Author]] | None = None
+
+    def supply(self, settings: GenerateSettings) -> Callable[[int], Task]:
+        """An endless numbered supply of unchecked tasks. The same seed gives the same supply."""
+        known = self.families()
+        for kind, asked, choices in (
+            ("family", settings.families, known),
+            ("difficulty", settings.difficulties, set(known.values())),
+        ):
+            if unknown := [name for name in asked if name not in choices]:
+                raise UsageError(f"Unknown {kind} {unknown[0]!r}. {suggest(unknown[0], choices)}")
+        levels = settings.difficulties or known.values()
+        if not (names := [name for name in sorted(settings.families or known) if known[name] in levels]):
+            raise UsageError(f"None of these families is {' or '.join(levels)}. Leave out --difficulty or --family.")
+        if self.shuffled and not settings.families:
+            Random(settings.seed).shuffle(names)
+        return lambda index: self.make(names[index % len(names)], seed_of(settings.seed, index) >> 15)
