@@ -22,15 +22,15 @@ from pathlib import Path
 from drillyard.core.errors import TaskError
 from drillyard.core.records import Task
 from drillyard.core.settings import EnvSettings, SandboxSettings
-from drillyard.envs.agentbench import images
-from drillyard.envs.agentbench.problem import NAME, Options, Problem, Script
 from drillyard.integrations.lifetime import loop_runner
 from drillyard.policies.scripted import Oracle
 from drillyard.rollout.many import for_each
 from drillyard.rollout.runners import run_episode
 from drillyard.rollout.task_sets import load_tasks
-from drillyard.sandbox.backends import open_sandbox
-from drillyard.sandbox.limits import own_groups
+from drillyard.sandbox.backends.choose import open_sandbox
+from drillyard.sandbox.backends.limits import own_groups
+from drillyard.worlds.agentbench import images
+from drillyard.worlds.agentbench.problem import NAME, Options, Problem, Script
 
 ENGINES = Path(__file__).parent.parent / "tests/sandbox/engines.bash"
 OURS = EnvSettings()

@@ -21,9 +21,9 @@ from pathlib import Path
 
 from drillyard.core.files import Journal
 from drillyard.core.generation import GenerateSettings
-from drillyard.envs.registry import generating
 from drillyard.generate.generation import generate
-from drillyard.generate.terminal.family import all_families
+from drillyard.worlds.registry import generating
+from drillyard.worlds.terminal.generator.family import all_families
 
 EASY = ("copy-file", "delete-file", "make-file", "make-folder", "rename-file", "write-word")
 

@@ -21,12 +21,12 @@ import transformers
 import trl
 
 from drillyard.core.records import Episode, Grade, Message, Reply, Step, Task, Turn
-from drillyard.generate.terminal.words import WORDS
 from drillyard.policies.sampling import Request, sample
 from drillyard.quickstart import MODEL
 from drillyard.train.credit import Batch, Row
 from drillyard.train.learner import Learner
 from drillyard.train.settings import TrainSettings
+from drillyard.worlds.words import WORDS
 
 GROUP, NEW_TOKENS = 8, 24
 PROMPTS = [f"{' '.join(Random(n).choices(WORDS, k=108))}. Write a long story that uses these words." for n in (0, 1)]

@@ -22,15 +22,15 @@ from sandbox_peers import call
 
 from drillyard.core.records import Task
 from drillyard.core.settings import EnvSettings, SandboxSettings
-from drillyard.envs.terminal.files import write_files
 from drillyard.integrations.lifetime import loop_runner
 from drillyard.policies.scripted import Oracle, Script
 from drillyard.rollout.runners import run_episode
 from drillyard.rollout.task_sets import load_tasks
 from drillyard.sandbox import downloads, network
-from drillyard.sandbox.build import build_image
-from drillyard.sandbox.engine import Engine
+from drillyard.sandbox.backends.engine import Engine
 from drillyard.sandbox.file import File
+from drillyard.sandbox.images.build import build_image
+from drillyard.worlds.terminal.files import write_files
 
 Result = tuple[float | None, float]
 """The reward, or None if there was none, and the seconds."""

@@ -19,13 +19,13 @@ from drillyard.core.files import Journal
 from drillyard.core.generation import GenerateSettings
 from drillyard.core.records import Task
 from drillyard.core.settings import Limits
-from drillyard.envs.terminal.spec import SOLUTION, Spec
 from drillyard.evaluate.evaluation import EvalSettings, evaluate
 from drillyard.generate.generation import generate
 from drillyard.rollout.task_sets import TaskSet, load_tasks
 from drillyard.sandbox.file import File
 from drillyard.train.settings import TrainSettings
 from drillyard.train.training import train
+from drillyard.worlds.terminal.spec import SOLUTION, Spec
 
 STALLING = (*quickstart.FAMILIES, "count-lines", "write-word")
 TWO_TURNS = ("read-then-delete", "read-then-make-folder", "read-then-rename")

@@ -16,11 +16,6 @@ from drillyard.core.files import Journal, atomic_folder
 from drillyard.core.generation import GenerateSettings
 from drillyard.core.records import Task
 from drillyard.core.settings import EnvSettings, Limits
-from drillyard.envs.android.actions import reply_of
-from drillyard.envs.android.phone.apps import APPS
-from drillyard.envs.android.solver import DONE
-from drillyard.envs.android.spec import IN_DISTRIBUTION, TRAIN
-from drillyard.envs.registry import generating, open_env
 from drillyard.evaluate.evaluation import EvalSettings, evaluate
 from drillyard.policies.scripted import Script
 from drillyard.rollout.runners import run_episode
@@ -31,6 +26,11 @@ from drillyard.train.learner import Learner
 from drillyard.train.samples import samples_of
 from drillyard.train.settings import TrainSettings
 from drillyard.train.training import train
+from drillyard.worlds.android.actions import reply_of
+from drillyard.worlds.android.phone.apps import APPS
+from drillyard.worlds.android.solver import DONE
+from drillyard.worlds.android.spec import IN_DISTRIBUTION, TRAIN
+from drillyard.worlds.registry import generating, open_env
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # With a cost per step, a group in which every attempt fails would teach the policy to give up sooner.

@@ -14,9 +14,6 @@ import torch
 
 from drillyard.core.records import Image
 from drillyard.core.settings import Limits
-from drillyard.envs.android.actions import reply_of
-from drillyard.envs.android.solver import DONE
-from drillyard.generate.phone import make_task
 from drillyard.policies.scripted import Script
 from drillyard.rollout.runners import run_episode
 from drillyard.train.credit import Batch
@@ -24,6 +21,9 @@ from drillyard.train.demonstrations import Dictation
 from drillyard.train.learner import Learner
 from drillyard.train.samples import Sample
 from drillyard.train.settings import TrainSettings
+from drillyard.worlds.android.actions import reply_of
+from drillyard.worlds.android.generator import make_task
+from drillyard.worlds.android.solver import DONE
 
 SETTINGS = TrainSettings(
     model="HuggingFaceTB/SmolVLM-256M-Instruct",

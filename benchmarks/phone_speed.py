@@ -9,9 +9,9 @@ import json
 import time
 
 from drillyard.core.settings import EnvSettings
-from drillyard.generate.phone import TEMPLATES, make_task
 from drillyard.policies.scripted import Oracle
 from drillyard.rollout.runners import run_episode
+from drillyard.worlds.android.generator import TEMPLATES, make_task
 
 EMULATOR_STEPS_PER_S = 1.0
 """Not measured: android_world waits about a second for each screen to settle."""

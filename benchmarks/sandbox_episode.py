@@ -1,9 +1,9 @@
 """The episode that the sandbox benchmarks share: start, 8 commands, 5 asserts, close."""
 
 from drillyard.core.records import Task
-from drillyard.envs.terminal.reference import script_of
-from drillyard.envs.terminal.spec import Spec
 from drillyard.sandbox.file import File
+from drillyard.worlds.terminal.reference import script_of
+from drillyard.worlds.terminal.spec import Spec
 
 COMMANDS = [
     "mkdir -p /srv/work",

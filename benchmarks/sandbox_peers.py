@@ -22,16 +22,16 @@ from pathlib import Path
 
 from sandbox_episode import COMMANDS, FILES, TESTS, task
 
-from drillyard.envs.terminal.files import write_files
 from drillyard.integrations.lifetime import loop_runner
 from drillyard.policies.scripted import Oracle
 from drillyard.rollout.many import for_each
 from drillyard.rollout.runners import run_episode
-from drillyard.sandbox import limits
-from drillyard.sandbox.base_image import base_image
-from drillyard.sandbox.engine import Engine
+from drillyard.sandbox.backends import limits
+from drillyard.sandbox.backends.engine import Engine
+from drillyard.sandbox.backends.launcher import store_job
 from drillyard.sandbox.file import File
-from drillyard.sandbox.launcher import store_job
+from drillyard.sandbox.images.base_image import base_image
+from drillyard.worlds.terminal.files import write_files
 
 Contender = Callable[[], Awaitable[object]]
 GRADE = f"printf %s {shlex.quote(TESTS)} > /srv/test_final.py && python3 -m pytest -q /srv/test_final.py"

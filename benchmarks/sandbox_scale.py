@@ -21,12 +21,12 @@ from drillyard.integrations.lifetime import loop_runner
 from drillyard.policies.scripted import Oracle
 from drillyard.rollout.many import for_each
 from drillyard.rollout.runners import run_episode
-from drillyard.sandbox import limits
-from drillyard.sandbox.backends import open_sandbox
-from drillyard.sandbox.base_image import base_image
-from drillyard.sandbox.build import build_image
+from drillyard.sandbox.backends import limits
+from drillyard.sandbox.backends.choose import open_sandbox
+from drillyard.sandbox.backends.shell import Shell
 from drillyard.sandbox.file import File
-from drillyard.sandbox.shell import Shell
+from drillyard.sandbox.images.base_image import base_image
+from drillyard.sandbox.images.build import build_image
 
 SETTINGS = SandboxSettings()
 

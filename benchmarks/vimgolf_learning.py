@@ -10,8 +10,8 @@ from pathlib import Path
 
 import drillyard
 from drillyard.core.files import Journal
-from drillyard.envs.registry import problem_of
 from drillyard.quickstart import MODEL
+from drillyard.worlds.registry import problem_of
 
 
 def main() -> None:

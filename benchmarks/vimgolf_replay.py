@@ -14,11 +14,11 @@ from typing import Any
 
 from drillyard.core.files import read_jsonl
 from drillyard.core.records import Task
-from drillyard.envs.vimgolf.challenge import SINGLE_TURN
 from drillyard.integrations.lifetime import loop_runner
 from drillyard.policies.scripted import Oracle
 from drillyard.rollout.runners import run_episode
 from drillyard.rollout.task_sets import load_tasks
+from drillyard.worlds.vimgolf.challenge import SINGLE_TURN
 
 Solved = tuple[Task, dict[str, Any]]
 

@@ -8,8 +8,8 @@ from support import MODEL
 
 from drillyard.core.settings import SandboxSettings
 from drillyard.rollout.runners import Runner
-from drillyard.sandbox.backends import open_sandbox
-from drillyard.sandbox.base_image import base_image
+from drillyard.sandbox.backends.choose import open_sandbox
+from drillyard.sandbox.images.base_image import base_image
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests themselves run side by side

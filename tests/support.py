@@ -10,12 +10,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from drillyard.core.settings import EnvSettings
-from drillyard.envs.terminal.files import write_files
-from drillyard.envs.terminal.spec import Spec
 from drillyard.evaluate import checking
 from drillyard.policies.scripted import Script
 from drillyard.rollout.runners import Runner, run_episode
 from drillyard.sandbox.file import File
+from drillyard.worlds.terminal.files import write_files
+from drillyard.worlds.terminal.spec import Spec
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ROOT = Path(__file__).parent.parent

@@ -45,8 +45,8 @@ from drillyard.rollout import task_sets
 from drillyard.rollout.run_folder import RunFolder
 from drillyard.rollout.runners import Runner as Runner
 from drillyard.rollout.runners import run_episode as run_episode
+from drillyard.sandbox.backends.interface import Sandbox as Sandbox
 from drillyard.sandbox.file import File as File
-from drillyard.sandbox.interface import Sandbox as Sandbox
 from drillyard.sandbox.public import open_sandbox as open_sandbox
 from drillyard.train.settings import TrainSettings
 

@@ -10,18 +10,18 @@ from drillyard.core.generation import GenerateSettings
 from drillyard.core.progress import Progress, log
 from drillyard.core.records import Frozen
 from drillyard.core.settings import Limits, SandboxSettings
-from drillyard.envs.terminal import protocol
-from drillyard.envs.terminal.spec import Spec
 from drillyard.evaluate.evaluation import EvalSettings, evaluate
 from drillyard.evaluate.report import Report
 from drillyard.generate.generation import generate
-from drillyard.generate.terminal import words
 from drillyard.rollout.task_sets import TaskSet, load_tasks
 from drillyard.train.credit import Row
 from drillyard.train.learner import Learner
 from drillyard.train.samples import Sample
 from drillyard.train.settings import TrainSettings
 from drillyard.train.training import train
+from drillyard.worlds import words
+from drillyard.worlds.terminal import protocol
+from drillyard.worlds.terminal.spec import Spec
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FAMILIES = ("copy-file", "delete-file", "make-file", "make-folder", "rename-file")

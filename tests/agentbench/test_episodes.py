@@ -3,11 +3,11 @@ from agentbench.problems import answer, bash, counting, write_problems
 from support import cli, seen
 
 from drillyard.core.settings import EnvSettings
-from drillyard.envs.registry import open_env
 from drillyard.evaluate.contract import check_contract
 from drillyard.policies.scripted import Oracle, Script
 from drillyard.rollout.runners import run_episode
 from drillyard.rollout.task_sets import load_tasks
+from drillyard.worlds.registry import open_env
 
 LOCK = {
     "description": "Take the set-uid bit off find, and add a program `hi`.",

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from drillyard.envs.agentbench.judge import may_write
-from drillyard.envs.agentbench.problem import Script
-from drillyard.envs.agentbench.protocol import Action, TextProtocol, ToolProtocol, observation
+from drillyard.worlds.agentbench.judge import may_write
+from drillyard.worlds.agentbench.problem import Script
+from drillyard.worlds.agentbench.protocol import Action, TextProtocol, ToolProtocol, observation
 
 TEXT, TOOLS = TextProtocol(long_answers=False), ToolProtocol()
 CALL = {"id": "1", "function": {"name": "answer_action", "arguments": '{"value": 4, "unit": "files"}'}}

@@ -11,12 +11,12 @@ from support import wait_until
 
 from drillyard.core.records import Reply
 from drillyard.core.settings import EnvSettings, Limits
-from drillyard.envs.android.actions import spell_out
-from drillyard.envs.android.ports import free_port
-from drillyard.envs.android.spec import AndroidWorldSpec, task_of
-from drillyard.envs.android.suite import BRIDGE
 from drillyard.policies.scripted import Script
 from drillyard.rollout.runners import run_episode
+from drillyard.worlds.android.actions import spell_out
+from drillyard.worlds.android.ports import free_port
+from drillyard.worlds.android.spec import AndroidWorldSpec, task_of
+from drillyard.worlds.android.suite import BRIDGE
 
 STANDINS = Path(__file__).parent / "standins"
 

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from drillyard.core.text import printable
-from drillyard.envs.android.actions import Action, Invalid, parse, reply_of, spell_out
-from drillyard.envs.android.drivers.inputs import inputs_of
-from drillyard.envs.android.drivers.uiautomator import elements_of
-from drillyard.envs.android.screen import Element, Screen
+from drillyard.worlds.android.actions import Action, Invalid, parse, reply_of, spell_out
+from drillyard.worlds.android.drivers.inputs import inputs_of
+from drillyard.worlds.android.drivers.uiautomator import elements_of
+from drillyard.worlds.android.screen import Element, Screen
 
 CLICK = '{"action_type": "click", "index": 3}'
 

@@ -12,11 +12,11 @@ from adbd import device
 from phones import STANDINS, play, process, settings, standin_env, world_task
 from support import PROGRAM, check_task, cli, seen, wait_until
 
-from drillyard.envs.android.actions import reply_of
-from drillyard.envs.android.pool import Shard
-from drillyard.envs.android.ports import is_free
-from drillyard.envs.android.sdk import diagnose_android
-from drillyard.envs.android.spec import AdbSpec, task_of
+from drillyard.worlds.android.actions import reply_of
+from drillyard.worlds.android.pool import Shard
+from drillyard.worlds.android.ports import is_free
+from drillyard.worlds.android.sdk import diagnose_android
+from drillyard.worlds.android.spec import AdbSpec, task_of
 
 pytestmark = pytest.mark.slow
 WIFI = AdbSpec(

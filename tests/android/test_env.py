@@ -8,10 +8,10 @@ from support import seen
 
 from drillyard.core.errors import ContextOverflow, UsageError
 from drillyard.core.records import Image, Text
-from drillyard.envs.android.spec import PhoneSpec, task_of
 from drillyard.evaluate.report import Score, summarise
-from drillyard.generate.phone import make_task
 from drillyard.rollout.runners import run_episode
+from drillyard.worlds.android.generator import make_task
+from drillyard.worlds.android.spec import PhoneSpec, task_of
 
 NETWORK = {"Wi-Fi": "on", "Bluetooth": "off", "Airplane mode": "off"}
 WIFI = PhoneSpec(goal="Turn on Wi-Fi.", start=("Settings", "Network"), changes={"settings/Network": NETWORK})

@@ -13,14 +13,14 @@ from support import check_task, cli, seen
 import drillyard
 from drillyard.core.errors import UsageError
 from drillyard.core.generation import GenerateSettings
-from drillyard.envs.android.actions import Action
-from drillyard.envs.android.phone.device import SimulatedPhone
-from drillyard.envs.android.spec import SPLITS, PhoneSpec, spec_of, task_of
-from drillyard.envs.registry import generating
-from drillyard.generate.phone import TEMPLATES, UNSEEN, make_task
 from drillyard.policies.scripted import Oracle
 from drillyard.rollout.runners import run_episode
 from drillyard.rollout.task_sets import load_tasks
+from drillyard.worlds.android.actions import Action
+from drillyard.worlds.android.generator import TEMPLATES, UNSEEN, make_task
+from drillyard.worlds.android.phone.device import SimulatedPhone
+from drillyard.worlds.android.spec import SPLITS, PhoneSpec, spec_of, task_of
+from drillyard.worlds.registry import generating
 
 
 def own_task(**fields):
@@ -133,6 +133,6 @@ def test_task_files_as_people_save_them(tmp_path):
 
 
 def test_the_world_does_not_need_linux():
-    modules = "drillyard.envs.android.leasing, drillyard.envs.android.emulators, drillyard.generate.phone"
+    modules = "drillyard.worlds.android.leasing, drillyard.worlds.android.emulators, drillyard.worlds.android.generator"
     code = f"import sys, {modules}; assert 'drillyard.sandbox' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)

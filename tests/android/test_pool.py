@@ -17,13 +17,13 @@ from phones import Watcher, bridges, play, process, settings, standin_env, world
 from support import cli, seen
 
 from drillyard.core.errors import UsageError
-from drillyard.envs.android.leasing import addresses_of
-from drillyard.envs.android.options import Options
-from drillyard.envs.android.pool import Shard
-from drillyard.envs.android.ports import MAX_SHARDS, Ports, free_port
-from drillyard.envs.android.spec import spec_of
 from drillyard.rollout.runners import run_episode
 from drillyard.rollout.task_sets import load_tasks
+from drillyard.worlds.android.leasing import addresses_of
+from drillyard.worlds.android.options import Options
+from drillyard.worlds.android.pool import Shard
+from drillyard.worlds.android.ports import MAX_SHARDS, Ports, free_port
+from drillyard.worlds.android.spec import spec_of
 
 SOLVE = ("open Settings", "click 0", "click 0", "done")
 
@@ -81,7 +81,7 @@ async def test_defects_8_and_9_episodes_take_turns_on_one_connection_and_each_is
 
 
 async def test_defect_8_a_lease_holds_across_processes_and_ends_with_its_holder(bridge):
-    code = f"from drillyard.envs.android.pool import Shard; s = Shard({bridge.url!r}); print(s.try_lock(), flush=True); input()"
+    code = f"from drillyard.worlds.android.pool import Shard; s = Shard({bridge.url!r}); print(s.try_lock(), flush=True); input()"
     with process([sys.executable, "-c", code], stdin=-1, stdout=-1) as holder:
         assert holder.stdout.readline().strip() == b"True"
         waiting = asyncio.create_task(play(world_task(), *SOLVE, shards=[bridge.url]))

@@ -1,6 +1,6 @@
-from drillyard.envs.android.actions import spell_out
-from drillyard.generate.phone import make_task
 from drillyard.policies.scripted import Script
+from drillyard.worlds.android.actions import spell_out
+from drillyard.worlds.android.generator import make_task
 
 
 async def test_defects_1_11_12_every_turn_is_trained_on_the_prompt_that_the_policy_saw(tiny_model, runner):

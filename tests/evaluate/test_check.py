@@ -3,10 +3,10 @@ from support import chat_server, cli, make_task, write_task
 
 from drillyard.core.errors import FaultError
 from drillyard.core.settings import CheckSettings
-from drillyard.envs.terminal.audit.dropping import only_looks
 from drillyard.evaluate import checking
 from drillyard.evaluate.checking import check, check_task
 from drillyard.rollout.task_sets import TaskSet
+from drillyard.worlds.terminal.probes.dropping import only_looks
 
 
 def task_of(instruction, solution, *asserts, setup=""):

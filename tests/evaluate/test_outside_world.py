@@ -6,7 +6,7 @@ import pytest
 from support import EXAMPLES, cli
 
 import drillyard
-from drillyard.envs import registry
+from drillyard.worlds import registry
 
 
 @pytest.fixture

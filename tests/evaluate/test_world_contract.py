@@ -2,8 +2,8 @@ import pytest
 
 from drillyard import DrillyardError, Grade, Step, Task, check_world
 from drillyard.core.generation import GenerateSettings
-from drillyard.envs.registry import generating
-from drillyard.envs.vimgolf.env import SingleTurnEnv
+from drillyard.worlds.registry import generating
+from drillyard.worlds.vimgolf.env import SingleTurnEnv
 
 
 def task_of(kind, env):

@@ -9,13 +9,13 @@ from support import DONE_TEST, EXAMPLES, ROOT, cli, make_task, play, seen, write
 
 from drillyard.core.errors import TaskError
 from drillyard.core.settings import CheckSettings
-from drillyard.envs.terminal.files import write_files
-from drillyard.envs.terminal.spec import Spec
 from drillyard.evaluate.checking import check
 from drillyard.export.exporting import ExportSettings, export
-from drillyard.export.folders import endless_files, harbor_files
 from drillyard.rollout.task_sets import load_tasks
 from drillyard.sandbox.file import File
+from drillyard.worlds.terminal.export.folders import endless_files, harbor_files
+from drillyard.worlds.terminal.files import write_files
+from drillyard.worlds.terminal.spec import Spec
 
 DEFINITION = """Bootstrap: docker
 From: drillyard/base

@@ -10,10 +10,10 @@ from support import cli, make_task, write_task
 from drillyard.core.errors import DrillyardError
 from drillyard.core.records import Task
 from drillyard.core.settings import EnvSettings
-from drillyard.envs import registry
 from drillyard.export import tables
 from drillyard.export.splits import SplitSettings, split
 from drillyard.rollout import task_sets
+from drillyard.worlds import registry
 
 
 def numbered(numbers, **labels):

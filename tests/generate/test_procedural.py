@@ -7,11 +7,11 @@ from support import check_task, cli, play
 from drillyard.core.errors import UsageError
 from drillyard.core.generation import GenerateSettings
 from drillyard.core.settings import CheckSettings
-from drillyard.envs.registry import generating, problem_of
-from drillyard.envs.terminal import reference
-from drillyard.envs.terminal.spec import Spec
-from drillyard.generate.terminal.family import all_families, make_task
 from drillyard.rollout.task_sets import load_tasks
+from drillyard.worlds.registry import generating, problem_of
+from drillyard.worlds.terminal import reference
+from drillyard.worlds.terminal.generator.family import all_families, make_task
+from drillyard.worlds.terminal.spec import Spec
 
 QUICK = (
     "copy-file",

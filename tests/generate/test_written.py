@@ -15,10 +15,10 @@ from drillyard.core.errors import DrillyardError
 from drillyard.core.generation import GenerateSettings
 from drillyard.core.records import Reply
 from drillyard.generate.generation import generate
-from drillyard.generate.terminal.words import WORDS
-from drillyard.generate.written.novelty import Novelty
-from drillyard.generate.written.replies import Unusable, parts_of
 from drillyard.rollout.task_sets import load_tasks
+from drillyard.worlds.terminal.author.novelty import Novelty
+from drillyard.worlds.terminal.author.replies import Unusable, parts_of
+from drillyard.worlds.words import WORDS
 
 GOOD = {
     "initial_tests": "import os\ndef test_input(): assert os.path.exists('/app/numbers')",

@@ -7,7 +7,7 @@ from harbor.models.task.config import TaskConfig
 from harbor.models.task.paths import TaskPaths
 from pydantic import BaseModel
 
-from drillyard.envs.terminal.config import Config
+from drillyard.worlds.terminal.config import Config
 
 
 def models_in(annotation):

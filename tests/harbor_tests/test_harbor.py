@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 from support import ROOT, chat_server, cli, play, seen, write_task
 
-from drillyard.envs.terminal.folder import harbor_test_script
 from drillyard.rollout.task_sets import load_tasks
+from drillyard.worlds.terminal.folder import harbor_test_script
 
 pytestmark = pytest.mark.slow
 

@@ -6,7 +6,7 @@ from support import EXAMPLES, cli
 from drillyard.core.errors import FaultError
 from drillyard.integrations.harbor import transfer
 from drillyard.integrations.harbor.relay import relayed_shell
-from drillyard.sandbox.shell import Shell
+from drillyard.sandbox.backends.shell import Shell
 
 pytestmark = pytest.mark.anyio
 

@@ -14,7 +14,7 @@ import pytest
 from support import cli, wait_until, write_task
 
 from drillyard.core.settings import SandboxSettings
-from drillyard.sandbox.backends import open_sandbox
+from drillyard.sandbox.backends.choose import open_sandbox
 
 GATHER = """tools='/bin/sh /bin/bash /bin/cat /bin/touch /bin/env'
 tar -chf - $tools $(ldd $tools | grep -o '/[^ :]* ' | sort -u) /etc/passwd /tmp --hard-dereference"""

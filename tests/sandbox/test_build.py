@@ -12,13 +12,13 @@ from support import make_task, play, seen
 
 from drillyard.core.errors import TaskError
 from drillyard.core.settings import SandboxSettings
-from drillyard.sandbox.backends import open_sandbox
-from drillyard.sandbox.build import build_image, build_recipe
-from drillyard.sandbox.definition import parse_definition
-from drillyard.sandbox.dockerfile import parse_dockerfile
-from drillyard.sandbox.expansion import expand_word
+from drillyard.sandbox.backends.choose import open_sandbox
 from drillyard.sandbox.file import File
 from drillyard.sandbox.image import Image
+from drillyard.sandbox.images.build import build_image, build_recipe
+from drillyard.sandbox.images.definition import parse_definition
+from drillyard.sandbox.images.dockerfile import parse_dockerfile
+from drillyard.sandbox.images.expansion import expand_word
 
 SETTINGS = SandboxSettings()
 

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 
 from drillyard.core.errors import Refused, TaskError
 from drillyard.core.settings import SandboxSettings
-from drillyard.sandbox import compose, compose_file
-from drillyard.sandbox.compose_file import parse_env_file
 from drillyard.sandbox.image import Image
+from drillyard.sandbox.images import compose, compose_file
+from drillyard.sandbox.images.compose_file import parse_env_file
 
 
 def service(body, **variables):

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from support import PROGRAM, cli, wait_until, write_task
 
-from drillyard.sandbox import limits
-from drillyard.sandbox.launcher import namespace_advice
+from drillyard.sandbox.backends import limits
+from drillyard.sandbox.backends.launcher import namespace_advice
 
 
 def sleepers(mark):
@@ -74,8 +74,8 @@ def test_what_a_sandbox_wrote_to_disk_goes_with_it(own_cache, killed):
     script = """
 import asyncio, sys
 from drillyard.core.settings import SandboxSettings
-from drillyard.sandbox.backends import open_sandbox
-from drillyard.sandbox.base_image import base_image
+from drillyard.sandbox.backends.choose import open_sandbox
+from drillyard.sandbox.images.base_image import base_image
 async def main():
     async with open_sandbox(await base_image(), SandboxSettings(disk_mb=2000)) as sandbox:
         await sandbox.exec(["install", "-Dm0", "-o", "nobody", "/etc/passwd", "/deep/mark"], timeout_s=60)

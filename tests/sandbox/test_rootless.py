@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from support import PROGRAM, ROOT, write_task
 
-from drillyard.sandbox.launcher import store_job
+from drillyard.sandbox.backends.launcher import store_job
 
 pytestmark = pytest.mark.slow
 

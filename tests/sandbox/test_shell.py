@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from drillyard.sandbox.pipes import HeadAndTail
-from drillyard.sandbox.shell import Shell, ShellLost
+from drillyard.sandbox.backends.pipes import HeadAndTail
+from drillyard.sandbox.backends.shell import Shell, ShellLost
 
 LINES = "".join(f"line\t{number} of a long document with $dollars and 'quotes' é\n" for number in range(500))
 ENDS = {

@@ -16,11 +16,11 @@ from hypothesis import strategies as st
 
 from drillyard.core.errors import TaskError, Unreachable
 from drillyard.core.settings import SandboxSettings
-from drillyard.sandbox.backends import open_sandbox
-from drillyard.sandbox.build import build_image
-from drillyard.sandbox.context import matches, unignored
-from drillyard.sandbox.dockerfile import parse_dockerfile
+from drillyard.sandbox.backends.choose import open_sandbox
 from drillyard.sandbox.file import File, OnDisk
+from drillyard.sandbox.images.build import build_image
+from drillyard.sandbox.images.context import matches, unignored
+from drillyard.sandbox.images.dockerfile import parse_dockerfile
 
 SETTINGS = SandboxSettings()
 FOLDER = File(b"", stat.S_IFDIR | 0o750)

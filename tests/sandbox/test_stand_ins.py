@@ -1,9 +1,9 @@
 import pytest
 
 from drillyard.core.settings import SandboxSettings
-from drillyard.sandbox import stand_ins
-from drillyard.sandbox.backends import open_sandbox
-from drillyard.sandbox.build import build_image
+from drillyard.sandbox.backends.choose import open_sandbox
+from drillyard.sandbox.images import stand_ins
+from drillyard.sandbox.images.build import build_image
 
 BUILTIN = SandboxSettings(base_image="builtin")
 

@@ -14,12 +14,12 @@ import pytest
 
 from drillyard.core.errors import Ungradable, Unreachable
 from drillyard.core.settings import SandboxSettings
-from drillyard.sandbox.backends import open_sandbox
-from drillyard.sandbox.build import build_image
+from drillyard.sandbox.backends.choose import open_sandbox
 from drillyard.sandbox.file import File, OnDisk
-from drillyard.sandbox.guard import Guard
+from drillyard.sandbox.grading.guard import Guard
+from drillyard.sandbox.grading.verifier import Verifier, prepare
+from drillyard.sandbox.images.build import build_image
 from drillyard.sandbox.store import store_dir
-from drillyard.sandbox.verifier import Verifier, prepare
 
 SCORE = "echo $((! $?)) > /logs/verifier/reward.txt"
 DONE = "import os\ndef test_done(): assert os.path.exists('/tmp/done')"

@@ -2,7 +2,7 @@ from importlib.metadata import EntryPoint
 
 import pytest
 
-from drillyard.envs import registry
+from drillyard.worlds import registry
 
 
 @pytest.fixture(autouse=True)

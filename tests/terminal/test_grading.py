@@ -5,9 +5,9 @@ from support import DONE_TEST, make_task, play, seen
 
 from drillyard.core.errors import FaultError
 from drillyard.core.records import Fault
-from drillyard.envs.terminal.folder import harbor_test_script
-from drillyard.sandbox.grader import judge
-from drillyard.sandbox.interface import Exec
+from drillyard.sandbox.backends.interface import Exec
+from drillyard.sandbox.grading.grader import judge
+from drillyard.worlds.terminal.folder import harbor_test_script
 
 TESTS = """
 import subprocess

@@ -13,14 +13,14 @@ from support import check_task, cli, make_task, play, seen, write_task
 from drillyard.core.errors import TaskError
 from drillyard.core.records import Fault
 from drillyard.core.settings import EnvSettings, Limits
-from drillyard.envs.registry import packed
-from drillyard.envs.terminal.config import parse_config
-from drillyard.envs.terminal.spec import Spec
-from drillyard.envs.terminal.world import WORLD
 from drillyard.policies.scripted import Oracle, Script
 from drillyard.rollout.history import prompt_of
 from drillyard.rollout.runners import run_episode
 from drillyard.rollout.task_sets import load_tasks, warn_of_benchmarks
+from drillyard.worlds.registry import packed
+from drillyard.worlds.terminal.config import parse_config
+from drillyard.worlds.terminal.spec import Spec
+from drillyard.worlds.terminal.world import WORLD
 
 
 def script(condition):

@@ -4,10 +4,10 @@ from hypothesis import strategies as st
 from support import EXAMPLES, check_task, make_task, play, seen, write_task
 
 from drillyard.core.settings import EnvSettings
-from drillyard.envs.terminal.protocol import Action, parse
 from drillyard.policies.scripted import Oracle
 from drillyard.rollout.runners import run_episode
 from drillyard.rollout.task_sets import load_tasks
+from drillyard.worlds.terminal.protocol import Action, parse
 
 plain = st.text(st.characters(exclude_characters="<"))
 

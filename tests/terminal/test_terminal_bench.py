@@ -3,11 +3,11 @@
 import pytest
 from support import play, seen
 
-from drillyard.envs.terminal.files import text_files, write_files
-from drillyard.envs.terminal.world import WORLD
 from drillyard.policies.scripted import Oracle, Script
 from drillyard.rollout.runners import run_episode
 from drillyard.rollout.task_sets import load_tasks
+from drillyard.worlds.terminal.files import text_files, write_files
+from drillyard.worlds.terminal.world import WORLD
 
 COMPOSE = """
 services:

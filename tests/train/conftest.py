@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from drillyard.envs import registry
+from drillyard.worlds import registry
 
 TOY = str(Path(__file__).with_name("toy"))
 sys.path.append(TOY)  # where its package metadata is, too

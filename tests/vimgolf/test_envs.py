@@ -5,11 +5,11 @@ from support import check_task, seen
 
 from drillyard.core.errors import UsageError
 from drillyard.core.settings import EnvSettings, SandboxSettings
-from drillyard.envs.vimgolf import typists
-from drillyard.envs.vimgolf.challenge import GYM, MULTI_TURN, SINGLE_TURN, Challenge
 from drillyard.policies.scripted import Script
 from drillyard.rollout.runners import run_episode
-from drillyard.sandbox.ids import id_map
+from drillyard.sandbox.backends.user_ids import id_map
+from drillyard.worlds.vimgolf import typists
+from drillyard.worlds.vimgolf.challenge import GYM, MULTI_TURN, SINGLE_TURN, Challenge
 
 ENVS = (SINGLE_TURN, MULTI_TURN, GYM)
 PAGER = ":for i in range(99)|echo i|endfor<CR>"

@@ -5,11 +5,11 @@ from support import MODEL, cli
 
 from drillyard.core.errors import UsageError
 from drillyard.core.generation import GenerateSettings
-from drillyard.envs.vimgolf.formats import write
-from drillyard.generate.vimgolf import GENERATOR
 from drillyard.policies.scripted import Script
 from drillyard.rollout.runners import run_episode
 from drillyard.rollout.task_sets import load_tasks
+from drillyard.worlds.vimgolf.formats import write
+from drillyard.worlds.vimgolf.generator import GENERATOR
 
 
 def supply(count, **settings):

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from drillyard.envs.vimgolf.keys import from_notation, from_terminal, to_terminal
-from drillyard.envs.vimgolf.protocol import answer_of, answer_reply, termexec_of
+from drillyard.worlds.vimgolf.keys import from_notation, from_terminal, to_terminal
+from drillyard.worlds.vimgolf.protocol import answer_of, answer_reply, termexec_of
 
 NAMES = ["<Esc>", "<CR>", "<NL>", "<C-A>", "<C-@>", "<BS>", "<Del>", "<Up>", "<C-Right>", "<F1>", "<0xc3>", "<lt>"]
 PIECES = st.lists(st.sampled_from([*NAMES, *"aZ :\\x1b<>é", "</termexec>", "<think>", "</think>"]))

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from drillyard.envs.vimgolf.challenge import Challenge
-from drillyard.envs.vimgolf.rewards import Ledger, Options, edit_score
+from drillyard.worlds.vimgolf.challenge import Challenge
+from drillyard.worlds.vimgolf.rewards import Ledger, Options, edit_score
 
 TEXT = st.text("ab\n", max_size=12)
 

@@ -114,6 +114,8 @@ class Generator:
     shuffled: bool = False
     """Whether the families take turns in an order that the seed picks, so that a small set is a fair sample."""
     author: Callable[[GenerateSettings, Path, Trials], AbstractAsyncContextManager[Author]] | None = None
+    stages: tuple[str, ...] = ()
+    """Those that an attempt of the author's goes through, in order."""
 
     def supply(self, settings: GenerateSettings) -> Callable[[int], Task]:
         """An endless numbered supply of unchecked tasks. The same seed gives the same supply."""

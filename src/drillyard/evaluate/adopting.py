@@ -6,12 +6,12 @@ from drillyard.core.errors import UsageError
 from drillyard.core.records import Task
 from drillyard.core.settings import CheckSettings
 from drillyard.core.world import Adopter
-from drillyard.envs.registry import part
 from drillyard.evaluate.checking import CheckReport, check, check_task
 from drillyard.evaluate.filtering import graded_episodes
 from drillyard.rollout.many import for_each
 from drillyard.rollout.runners import Runner
 from drillyard.rollout.task_sets import TaskSet
+from drillyard.worlds.registry import part
 
 _MAX_EPISODES = 3
 

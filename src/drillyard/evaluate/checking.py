@@ -14,12 +14,12 @@ from drillyard.core.files import write_atomic
 from drillyard.core.progress import Progress
 from drillyard.core.records import Episode, Fault, Frozen, Grade, Task, Verdict
 from drillyard.core.settings import CheckSettings, EnvSettings
-from drillyard.envs.registry import part
 from drillyard.evaluate.report import notes_of, tasks_by_note
 from drillyard.policies.scripted import NO_REFERENCE, Oracle, Script
 from drillyard.rollout.many import for_each
 from drillyard.rollout.runners import Runner
 from drillyard.rollout.task_sets import TaskSet
+from drillyard.worlds.registry import part
 
 _CAUSE_OF_FINDING = {"weak": "weak tests", "unproven": "not probed", "broken": TaskError.cause}
 _OFFLINE = re.compile(

@@ -8,9 +8,9 @@ from statistics import fmean
 from drillyard.core.errors import DrillyardError, UsageError
 from drillyard.core.progress import log
 from drillyard.core.records import Episode, Task
-from drillyard.envs.registry import problem_of
 from drillyard.rollout.run_folder import RunFolder, Slot
 from drillyard.rollout.task_sets import TaskSet
+from drillyard.worlds.registry import problem_of
 
 
 def graded_episodes(tasks: Iterable[Task], run: Path) -> dict[str, list[Episode]]:

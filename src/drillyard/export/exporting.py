@@ -12,7 +12,6 @@ from drillyard.core.progress import Progress, log
 from drillyard.core.records import Frozen, Task
 from drillyard.core.settings import EnvSettings
 from drillyard.core.world import Exporter, ExportJob
-from drillyard.envs.registry import known_worlds, part, world
 from drillyard.evaluate.filtering import graded_episodes
 from drillyard.export import tables
 from drillyard.export.splits import Side, SplitSettings, split
@@ -20,6 +19,7 @@ from drillyard.rollout.many import for_each
 from drillyard.rollout.run_folder import RunFolder
 from drillyard.rollout.runners import Runner
 from drillyard.rollout.task_sets import TaskSet
+from drillyard.worlds.registry import known_worlds, part, world
 
 MANIFEST = "manifest.json"
 _TABLES = ("parquet", "index")

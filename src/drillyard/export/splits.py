@@ -9,7 +9,7 @@ from drillyard.core.errors import DrillyardError, UsageError, suggest
 from drillyard.core.records import Task
 from drillyard.core.settings import Settings
 from drillyard.core.text import seed_of
-from drillyard.envs.registry import part, problem_of
+from drillyard.worlds.registry import part, problem_of
 
 Side = Literal["train", "validation"]
 DEFAULT_TRAIN_RATIO = 0.9

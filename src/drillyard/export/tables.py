@@ -9,9 +9,9 @@ from drillyard.core.errors import DrillyardError
 from drillyard.core.files import write_atomic
 from drillyard.core.records import Task
 from drillyard.core.settings import EnvSettings
-from drillyard.envs.registry import packed, part
 from drillyard.export.splits import Side
 from drillyard.rollout.runners import Runner
+from drillyard.worlds.registry import packed, part
 
 ROW_FORMAT = 1
 _INDEX_FILES = {"train": "train_indices.jsonl", "validation": "valid_indices.jsonl"}

@@ -13,12 +13,12 @@ from drillyard.core.generation import Attempt, BudgetSpent, GenerateSettings, So
 from drillyard.core.progress import Progress, log
 from drillyard.core.records import Frozen, Task
 from drillyard.core.world import ExportJob
-from drillyard.envs.registry import generating
 from drillyard.evaluate.checking import check_task
 from drillyard.export.exporting import exporter_of
 from drillyard.rollout.many import for_each
 from drillyard.rollout.run_folder import RunFolder
 from drillyard.rollout.runners import Runner
+from drillyard.worlds.registry import generating
 
 # These do not change which task an index gives, so a run may be resumed with other values.
 _MAY_CHANGE = (

@@ -10,8 +10,8 @@ from drillyard.core.errors import DrillyardError
 from drillyard.core.progress import log
 from drillyard.core.records import Task
 from drillyard.core.world import Unreadable
-from drillyard.envs.registry import find_tasks, part
 from drillyard.rollout import index
+from drillyard.worlds.registry import find_tasks, part
 
 
 @dataclass(frozen=True)

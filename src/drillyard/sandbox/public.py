@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from drillyard.core.protocols import Env
-from drillyard.sandbox import backends
-from drillyard.sandbox.build import build_image
+from drillyard.sandbox.backends import choose as backends
+from drillyard.sandbox.backends.interface import Sandbox
 from drillyard.sandbox.file import File
-from drillyard.sandbox.interface import Sandbox
+from drillyard.sandbox.images.build import build_image
 
 
 async def open_sandbox(env: Env, dockerfile: str = "FROM drillyard/base", files: Mapping[str, File] = {}) -> Sandbox:

@@ -9,11 +9,11 @@ from drillyard.core.generation import GenerateSettings
 from drillyard.core.progress import log
 from drillyard.core.records import Task
 from drillyard.core.text import seed_of
-from drillyard.envs.registry import part, problem_of
 from drillyard.evaluate.checking import check_task
 from drillyard.rollout.many import for_each
 from drillyard.rollout.runners import Runner
 from drillyard.train.settings import TrainSettings
+from drillyard.worlds.registry import part, problem_of
 
 _FLOOR = 0.05  # a cell that teaches nothing today is still visited, as it may tomorrow or may be forgotten
 _MEMORY = 0.7

@@ -12,7 +12,6 @@ from drillyard.core.errors import DrillyardError, UsageError
 from drillyard.core.progress import log
 from drillyard.core.records import Episode, Frozen, Task
 from drillyard.core.text import seed_of
-from drillyard.envs.registry import problem_of
 from drillyard.evaluate.evaluation import MAY_CHANGE, fill_slots
 from drillyard.evaluate.report import Score, summarise
 from drillyard.policies.choose import SCRIPTED
@@ -28,6 +27,7 @@ from drillyard.train.demonstrations import warm_start
 from drillyard.train.learner import Learner
 from drillyard.train.logbook import Logbook, require_loggers
 from drillyard.train.settings import Source, TrainSettings
+from drillyard.worlds.registry import problem_of
 
 _MAY_CHANGE = {
     *MAY_CHANGE,

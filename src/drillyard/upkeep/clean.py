@@ -8,11 +8,13 @@ from pathlib import Path
 
 from drillyard.core.errors import UsageError
 from drillyard.core.records import Frozen
-from drillyard.sandbox import base_image, limits, store
-from drillyard.sandbox.backends import backend
-from drillyard.sandbox.containers import Docker
-from drillyard.sandbox.engine import Engine
-from drillyard.sandbox.launcher import run_on_store
+from drillyard.sandbox import store
+from drillyard.sandbox.backends import limits
+from drillyard.sandbox.backends.choose import backend
+from drillyard.sandbox.backends.containers import Docker
+from drillyard.sandbox.backends.engine import Engine
+from drillyard.sandbox.backends.launcher import run_on_store
+from drillyard.sandbox.images import base_image
 
 
 class Cleaned(Frozen):

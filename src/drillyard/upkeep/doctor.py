@@ -7,16 +7,17 @@ from typing import Literal
 from drillyard.core.errors import DrillyardError
 from drillyard.core.records import Frozen
 from drillyard.core.settings import SandboxSettings
-from drillyard.envs.android.sdk import diagnose_android
 from drillyard.policies.choose import INSTALL_TRAINING
-from drillyard.sandbox import base_image, store
-from drillyard.sandbox.backends import backend, open_sandbox
+from drillyard.sandbox import store
+from drillyard.sandbox.backends.choose import backend, open_sandbox
+from drillyard.sandbox.backends.interface import Need
+from drillyard.sandbox.backends.launcher import run_on_store
+from drillyard.sandbox.backends.shell import Shell, ShellLost
 from drillyard.sandbox.file import File
-from drillyard.sandbox.grader import run_tests
-from drillyard.sandbox.guard import Guard
-from drillyard.sandbox.interface import Need
-from drillyard.sandbox.launcher import run_on_store
-from drillyard.sandbox.shell import Shell, ShellLost
+from drillyard.sandbox.grading.grader import run_tests
+from drillyard.sandbox.grading.guard import Guard
+from drillyard.sandbox.images import base_image
+from drillyard.worlds.android.sdk import diagnose_android
 
 
 class Finding(Frozen):

@@ -5,13 +5,13 @@ from typing import Any
 
 from drillyard.core.files import Journal
 from drillyard.view.run import Bar, Run
+from drillyard.worlds.registry import generating
 
 _SHOWN_REJECTS = 200
 
 
 def generation_of(run: Run) -> dict[str, Any]:
-    from drillyard.generate.written.author import STAGES
-
+    settings = run.folder.header["settings"]
     rejected: Counter[str] = Counter()
     rejects: deque[Any] = deque(maxlen=_SHOWN_REJECTS)
     attempts = 0
@@ -21,7 +21,7 @@ def generation_of(run: Run) -> dict[str, Any]:
             rejected[line["stage"]] += 1
             rejects.appendleft(line)
     stages, entered = [], attempts
-    for name in STAGES if run.folder.header["settings"].get("model") else ("check",):
+    for name in generating(settings["world"])[1].stages if settings.get("model") else ("check",):
         passed = entered - rejected[name]
         stages.append(Bar(name.replace("_", " "), passed / (entered or 1), f"{passed:,} of {entered:,}"))
         entered = passed

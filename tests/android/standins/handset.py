@@ -2,8 +2,8 @@
 
 from xml.sax.saxutils import quoteattr
 
-from drillyard.envs.android.phone.apps import APPS
-from drillyard.envs.android.phone.device import switched_on
+from drillyard.worlds.android.phone.apps import APPS
+from drillyard.worlds.android.phone.device import switched_on
 
 SETTINGS = {"wifi_on": "Wi-Fi", "bluetooth_on": "Bluetooth"}
 PACKAGES = {f"com.android.{app.lower()}": app for app in APPS}
@@ -17,7 +17,7 @@ class Handset:
         return [widget.element for widget in self.phone.shown()[1]]
 
     def png(self):
-        from drillyard.envs.android.phone.drawing import screenshot
+        from drillyard.worlds.android.phone.drawing import screenshot
 
         return screenshot(self.phone)
 

@@ -10,9 +10,6 @@ from support import make_task
 
 from drillyard.cli.main import main
 from drillyard.core.settings import ModelSettings
-from drillyard.envs.android.actions import spell_out
-from drillyard.envs.vimgolf.challenge import Challenge
-from drillyard.generate import phone
 from drillyard.integrations.engine_settings import PRESETS, EngineSettings
 from drillyard.integrations.engines import NO_TELEMETRY, Launch, read_overrides
 from drillyard.policies.model import Model
@@ -22,6 +19,9 @@ from drillyard.rollout.task_sets import TaskSet
 from drillyard.train.demonstrations import Dictation
 from drillyard.train.samples import samples_of
 from drillyard.train.settings import TrainSettings
+from drillyard.worlds.android import generator as phone
+from drillyard.worlds.android.actions import spell_out
+from drillyard.worlds.vimgolf.challenge import Challenge
 
 os.environ.update(NO_TELEMETRY)
 MODEL = os.environ["TINY_MODEL"]

@@ -38,7 +38,7 @@ def _start(args: Namespace) -> int:
     from contextlib import suppress
 
     from drillyard.cli.output import finish
-    from drillyard.envs.android.emulators import EmulatorReport, EmulatorSettings, keep_running
+    from drillyard.worlds.android.emulators import EmulatorReport, EmulatorSettings, keep_running
 
     def ready(report: EmulatorReport) -> None:
         finish(args, report, lambda r: print(f"Ready. Pass --set 'options.android.shards={json.dumps(r.shards)}'"))
@@ -60,7 +60,7 @@ def _write_tasks(args: Namespace) -> int:
     import asyncio
 
     from drillyard.cli.output import finish
-    from drillyard.envs.android.suite import SuiteSettings, write_suite
+    from drillyard.worlds.android.suite import SuiteSettings, write_suite
 
     if not args.out_dir:
         raise UsageError("Say where the tasks go with --out-dir.")

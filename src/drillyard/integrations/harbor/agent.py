@@ -21,9 +21,6 @@ from drillyard.core.files import write_atomic
 from drillyard.core.protocols import AnyPolicy, Env
 from drillyard.core.records import Episode, Fault, Grade, Message, Step, Task
 from drillyard.core.settings import EnvSettings, ModelSettings, resolve
-from drillyard.envs.terminal import protocol
-from drillyard.envs.terminal.allowance import command_time_s
-from drillyard.envs.terminal.world import WORLD
 from drillyard.integrations.harbor import atif
 from drillyard.integrations.harbor.environment import Environment
 from drillyard.integrations.harbor.relay import relayed_shell
@@ -31,7 +28,10 @@ from drillyard.integrations.lifetime import loop_runner
 from drillyard.policies.choose import open_policy
 from drillyard.rollout.episode import play
 from drillyard.rollout.session import Session
-from drillyard.sandbox.shell import ShellLost
+from drillyard.sandbox.backends.shell import ShellLost
+from drillyard.worlds.terminal import protocol
+from drillyard.worlds.terminal.allowance import command_time_s
+from drillyard.worlds.terminal.world import WORLD
 
 _UNGRADED = Grade(passed=False, reward=0, evidence="Harbor grades once the agent has ended.")
 

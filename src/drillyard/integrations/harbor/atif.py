@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from drillyard.core.records import Episode, Turn
-from drillyard.envs.terminal import protocol
+from drillyard.worlds.terminal import protocol
 
 VERSION = "ATIF-v1.8"
 

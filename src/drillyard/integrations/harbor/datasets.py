@@ -9,9 +9,9 @@ from harbor.tasks.client import TaskClient
 from drillyard.core.errors import DrillyardError
 from drillyard.core.records import Task
 from drillyard.core.world import Unreadable
-from drillyard.envs.terminal.folder import find
-from drillyard.envs.terminal.spec import LABELS
 from drillyard.rollout.task_sets import TaskSet, collect
+from drillyard.worlds.terminal.folder import find
+from drillyard.worlds.terminal.spec import LABELS
 
 
 async def folders_of(dataset: str, registry: Path | None) -> list[tuple[str, Path]]:

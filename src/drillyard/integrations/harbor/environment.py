@@ -14,18 +14,18 @@ from harbor.environments.options import EnvironmentOptions
 
 from drillyard.core.errors import TaskError
 from drillyard.core.settings import SandboxSettings
-from drillyard.envs.terminal import config
-from drillyard.envs.terminal.files import read_files
-from drillyard.envs.terminal.grading import guard_of
-from drillyard.envs.terminal.machine import Machine
-from drillyard.envs.terminal.setup import build_machine
-from drillyard.envs.terminal.spec import TEST_SCRIPT, Spec
 from drillyard.integrations.harbor import transfer
+from drillyard.sandbox.backends.interface import Sandbox
+from drillyard.sandbox.backends.shell import Shell
 from drillyard.sandbox.file import File
-from drillyard.sandbox.grader import Outcome
-from drillyard.sandbox.interface import Sandbox
-from drillyard.sandbox.shell import Shell
-from drillyard.sandbox.verifier import Verifier, prepare
+from drillyard.sandbox.grading.grader import Outcome
+from drillyard.sandbox.grading.verifier import Verifier, prepare
+from drillyard.worlds.terminal import config
+from drillyard.worlds.terminal.files import read_files
+from drillyard.worlds.terminal.grading import guard_of
+from drillyard.worlds.terminal.machine import Machine
+from drillyard.worlds.terminal.setup import build_machine
+from drillyard.worlds.terminal.spec import TEST_SCRIPT, Spec
 
 _TESTS, _VERIFIER_LOGS = "/tests", "/logs/verifier"
 _RUNS_TESTS = re.compile(rf"\({_TESTS}/test\.sh\) > {_VERIFIER_LOGS}/([\w.-]+) 2>&1")

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import cast
 
 from drillyard.core.errors import FaultError
-from drillyard.sandbox.interface import Process, Sandbox
-from drillyard.sandbox.shell import Shell, ShellLost
+from drillyard.sandbox.backends.interface import Process, Sandbox
+from drillyard.sandbox.backends.shell import Shell, ShellLost
 
 Run = Callable[[str], Awaitable[tuple[int, str]]]
 """Runs a command line, and gives its exit code and output."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from drillyard.core.errors import FaultError
-from drillyard.sandbox.interface import Sandbox
+from drillyard.sandbox.backends.interface import Sandbox
 
 MAX_BYTES = 1 << 30
 MAX_FILES = 100_000

@@ -12,12 +12,12 @@ from skyrl_gym.envs.registration import registry
 
 from drillyard.core.errors import FaultError, TaskError
 from drillyard.core.records import Episode, Message, Reply
-from drillyard.envs.registry import known_worlds
 from drillyard.export.tables import read_row
 from drillyard.integrations.token_server import NO_IMAGES
 from drillyard.policies.chat_tokens import ChatTokens, images_of
 from drillyard.rollout.runners import Runner
 from drillyard.rollout.runners.server.client import NAME as SERVED
+from drillyard.worlds.registry import known_worlds
 
 T = TypeVar("T")
 # SkyRL counts sampled ids and we count text, so an episode ends a little before SkyRL would cut it off ungraded.

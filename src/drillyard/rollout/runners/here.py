@@ -6,7 +6,7 @@ from drillyard.core.protocols import Env
 from drillyard.core.records import Task, Verdict
 from drillyard.core.settings import EnvSettings
 from drillyard.core.shared import Shared
-from drillyard.envs.registry import open_env, world
+from drillyard.worlds.registry import open_env, world
 
 
 @dataclass(frozen=True)

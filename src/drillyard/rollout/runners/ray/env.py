@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 from drillyard.core.protocols import Env
 from drillyard.core.records import Grade, Message, Step, Task, Verdict
 from drillyard.core.settings import EnvSettings
-from drillyard.envs.registry import open_env, packed
 from drillyard.rollout.runners.ray.pool import Pool
+from drillyard.worlds.registry import open_env, packed
 
 
 class Clusters:

@@ -1,1 +1,0 @@
-"""Terminal tasks that a model writes, stage by stage."""

@@ -1,0 +1,1 @@
+"""Grades what an agent left, in a view of its sandbox that it cannot reach."""

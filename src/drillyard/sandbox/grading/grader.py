@@ -1,0 +1,72 @@
+"""Turns what pytest reported into a verdict. Only "every test was collected, ran and passed" is a pass."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from drillyard.core.errors import FaultError
+from drillyard.core.text import printable
+from drillyard.sandbox.backends.interface import Exec, Sandbox
+from drillyard.sandbox.grading.guard import Guard
+
+_MAX_EVIDENCE = 4000
+
+
+@dataclass(frozen=True)
+class Outcome:
+    passed: bool
+    evidence: str
+    partial: float = 0.0
+    """The reward, if it did not pass."""
+    rewards: Mapping[str, float] = field(default_factory=dict)
+    """Harbor's named rewards."""
+    tests: Mapping[str, bool] = field(default_factory=dict)
+    """Whether each test passed, where that is known."""
+    timed_out: bool = False
+    """Whether a verifier's script ran out of its time."""
+
+    @property
+    def reward(self) -> float:
+        return 1.0 if self.passed else self.partial
+
+
+async def run_tests(
+    sandbox: Sandbox, test_file: str, guard: Guard, *, timeout_s: float, env: Mapping[str, str] | None = None
+) -> Outcome:
+    """Raises FaultError if the grader never started. Whatever goes wrong after that is the sandbox's doing."""
+    return judge(await sandbox.pytest(test_file, guard, timeout_s=timeout_s, env=env or {}))
+
+
+def judge(run: Exec) -> Outcome:
+    facts: dict[str, object] = {}
+    collected: list[str] = []
+    passed: set[str] = set()
+    problems: list[str] = []
+    for text in run.stdout.splitlines():
+        try:
+            line = json.loads(text)
+            if "test" not in line:
+                facts |= line
+                collected += line.get("collected", [])
+            elif line["outcome"] == "passed":
+                passed.add(line["test"])
+            else:
+                problems.append(f"{line['outcome'].upper()} {line['test']}: {line['message']}")
+        except (ValueError, TypeError, KeyError):
+            problems.append("The grader's report is garbled.")
+    if "fault" in facts or not (facts or passed or problems):
+        cause = facts.get("fault") or run.stderr.decode(errors="replace").strip() or "it said nothing"
+        raise FaultError(f"The grader did not start: {cause}")
+    if "wrecked" in facts:
+        problems.append(f"The sandbox cannot be graded: {facts['wrecked']}.")
+    elif run.timed_out:
+        problems.append("The tests did not finish in time.")
+    elif "finished" not in facts:
+        problems.append(f"The tests ended early. {run.stderr.decode(errors='replace')[-500:]}")
+    elif not collected and not problems:
+        problems.append("No test was collected.")
+    summary = f"{len(passed & set(collected))} of {len(collected)} tests passed."
+    evidence = printable("\n".join([summary, *problems]))[:_MAX_EVIDENCE]
+    return Outcome(
+        not problems and passed >= set(collected), evidence, tests={name: name in passed for name in collected}
+    )

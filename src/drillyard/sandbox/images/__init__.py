@@ -1,0 +1,1 @@
+"""Builds images from Dockerfiles, Apptainer definitions and Compose files."""

@@ -1,0 +1,154 @@
+"""One episode of a terminal task. The tests exist only in the grader's own view, after the agent has acted."""
+
+import dataclasses
+import shlex
+import time
+from collections.abc import AsyncIterator
+
+from pydantic import JsonValue
+
+from drillyard.core.errors import TaskError, Unbuildable
+from drillyard.core.protocols import Env
+from drillyard.core.records import Grade, Message, Step
+from drillyard.sandbox.backends import services
+from drillyard.sandbox.backends.shell import Shell, ShellLost
+from drillyard.sandbox.file import File
+from drillyard.sandbox.grading.grader import Outcome
+from drillyard.worlds.terminal import allowance, protocol, reference, steps, variables
+from drillyard.worlds.terminal.config import MAIN
+from drillyard.worlds.terminal.machine import healthcheck_of
+from drillyard.worlds.terminal.setup import Setup, set_up
+from drillyard.worlds.terminal.spec import FINAL_TESTS, SOLUTION, Spec, Stage
+
+_STEP_SETUP_S = 3600
+
+
+class TerminalEnv(Env):
+    async def reset(self) -> list[Message]:
+        self.spec = Spec.from_task(self.task)
+        sandbox = self.settings.sandbox
+        self._setup = await self.shared.once((Setup, self.task.digest, sandbox), lambda: set_up(self.spec, sandbox))
+        self._sandboxes = await self.resources.enter_async_context(self._setup.machine.start())
+        self.sandbox = self._sandboxes[MAIN]
+        self._outcomes: list[Outcome] = []
+        """Those of the steps that have ended."""
+        self._given = self.settings
+        self._fit_limits()
+        await self._begin(self.spec.stages[0])
+        return protocol.opening(self.spec.instruction)
+
+    async def step(self, text: str) -> Step:
+        timeout_s, started = allowance.command_time_s(self.settings, capped=not self._is_whole_script), time.monotonic()
+        if len(self.spec.stages) == 1:
+            return await protocol.act(self.shell, text, timeout_s=timeout_s)
+        step = await protocol.act(self.shell, text, timeout_s=min(timeout_s, self._left_s))
+        self._left_s -= time.monotonic() - started
+        self._turns_left -= 1
+        if step.wrecked or not (step.done or self._left_s <= 0 or not self._turns_left):
+            return step
+        if not await self._next_stage():
+            return step.model_copy(update={"done": True})
+        instruction = Message.of("user", self._stage.instruction.strip())
+        return step.model_copy(update={"done": False, "fresh": True, "observation": (instruction,)})
+
+    async def grade(self) -> Grade:
+        if len(self.spec.stages) == 1:
+            shell = self.shell if self._setup.tests_in_shell else None
+            outcome = await self._setup.graders[0].grade(self._sandboxes, shell)
+        else:
+            while await self._next_stage():  # as in Harbor, the steps that the agent never reached are graded too
+                continue
+            outcome = steps.combined(self.spec.stages, self._outcomes, self.spec.config.multi_step_reward_strategy)
+        facts: dict[str, JsonValue] = {
+            "notes": [*self._setup.notes, *allowance.shortfalls(self.spec, self._given, outcome)],
+            "rewards": dict(outcome.rewards),
+            "tests": dict(outcome.tests),
+        }
+        info = {key: value for key, value in facts.items() if value}
+        return Grade(passed=outcome.passed, reward=outcome.reward, evidence=outcome.evidence, info=info)
+
+    def solution(self) -> AsyncIterator[str] | None:
+        is_whole = all(f"{stage.solution_folder}/solve.sh" in self.spec.files for stage in self.spec.stages)
+        return self._solve() if is_whole else None
+
+    def give_up(self) -> str:
+        return protocol.DONE
+
+    def spell_out(self, typed: str) -> str:
+        if protocol.parse(typed) != protocol.Action():
+            return typed
+        return protocol.DONE if typed.strip() == "done" else protocol.command_reply(typed)
+
+    def _fit_limits(self) -> None:
+        """Each step has its own turns and time. Grading one and starting the next happen within a turn."""
+        stages = self.spec.stages
+        total_s = sum(allowance.agent_time_s(self.spec, stage, self.settings) for stage in stages)
+        if len(stages) > 1:
+            total_s += sum(2 * stage.verifier.timeout_sec + 2 * _STEP_SETUP_S for stage in stages)
+        max_turns = (self.settings.limits.max_turns or 1) * len(stages)
+        self.settings = self.settings.with_limits(episode_timeout_s=total_s, max_turns=max_turns)
+
+    async def _begin(self, stage: Stage) -> None:
+        self._stage, self._is_whole_script = stage, False
+        self._left_s = allowance.agent_time_s(self.spec, stage, self._given)
+        self._turns_left = self._given.limits.max_turns or 1
+        user, workdir = stage.agent.user or self.sandbox.image.user, self.sandbox.image.workdir.rstrip("/")
+        if files := self.spec.under(f"steps/{stage.name}/workdir") if stage.name else {}:
+            await self.sandbox.write_files({f"{workdir}/{name}": file for name, file in files.items()})
+        if "setup.sh" in files:
+            done = await self.sandbox.exec(["bash", f"{workdir}/setup.sh"], timeout_s=_STEP_SETUP_S, user=user)
+            if done.code:
+                raise Unbuildable(f"The setup.sh of the step {stage.name} fails.\n{done.output[-1000:]}")
+        if stage.healthcheck:
+            await services.wait_healthy(self.sandbox, healthcheck_of(stage.healthcheck), user=user)
+        try:
+            self.shell = await self.resources.enter_async_context(Shell(self.sandbox, user=user))
+        except ShellLost as error:
+            raise TaskError(f"The agent's shell does not start: {error}") from None
+
+    async def _next_stage(self) -> bool:
+        """Grade the step that is under way, and begin the next one if the task goes on."""
+        stages, ended = self.spec.stages, len(self._outcomes)
+        if ended > stages.index(self._stage):
+            return False
+        self._outcomes.append(outcome := await self._setup.graders[ended].grade(self._sandboxes))
+        if ended + 1 == len(stages) or not steps.may_go_on(self._stage, outcome):
+            return False
+        await self.sandbox.exec(steps.EMPTY_LOGS, timeout_s=_STEP_SETUP_S)
+        try:
+            await self._begin(stages[ended + 1])
+        except TaskError:
+            if all(earlier.passed for earlier in self._outcomes):
+                raise
+            self._stage = stages[ended]  # the step needed what the agent failed to do before it
+            return False
+        return True
+
+    async def _solve(self) -> AsyncIterator[str]:
+        for stage in self.spec.stages:
+            commands = await self._reference(stage)
+            self._is_whole_script = len(commands) == 1  # it may take as long as a whole episode
+            for command in commands:
+                if self._stage is stage or len(self.spec.stages) == 1:
+                    yield protocol.command_reply(command)
+            if self._stage is stage or len(self.spec.stages) == 1:
+                yield protocol.DONE
+
+    async def _reference(self, stage: Stage) -> list[str]:
+        env = variables.filled(self.spec.config.solution.env, self.settings.sandbox)
+        commands = reference.commands(self.spec, self._turns_left, stage.solution_folder)
+        if commands and not env:
+            return commands
+        if self.spec.is_terminal_bench:
+            await self.sandbox.write_files({"/oracle/solution.sh": self.spec.files[SOLUTION]})
+            return ["bash /oracle/solution.sh"]
+        files = {f"/solution/{name}": file for name, file in self.spec.under(stage.solution_folder).items()}
+        for name in files if self.spec.reward_file == FINAL_TESTS else ["/solution/solve.sh"]:
+            files[name] = dataclasses.replace(files[name], mode=files[name].mode | 0o755)
+        if not env:
+            await self.sandbox.write_files(files)
+            return ["/solution/solve.sh"]
+        # The values go in a file, so that a secret of the host's is not stored with the episode.
+        exports = "".join(f"export {shlex.quote(f'{name}={value}')}\n" for name, value in env.items())
+        await self.sandbox.write_files(files | {"/solution/.variables": File(exports.encode())})
+        return ["(. /solution/.variables; /solution/solve.sh)"]

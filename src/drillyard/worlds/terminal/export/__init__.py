@@ -1,0 +1,1 @@
+"""A terminal task as a folder of Harbor or of Endless Terminals."""

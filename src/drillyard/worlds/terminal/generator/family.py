@@ -1,0 +1,78 @@
+"""What a family of terminal tasks is, and how one of its drafts becomes a task."""
+
+import importlib
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import cache
+from random import Random
+
+import tomli_w
+
+from drillyard.core.records import Task
+from drillyard.core.text import render
+from drillyard.worlds.terminal import reference
+from drillyard.worlds.terminal.files import text_files
+from drillyard.worlds.terminal.folder import harbor_test_script
+from drillyard.worlds.terminal.generator import families
+from drillyard.worlds.terminal.spec import DOCKERFILE, FINAL_TESTS, SOLUTION, Spec
+
+WORKDIR = "/work"
+DIFFICULTIES = ("easy", "medium", "hard")
+# The tests hold every task to this. An easy task is too short for it to need saying.
+_CLOSINGS = (
+    "Leave everything else as it is, and keep scratch files in /tmp.",
+    "Do not change anything else here. Use /tmp for temporary files.",
+    "Nothing else in this folder should change, so put any helper files in /tmp.",
+)
+
+
+@dataclass(frozen=True)
+class Draft:
+    instruction: str
+    files: Mapping[str, str]
+    """What the working folder starts with."""
+    steps: Sequence[str]
+    """The reference solution, a command a turn."""
+    checks: Sequence[str]
+    """Python statements, each the body of a test. Paths are relative; prompts/test_final_state.py.j2 has helpers."""
+    touches: Sequence[str] = field(default=())
+    """The paths, or patterns like `logs/*`, that the task is about. Any other file must stay, and no other appear."""
+    setup: str = ""
+    """Bash that the build runs in the working folder, for what is not plain text: modes, archives, a repository."""
+    parts: Sequence[str] = ()
+    """The families that a composed task draws on."""
+
+
+@dataclass(frozen=True)
+class Family:
+    category: str
+    difficulty: str
+    draft: Callable[[Random], Draft]
+
+
+@cache
+def all_families() -> dict[str, Family]:
+    names = sorted(module.name for module in pkgutil.iter_modules(families.__path__))
+    return {name.replace("_", "-"): importlib.import_module(f"{families.__name__}.{name}").FAMILY for name in names}
+
+
+def make_task(name: str, seed: int) -> Task:
+    family, rng = all_families()[name], Random(seed)
+    draft = family.draft(rng)
+    metadata = {"family": name, "category": family.category, "difficulty": family.difficulty, "seed": seed}
+    metadata |= {"parts": " ".join(draft.parts)} if draft.parts else {}
+    kept = {path: text for path, text in draft.files.items() if not any(fnmatchcase(path, t) for t in draft.touches)}
+    closing = "" if family.difficulty == "easy" else f"\n\n{rng.choice(_CLOSINGS)}"
+    setup = f'SHELL ["/bin/bash", "-ec"]\nRUN <<\'SETUP\'\n{draft.setup.strip()}\nSETUP\n' if draft.setup else ""
+    texts = {
+        "instruction.md": f"{draft.instruction}{closing}\n",
+        "task.toml": tomli_w.dumps({"schema_version": "1.4", "metadata": metadata}),
+        DOCKERFILE: f"FROM drillyard/base\nCOPY files/ {WORKDIR}/\nWORKDIR {WORKDIR}\n{setup}",
+        FINAL_TESTS: render(__package__, "test_final_state.py", workdir=WORKDIR, draft=draft, kept=kept) + "\n",
+        "tests/test.sh": harbor_test_script(),
+        SOLUTION: reference.script_of(list(draft.steps)),
+        **{f"environment/files/{path}": text for path, text in draft.files.items()},
+    }
+    return Spec.from_files(text_files(texts)).to_task(f"{name}-{seed:012x}")

@@ -1,0 +1,103 @@
+"""Leaves out one step of the reference solution at a time, to see whether the tests notice."""
+
+import asyncio
+import re
+import shlex
+
+from drillyard.core.records import Verdict
+from drillyard.worlds.terminal import reference
+from drillyard.worlds.terminal.probes.snapshot import State
+from drillyard.worlds.terminal.probes.trial import Solved, Trial
+from drillyard.worlds.terminal.spec import SOLUTION
+
+MAX_STEPS = 16
+_MAX_LINES = 500
+# Prints each top-level statement of a script, followed by NUL. Bash itself says where one ends.
+_STATEMENTS = r"""
+while IFS= read -r line || [[ $line ]]; do
+    part+=$line$'\n'
+    if [[ $line != *\\ && -z $(bash -n 2>&1 <<< "$part") ]]; then printf '%s\0' "$part"; part=; fi
+done
+printf %s "$part"
+"""
+_LOOKING = re.compile(
+    r"(cat|cd|cut|diff|du|echo|file|grep|head|id|jq|ls|nl|printf|ps|pwd|readlink|set|sleep|stat|tail|tree|true|wc|which"
+    r"|zcat|tar -t\w*|unzip -l|git (diff|log|reflog|show|status)|sqlite3 \S+ \.\w+$)( |$)"
+)
+
+
+async def steps_of(trial: Trial) -> list[str]:
+    """The reference solution in pieces that join up to it again: its marked steps, or else its statements."""
+    script = trial.env.spec.text(SOLUTION)
+    if len(marked := re.split(rf"(?m)^(?={reference.STEP_MARK}$)", script)) > 1:
+        return marked
+    if not reference.is_shell(script) or not 0 < script.strip().count("\n") <= _MAX_LINES:
+        return [script]
+    done = await trial.env.sandbox.exec(["bash", "-c", _STATEMENTS], stdin=script.encode(), timeout_s=120)
+    statements = done.stdout.decode(errors="replace").split("\0")
+    return statements if "".join(statements).strip() == script.strip() else [script]
+
+
+def only_looks(step: str) -> bool:
+    """True only for a step that plainly changes nothing. It saves a run, and decides no verdict."""
+    code = re.sub(r"(?m)^\s*#.*|2>&1|2?> ?/dev/null", "", step)
+    if re.search(r"[>`]|\$\(|<[(<]", code):
+        return False
+    lexer = shlex.shlex(code.replace("\n", " ; "), posix=True, punctuation_chars=";|&")
+    lexer.whitespace_split, lexer.commenters = True, ""
+    try:
+        commands = re.split(r"[;|&]", " ".join(w if set(w) <= set(";|&") else re.sub(r"[;|&]", "", w) for w in lexer))
+    except ValueError:
+        return False
+    return all(_LOOKING.match(command.strip()) for command in commands if command.strip())
+
+
+async def probe(solved: Solved, steps: list[str]) -> Verdict | None:
+    acting = [index for index, step in enumerate(steps) if not only_looks(step)]
+    for index in acting[-MAX_STEPS:] if len(acting) > 1 else ():  # without its only step, a solution does nothing
+        async with solved.trial.again() as trial:
+            try:
+                async with asyncio.timeout(20 + 5 * solved.trial.solve_s):  # it may wait for what was left out
+                    await trial.solve("".join(steps[:index] + steps[index + 1 :]))
+            except TimeoutError:
+                continue
+            if not await trial.passes():
+                continue
+            without = await trial.snapshot(solved.before)
+        if paths := await _lacking(solved, without):
+            step = steps[index].removeprefix(reference.STEP_MARK).strip()
+            return Verdict(
+                status="weak",
+                reason=f"The tests still pass without a step of the reference solution that changes {paths[0]}.",
+                evidence=f"The step:\n{step[:1000]}",
+            )
+    return None
+
+
+async def _lacking(solved: Solved, without: State) -> list[str]:
+    """What matters and differs from the reference's result, other than by chance, as a timestamp does."""
+
+    def value(state: State, path: str) -> object:
+        return state[path].value if path in state else None
+
+    def matters(path: str) -> bool:
+        given = path in solved.before and not solved.trial.is_from_base(path) and not path.endswith(".log")
+        return given or solved.is_named(path)
+
+    paths = [
+        path
+        for path in sorted({*solved.after, *without})
+        if value(without, path) != value(solved.after, path) and matters(path)
+    ]
+    if not paths:
+        return []
+    async with solved.trial.again() as trial:
+        await trial.solve()
+        await trial.passes()  # as in the other run, the tests may leave traces
+        second = await trial.snapshot(solved.before)
+    return [
+        path
+        for path in paths
+        if value(without, path) != value(second, path)
+        if value(solved.after, path) == value(second, path) or value(without, path) == value(solved.before, path)
+    ]

@@ -1,0 +1,50 @@
+"""The parts of this world, as the jobs see them."""
+
+from typing import Any
+
+from pydantic import JsonValue
+
+from drillyard.core.records import Task
+from drillyard.core.world import World
+from drillyard.worlds.terminal import notes, protocol, storage
+from drillyard.worlds.terminal.adopting import Adopter
+from drillyard.worlds.terminal.env import TerminalEnv
+from drillyard.worlds.terminal.export.folders import EXPORTERS
+from drillyard.worlds.terminal.folder import load
+from drillyard.worlds.terminal.generator import GENERATOR
+from drillyard.worlds.terminal.probes import audit
+from drillyard.worlds.terminal.spec import Spec
+
+
+def _columns(task: Task) -> dict[str, JsonValue]:
+    opening = protocol.opening(Spec.from_task(task).instruction)
+    return {"prompt": [{"role": message.role, "content": message.text} for message in opening]}
+
+
+def _problem(task: Task) -> JsonValue:
+    files: Any = task.spec["files"]
+    return {
+        path: files[path] for path in files if path.startswith(("instruction.md", "environment/", "tests/", "steps/"))
+    }
+
+
+def _parts(task: Task) -> list[str]:
+    is_composed = task.labels.get("category") == "composed"
+    return str(Spec.from_task(task).config.metadata.model_dump().get("parts", "")).split() if is_composed else []
+
+
+WORLD = World(
+    env=TerminalEnv,
+    load=load,
+    max_turns=16,
+    probes=audit,
+    columns=_columns,
+    pack=storage.pack,
+    warnings=notes.warnings,
+    is_benchmark=lambda task: Spec.from_task(task).has_canary,
+    problem=_problem,
+    parts=_parts,
+    generator=GENERATOR,
+    exporters=EXPORTERS,
+    adopter=Adopter,
+)

@@ -1,0 +1,34 @@
+"""VimGolf challenges without a model or a download."""
+
+from random import Random
+
+from drillyard.core.generation import Generator
+from drillyard.core.records import Task
+from drillyard.core.text import seed_of
+from drillyard.worlds.vimgolf.challenge import SINGLE_TURN, Challenge
+from drillyard.worlds.vimgolf.formats import write
+from drillyard.worlds.vimgolf.generator import easy, hard, medium
+
+_LEVELS = {"easy": easy.FAMILIES, "medium": medium.FAMILIES, "hard": hard.FAMILIES}
+_FAMILIES = {make.__name__.replace("_", "-"): (level, make) for level, families in _LEVELS.items() for make in families}
+
+
+def make_task(family: str, seed: int) -> Task:
+    difficulty, make = _FAMILIES[family]
+    rng = Random(seed_of(family, seed))
+    while (edit := make(rng)).before == edit.after:
+        pass
+    challenge = Challenge(
+        input="\n".join(edit.before) + "\n",
+        target="\n".join(edit.after) + "\n",
+        detail=rng.choice(edit.details),
+        solution=edit.keys + "ZZ",
+    )
+    return challenge.to_task(f"{family}-{seed:012x}", SINGLE_TURN, {"family": family, "difficulty": difficulty})
+
+
+def families() -> dict[str, str]:
+    return {name: difficulty for name, (difficulty, _) in _FAMILIES.items()}
+
+
+GENERATOR = Generator(families, make_task, write, name="vimgolf")
