@@ -1,4 +1,4 @@
-"""The environment's rules. A test named for a defect guards against that defect of OpenTinker's Android environment."""
+"""The environment's rules."""
 
 import json
 
@@ -38,7 +38,7 @@ async def test_success_counts_only_if_it_is_declared_in_time(bound):
     assert (episode.stop, episode.passed, episode.grade.reward) == ("max_turns", False, -1.01)
 
 
-async def test_defect_1_screenshots_are_sent_and_earlier_turns_are_short():
+async def test_screenshots_are_sent_and_earlier_turns_are_short():
     policy = Watcher(lambda turn: "open Contacts")
     await run_episode(make_task("add_note", 0), policy, settings=settings(observation="both", max_steps=50))
     sizes = [sum(len(message.text) for message in prompt) for prompt in policy.prompts]
@@ -48,7 +48,7 @@ async def test_defect_1_screenshots_are_sent_and_earlier_turns_are_short():
         assert [" button " in message.text for message in prompt] == [False] * (len(prompt) - 1) + [True]
 
 
-async def test_defect_2_the_first_prompt_has_the_scored_goal_and_the_real_screen():
+async def test_the_first_prompt_has_the_scored_goal_and_the_real_screen():
     for seed in range(10):
         task = make_task("sound_mode", seed)
         opening = (await play(task)).opening[1].text
@@ -56,25 +56,25 @@ async def test_defect_2_the_first_prompt_has_the_scored_goal_and_the_real_screen
         assert f'"{task.spec["data"]["settings/Sound"]["Mode"]}" on' in opening
 
 
-async def test_defect_3_a_task_never_moves_to_another_kind_of_device():
+async def test_a_task_never_moves_to_another_kind_of_device():
     with pytest.raises(UsageError, match="never run on the simulated phone"):
         await play(world_task())
     with pytest.raises(UsageError, match="names real devices"):
         await play(TASK, shards=8)
 
 
-async def test_defect_4_an_answer_is_judged():
+async def test_an_answer_is_judged():
     task = task_of("question", PhoneSpec(goal="Which?", answer="Gym"), {})
     assert (await play(task, "answer Work", 'answer "gym".', "done")).passed
     assert not (await play(task, "answer Gym or Work", "done")).passed
 
 
-async def test_defect_5_half_a_task_is_a_failure():
+async def test_half_a_task_is_a_failure():
     episode = await play(task_of("two", WIFI.model_copy(update={"ends_in": "Clock"}), {}), "click 0", "done")
     assert episode.grade.info["score"] == 0.5 and rewards(episode)[-1] == -1 and not episode.passed
 
 
-async def test_defect_7_a_later_turn_has_feedback_the_actions_once_and_its_history():
+async def test_a_later_turn_has_feedback_the_actions_once_and_its_history():
     policy = Watcher(["click 1", "click 9", "open Camera", "done"].__getitem__)
     episode = await run_episode(TASK, policy)
     assert "no element 9. Indices run from 0 to 2" in seen(episode, 1) and "no such app" in seen(episode, 2)
@@ -84,12 +84,12 @@ async def test_defect_7_a_later_turn_has_feedback_the_actions_once_and_its_histo
     assert [message.text for message in policy.prompts[-1][2::2]] == [turn.reply.text for turn in episode.turns[:3]]
 
 
-async def test_defect_11_success_is_counted_by_episode():
+async def test_success_is_counted_by_episode():
     report = summarise(map(Score.of, [await play(TASK, "click 0", "done"), await play(TASK, *["wait"] * 10)]))
     assert report.pass_at_k[1] == 0.5
 
 
-async def test_defect_12_a_full_context_drops_old_turns_and_keeps_the_rules_and_the_goal():
+async def test_a_full_context_drops_old_turns_and_keeps_the_rules_and_the_goal():
     class Small(Watcher):
         async def reply(self, prompt, **limits):
             if len(prompt) > 6:

@@ -102,7 +102,7 @@ async def test_check_flags_a_task_that_starts_solved_or_asks_for_what_no_screen_
     assert (await check_task(hidden, settings())).reason == "The reference solution fails."
 
 
-def test_defect_6_splits_and_names_are_honoured(tmp_path):
+def test_splits_and_names_are_honoured(tmp_path):
     folder = tmp_path / "tâches à faire"
     assert (
         cli("generate", "phone", "--num-tasks", 2 * len(TEMPLATES), "--out-dir", folder, "--json").json["rejected"] == 0

@@ -34,7 +34,7 @@ def bridge(tmp_path_factory):
         yield only
 
 
-async def test_defects_2_and_4_the_seeded_goal_is_shown_and_the_answer_arrives(bridge):
+async def test_the_seeded_goal_is_shown_and_the_answer_arrives(bridge):
     task, on = world_task("SayTheOrder", 5), {"shards": [bridge.url]}
     first = await play(task, observation="both", **on)
     order = first.opening[1].text.split("order ")[1].split(".")[0]
@@ -51,19 +51,19 @@ async def test_text_arrives_whole_and_an_unknown_app_is_the_agents_mistake(bridg
     assert "no such app" in seen(episode, 0) and f'"Search" = "{typed}"' in seen(episode, 2)
 
 
-async def test_defect_5_a_partial_score_fails_and_a_broken_check_is_a_fault(bridge):
+async def test_a_partial_score_fails_and_a_broken_check_is_a_fault(bridge):
     assert (await play(world_task("HalfDone"), "done", shards=[bridge.url])).grade.reward == -1
     broken = await play(world_task("BrokenCheck"), "done", shards=[bridge.url])
     assert broken.grade is None and "no such table" in broken.outcome.error
 
 
-async def test_defect_6_a_misspelt_task_is_refused_and_the_device_stays_well(bridge):
+async def test_a_misspelt_task_is_refused_and_the_device_stays_well(bridge):
     outcome = (await play(world_task("WifiOnn"), shards=[bridge.url])).outcome
     assert "Did you mean 'WifiOn'" in outcome.error and not outcome.retry
     assert Shard(bridge.url).sick_for_s is None
 
 
-async def test_defects_8_and_9_episodes_take_turns_on_one_connection_and_each_is_torn_down(bridge):
+async def test_episodes_take_turns_on_one_connection_and_each_is_torn_down(bridge):
     await play(world_task(), shards=[bridge.url])
     before, order = len(bridge.log.read_text().split()), []
 
@@ -80,7 +80,7 @@ async def test_defects_8_and_9_episodes_take_turns_on_one_connection_and_each_is
     assert [event for event in events if event.startswith("connect")] == ["connect:3"]
 
 
-async def test_defect_8_a_lease_holds_across_processes_and_ends_with_its_holder(bridge):
+async def test_a_lease_holds_across_processes_and_ends_with_its_holder(bridge):
     code = f"from drillyard.worlds.android.pool import Shard; s = Shard({bridge.url!r}); print(s.try_lock(), flush=True); input()"
     with process([sys.executable, "-c", code], stdin=-1, stdout=-1) as holder:
         assert holder.stdout.readline().strip() == b"True"
@@ -89,7 +89,7 @@ async def test_defect_8_a_lease_holds_across_processes_and_ends_with_its_holder(
     assert (await waiting).passed
 
 
-async def test_defect_3_a_dead_device_is_a_fault_and_a_dead_shard_costs_no_episode(bridge, tmp_path):
+async def test_a_dead_device_is_a_fault_and_a_dead_shard_costs_no_episode(bridge, tmp_path):
     dead, mark = f"http://127.0.0.1:{free_port()}", tmp_path / "restarted"
     restart = [sys.executable, "-c", "import sys; open(sys.argv[1], 'w').write(sys.argv[2])", str(mark), "{address}"]
     episode = await play(world_task(), *SOLVE, shards=[dead], restart_command=restart)
@@ -106,7 +106,7 @@ async def test_a_shard_that_was_set_aside_comes_back_when_it_answers(bridge):
 
 
 @pytest.mark.slow
-async def test_defects_9_and_10_eight_shards_with_one_killed_and_one_hung(tmp_path):
+async def test_eight_shards_with_one_killed_and_one_hung(tmp_path):
     with bridges(8, tmp_path) as shards:
         # The agent's own clock is the shorter one, and must not turn a hang into a graded failure.
         own = settings(
@@ -143,7 +143,7 @@ async def test_defects_9_and_10_eight_shards_with_one_killed_and_one_hung(tmp_pa
     assert sorted(trace["fault"] for trace in traces if "reward" not in trace) == faults
 
 
-def test_defect_10_the_bridge_listens_on_loopback_and_refuses_web_pages(bridge):
+def test_the_bridge_listens_on_loopback_and_refuses_web_pages(bridge):
     with open("/proc/net/tcp") as table:
         rows = [line.split() for line in table]
     assert {row[1] for row in rows if row[1].endswith(f":{bridge.port:04X}") and row[3] == "0A"} == {

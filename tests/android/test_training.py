@@ -3,7 +3,7 @@ from drillyard.worlds.android.actions import spell_out
 from drillyard.worlds.android.generator import make_task
 
 
-async def test_defects_1_11_12_every_turn_is_trained_on_the_prompt_that_the_policy_saw(tiny_model, runner):
+async def test_every_turn_is_trained_on_the_prompt_that_the_policy_saw(tiny_model, runner):
     from drillyard.policies.model import Model
     from drillyard.train.credit import Batch
     from drillyard.train.demonstrations import demonstrate

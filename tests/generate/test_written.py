@@ -190,7 +190,7 @@ def test_a_killed_run_pays_for_no_reply_twice(tmp_path):
     assert model.calls == dict.fromkeys(["task", *GOOD], 1)
 
 
-def test_accepting_nothing_is_exit_1(tmp_path):
+def test_accepting_nothing_is_a_failure(tmp_path):
     with chat_server(lambda _: "I cannot help with that.") as server:
         flags = ["--model", "scripted", "--base-url", server.url, "--out-dir", tmp_path, "--max-attempts", 2]
         done = cli("generate", "terminal", *flags, code=1)

@@ -163,7 +163,7 @@ async def test_packages_that_a_command_installs_first_are_there_without_a_networ
         assert (await sh(sandboxes["main"], "test -e /done")).code == 0
 
 
-async def test_programs_can_learn_about_the_processors(sandbox):
+async def test_programs_can_read_about_the_processors(sandbox):
     for guard in (None, Guard()):
         assert (await sh(sandbox, "lscpu && test $(ls /sys) = devices && ! touch /sys/file", guard=guard)).code == 0
 

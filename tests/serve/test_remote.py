@@ -136,7 +136,7 @@ def test_the_program_serves_another_package_and_its_client_needs_no_sandbox(tmp_
 
 
 @pytest.mark.slow
-def test_train_learns_on_one_server_and_evaluates_on_another(tmp_path, tiny_model):
+def test_train_takes_a_step_on_one_server_and_evaluates_on_another(tmp_path, tiny_model):
     data = write_data_set(tmp_path / "data")
     with program(data, "--split", "os-train") as training, program(data, "--split", "os-eval") as held_out:
         small = ["--steps", 1, "--max-tokens", 4, "--set", "tasks_per_step=2", "--set", "group_size=2", "--json"]

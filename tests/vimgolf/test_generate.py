@@ -38,7 +38,7 @@ def test_a_choice_that_selects_nothing_is_refused(asked):
 
 
 @pytest.mark.slow
-async def test_easy_challenges_are_short_enough_to_learn_on_a_cpu():
+async def test_easy_challenges_have_short_prompts_and_solutions():
     from transformers import AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
