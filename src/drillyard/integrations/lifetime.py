@@ -1,24 +1,24 @@
 """For adapters that another program creates and never closes: a runner that closes when their event loop ends."""
 
 import asyncio
-from collections.abc import AsyncIterator
 
 from drillyard.rollout.runners import Runner
 
-_runners: dict[asyncio.AbstractEventLoop, tuple[Runner, AsyncIterator[Runner]]] = {}
+_runners: dict[asyncio.AbstractEventLoop, tuple[Runner, asyncio.Task[None]]] = {}
 
 
 async def loop_runner() -> Runner:
-    """An event loop finalises the asynchronous generators that it has started, which closes the runner."""
+    """A task holds the runner, since a loop that ends cancels its tasks before it finalises anything else."""
     if (loop := asyncio.get_running_loop()) not in _runners:
-        holder = _hold(loop)
-        _runners[loop] = await anext(holder), holder
+        runner = Runner()
+        _runners[loop] = runner, loop.create_task(_hold(runner))
+        await asyncio.sleep(0)  # a task that is cancelled before it has started closes nothing
     return _runners[loop][0]
 
 
-async def _hold(loop: asyncio.AbstractEventLoop) -> AsyncIterator[Runner]:
-    try:
-        async with Runner() as runner:
-            yield runner
-    finally:
-        del _runners[loop]
+async def _hold(runner: Runner) -> None:
+    async with runner:
+        try:
+            await asyncio.Event().wait()
+        finally:
+            del _runners[asyncio.get_running_loop()]

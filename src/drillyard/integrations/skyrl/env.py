@@ -88,6 +88,9 @@ class Env(BaseTextEnv):
         except (FaultError, TaskError) as error:  # a step cannot mask its episode, and a fault is never a score
             self.close()
             raise FaultError(f"{session.env.task.id}: {error} drillyard's Generator would mask this out.") from None
+        except BaseException:
+            self.close()
+            raise
         if grade:
             self.close()
             return {"observations": [], "reward": grade.reward, "done": True, "metadata": {"stop": session.stop}}

@@ -77,7 +77,8 @@ class Typist:
 
     def retire(self) -> None:
         self.lend()
-        self.keeper.cancel()
+        if not self.keeper.cancelling():  # a second cancellation would interrupt the closing of its sandbox
+            self.keeper.cancel()
 
 
 class Typists:
