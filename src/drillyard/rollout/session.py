@@ -27,7 +27,7 @@ class Session:
         self.stop: Stop | None = None
         """Set once the episode takes no more replies. A driver sets it to "context" when the policy has no room."""
         self.outcome: Grade | Fault | None = None
-        self.fitted: dict[str, Any] = {}
+        self.fitted_limits: dict[str, Any] = {}
         """The limits that the environment changed to fit its task."""
         self._seconds: defaultdict[str, float] = defaultdict(float)
         self._deadline: asyncio.Timeout | None = None
@@ -47,7 +47,7 @@ class Session:
         given = self.limits
         with self.timing("reset"):
             self.opening = await self.env.reset()
-        self.fitted = {key: value for key, value in self.limits if value != getattr(given, key)}
+        self.fitted_limits = {key: value for key, value in self.limits if value != getattr(given, key)}
         return self.opening
 
     async def step(self, reply: Reply) -> Step:

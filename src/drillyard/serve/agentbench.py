@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from fastapi import APIRouter, HTTPException, Request
-from pydantic import BaseModel, PositiveInt, StrictInt, StrictStr
+from pydantic import BaseModel, PositiveFloat, PositiveInt, StrictInt, StrictStr
 
 from drillyard.core.chat import as_chat, as_text, images_in
 from drillyard.core.records import Grade, Message
@@ -19,6 +19,7 @@ _STATUS = {"done": "completed", "max_turns": "task limit reached"}
 class Config(BaseModel):
     split: str | None = None
     max_turns: PositiveInt | None = None
+    episode_timeout_s: PositiveFloat | None = None
     digest: str | None = None
     records: bool = False
 
@@ -87,10 +88,10 @@ def routes(catalog: Catalog, pool: Pool, *, solutions: bool) -> APIRouter:
         task = catalog.find(body.sample_id, config.split)
         if config.digest not in (None, task.digest):
             raise HTTPException(409, f"This server has another version of {task.id}. Give all servers the same data.")
-        episode = await pool.start(task, config.max_turns)
+        episode = await pool.start(task, config.max_turns, config.episode_timeout_s)
         if await request.is_disconnected():  # nobody will ever learn its id
             episode.cancel()
-        env, opening, episode.records = episode.session.env, episode.session.opening, config.records
+        env, opening, episode.wants_records = episode.session.env, episode.session.opening, config.records
         info = {"max_turns": env.settings.limits.max_turns, "sample_id": body.sample_id, "task_id": task.id, "turn": 0}
         state = EpisodeState(episode_id=episode.id, observation=None, reward=0, done=False, info=info)
         if config.records:
@@ -100,7 +101,7 @@ def routes(catalog: Catalog, pool: Pool, *, solutions: bool) -> APIRouter:
                 give_up=env.give_up(),
                 has_solution=episode.solution is not None,
                 idle_timeout_s=pool.settings.idle_timeout_s,
-                limits=episode.session.fitted,
+                limits=episode.session.fitted_limits,
             )
         else:
             state.observation = _chat(opening)
@@ -111,9 +112,9 @@ def routes(catalog: Catalog, pool: Pool, *, solutions: bool) -> APIRouter:
         """An episode's rewards add up to its grade. Once `done`, it is gone."""
         episode = pool.get(body.episode_id)
         step, reward = await episode.step(body.action.content)
-        done, info = episode.grade is not None, {"turn": episode.turns, **outcome(episode)}
+        done, info = episode.grade is not None, {"turn": episode.turns, **final_info(episode)}
         state = EpisodeState(episode_id=episode.id, observation=None, reward=reward, done=done, info=info)
-        if episode.records:
+        if episode.wants_records:
             state.record = Stepped(step=step, grade=episode.grade and disclosed(episode.grade))
         elif not done:
             seen = step.observation
@@ -128,7 +129,7 @@ def routes(catalog: Catalog, pool: Pool, *, solutions: bool) -> APIRouter:
     @router.post("/episode/grade")
     async def grade(body: EpisodeRequest) -> Grade:
         """End the episode and grade it as it stands, as when the model's context is full. `reward` is its total."""
-        return disclosed(await pool.get(body.episode_id).finish())
+        return disclosed(await pool.grade(body.episode_id))
 
     @router.post("/episode/touch")
     async def touch(body: EpisodeRequest) -> dict[str, str]:
@@ -146,7 +147,7 @@ def routes(catalog: Catalog, pool: Pool, *, solutions: bool) -> APIRouter:
     return router
 
 
-def outcome(episode: LiveEpisode) -> dict[str, Any]:
+def final_info(episode: LiveEpisode) -> dict[str, Any]:
     """What `info` gains when an episode is over."""
     if not (grade := episode.grade):
         return {}

@@ -23,24 +23,29 @@ class LiveEpisode:
         self.paid = 0.0
         """The rewards that clients have been told of."""
         self.solution: AsyncIterator[str] | None = None
-        self.records = False
-        """Whether its client wants drillyard's own records."""
+        self.wants_records = False
+        """In drillyard's own form, in place of observations."""
         self.over = False
         self._idle_timeout_s = idle_timeout_s
         self._inbox: asyncio.Queue[tuple[Callable[[], Awaitable[Any]], asyncio.Future[Any]] | None] = asyncio.Queue()
-        self._request = asyncio.Lock()
-        self.life = asyncio.create_task(self._live())
+        self._busy = asyncio.Lock()
+        self.owner = asyncio.create_task(self._serve())
 
     @property
     def grade(self) -> Grade | None:
         return self.session.outcome if isinstance(self.session.outcome, Grade) else None
 
     @property
+    def late_grade(self) -> Grade | None:
+        """The grade of an episode that ran out of time."""
+        return self.grade if self.session.stop == "timeout" else None
+
+    @property
     def turns(self) -> int:
         return len(self.session.turns)
 
     async def start(self) -> None:
-        await self._ask(self.session.start)
+        await self._submit(self.session.start)
         self.solution = self.session.env.solution()
 
     async def step(self, text: str) -> tuple[Step, float]:
@@ -53,21 +58,21 @@ class LiveEpisode:
                 await self._grade()
             return step
 
-        step = await self._ask(push)
+        step = await self._submit(push)
         return step, self.pay(step.reward)
 
     async def finish(self) -> Grade:
         """Grade the episode as it stands. A step that is still running has run out of time."""
         self.session.interrupt()
-        async with self._request:
+        async with self._busy:
             pass
-        return self.grade or await self._ask(self._grade)
+        return self.grade or await self._submit(self._grade)
 
     async def next_solution(self) -> str | None:
         async def ask() -> str | None:
             return await anext(self.solution, None) if self.solution else None
 
-        return await self._ask(ask)
+        return await self._submit(ask)
 
     def pay(self, reward: float = 0) -> float:
         reward = self.grade.reward - self.paid if self.grade else reward
@@ -81,21 +86,21 @@ class LiveEpisode:
     def cancel(self) -> None:
         if not self.over:  # or else it is closing already, which must not be interrupted
             self.over = True
-            self.life.cancel()
+            self.owner.cancel()
 
-    async def _ask(self, call: Callable[[], Awaitable[T]]) -> T:
-        if self._request.locked():
+    async def _submit(self, call: Callable[[], Awaitable[T]]) -> T:
+        if self._busy.locked():
             raise HTTPException(409, "The episode is still busy with an earlier request. Wait for its answer.")
-        async with self._request:
+        async with self._busy:
             answer: asyncio.Future[T] = asyncio.get_running_loop().create_future()
             self._inbox.put_nowait((call, answer))
-            either: list[asyncio.Future[Any]] = [answer, self.life]
+            either: list[asyncio.Future[Any]] = [answer, self.owner]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if not answer.done():
             raise HTTPException(404, GONE)
         return answer.result()
 
-    async def _live(self) -> None:
+    async def _serve(self) -> None:
         try:
             async with self.session:
                 try:

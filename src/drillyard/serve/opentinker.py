@@ -11,7 +11,7 @@ from pydantic import AliasChoices, BaseModel, Field, StrictInt, StrictStr
 from drillyard.core.chat import as_text, data_url, images_in
 from drillyard.core.errors import suggest
 from drillyard.core.records import Message, Task
-from drillyard.serve.agentbench import outcome
+from drillyard.serve.agentbench import final_info
 from drillyard.serve.catalog import Catalog
 from drillyard.serve.live import GONE, LiveEpisode
 from drillyard.serve.pool import Pool, end
@@ -128,8 +128,8 @@ def routes(catalog: Catalog, pool: Pool) -> APIRouter:
         opening = episode.session.opening
         await drop(body.key)  # another reset may have overtaken this one
         instances[body.key] = episode
-        episode.life.add_done_callback(lambda _: None if episode.grade else settle(body.key, episode))
-        shown = _shown([message for message in opening if message.role != "system"])
+        episode.owner.add_done_callback(lambda _: None if episode.grade else settle(body.key, episode))
+        shown = _observation([message for message in opening if message.role != "system"])
         limit = episode.session.limits.max_turns
         state = {"observation": shown["observation"], "task": task.id, "step_count": 0, "max_steps": limit}
         system = as_text([message for message in opening if message.role == "system"])
@@ -146,9 +146,9 @@ def routes(catalog: Catalog, pool: Pool) -> APIRouter:
             "raw_reward": reward,
             "action_taken": step.action,
             "task": episode.session.env.task.id,
-            **outcome(episode),
+            **final_info(episode),
         }
-        return {**_shown(step.observation), "reward": reward, "done": episode.grade is not None, "info": info}
+        return {**_observation(step.observation), "reward": reward, "done": episode.grade is not None, "info": info}
 
     @router.post("/finalize")
     async def finalize(body: Instance) -> dict[str, Any]:
@@ -157,7 +157,7 @@ def routes(catalog: Catalog, pool: Pool) -> APIRouter:
             return {"status": "finalized"}
         await episode.finish()
         settle(body.key, episode, reward := episode.pay())
-        return {"status": "finalized", "reward": reward, "info": outcome(episode)}
+        return {"status": "finalized", "reward": reward, "info": final_info(episode)}
 
     @router.get("/stats")
     async def stats(job_id: str = "default") -> dict[str, Any]:
@@ -194,6 +194,6 @@ def routes(catalog: Catalog, pool: Pool) -> APIRouter:
     return router
 
 
-def _shown(messages: Sequence[Message]) -> dict[str, Any]:
+def _observation(messages: Sequence[Message]) -> dict[str, Any]:
     images = [data_url(image) for image in images_in(messages)]
     return {"observation": as_text(messages), **({"images": images} if images else {})}

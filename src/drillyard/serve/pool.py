@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from fastapi import HTTPException
 
 from drillyard.core.errors import DrillyardError, TaskError
-from drillyard.core.records import Task
+from drillyard.core.records import Grade, Task
 from drillyard.rollout.runners import Runner
 from drillyard.serve.live import GONE, LiveEpisode
 from drillyard.serve.settings import ServeSettings
 
 MAX_WAITING = 4096
+_MAX_LATE_GRADES = 1024
 _CLOSING = "The server is shutting down."
 _FRESH_S, _PROBE_WAIT_S = 2, 30
 
@@ -22,6 +23,7 @@ class Pool:
         self.settings = settings
         self.runner = Runner()
         self._episodes: dict[str, LiveEpisode] = {}
+        self._late_grades: dict[str, Grade] = {}
         self._places = asyncio.Semaphore(settings.max_episodes)
         self._waiting = 0
         self.closing = False
@@ -39,17 +41,27 @@ class Pool:
             raise HTTPException(404, GONE)
         return episode
 
-    async def start(self, task: Task, max_turns: int | None = None) -> LiveEpisode:
-        """A client may lower the turn limit, but not raise it."""
-        session = self.runner.session(task, self.settings)
+    async def start(self, task: Task, max_turns: int | None = None, timeout_s: float | None = None) -> LiveEpisode:
+        """A client may lower the server's limits. Its time replaces the task's own, as it would on its machine."""
+        settings, limits = self.settings, self.settings.limits
+        if timeout_s:
+            most_s = limits.episode_timeout_s if limits.is_given("episode_timeout_s") else settings.sandbox.max_time_s
+            settings = settings.with_limits(episode_timeout_s=min(timeout_s, most_s))
+        session = self.runner.session(task, settings)
         if max_turns and max_turns < (session.limits.max_turns or 0):
-            session = self.runner.session(task, self.settings.with_limits(max_turns=max_turns))
+            session = self.runner.session(task, settings.with_limits(max_turns=max_turns))
         await self._take_place()
         episode = LiveEpisode(session, self.settings.idle_timeout_s)
         self._episodes[episode.id] = episode
-        episode.life.add_done_callback(lambda _: self._forget(episode.id))
+        episode.owner.add_done_callback(lambda _: self._forget(episode.id))
         await episode.start()
         return episode
+
+    async def grade(self, episode_id: str) -> Grade:
+        """A client whose clock ran out together with ours has hung up on its step, and may still ask for the grade."""
+        live = self._episodes.get(episode_id)
+        late = live.late_grade if live else self._late_grades.get(episode_id)
+        return late or await self.get(episode_id).finish()
 
     async def close(self) -> None:
         self.closing = True
@@ -74,7 +86,10 @@ class Pool:
             raise HTTPException(503, _CLOSING)
 
     def _forget(self, episode_id: str) -> None:
-        del self._episodes[episode_id]
+        if grade := self._episodes.pop(episode_id).late_grade:
+            self._late_grades[episode_id] = grade
+            if len(self._late_grades) > _MAX_LATE_GRADES:
+                del self._late_grades[next(iter(self._late_grades))]
         self._places.release()
 
 
@@ -83,7 +98,7 @@ async def end(*episodes: LiveEpisode) -> None:
     for episode in episodes:
         episode.cancel()
     if episodes:
-        await asyncio.wait([episode.life for episode in episodes])
+        await asyncio.wait([episode.owner for episode in episodes])
 
 
 class Health:
@@ -91,9 +106,9 @@ class Health:
 
     def __init__(self, pool: Pool, tasks: Sequence[Task]) -> None:
         self._pool, self._tasks = pool, tasks
-        self._good = 0
+        self._next_task = 0
         self._probe: asyncio.Task[str | None] | None = None
-        self._ended = 0.0
+        self._probed_at = 0.0
 
     async def obstacle(self) -> str | None:
         """Why no episode can start now, or None if one can."""
@@ -102,20 +117,20 @@ class Health:
         if not self._probe or self._probe.done():
             if self._pool.is_full:
                 return "Every place is taken."
-            if not self._probe or time.monotonic() - self._ended > _FRESH_S:
-                self._probe = asyncio.create_task(self._try())
+            if not self._probe or time.monotonic() - self._probed_at > _FRESH_S:
+                self._probe = asyncio.create_task(self._try_an_episode())
         probe = self._probe
         await asyncio.wait([probe], timeout=_PROBE_WAIT_S)
         return probe.result() if probe.done() else "A trial episode is still starting. Its image may be building."
 
-    async def _try(self) -> str | None:
+    async def _try_an_episode(self) -> str | None:
         reason = None
         try:
             for _ in self._tasks:
                 try:
-                    episode = await self._pool.start(self._tasks[self._good])
+                    episode = await self._pool.start(self._tasks[self._next_task])
                 except TaskError as error:  # one broken task says nothing about the rest
-                    reason, self._good = f"No task starts. {error}", (self._good + 1) % len(self._tasks)
+                    reason, self._next_task = f"No task starts. {error}", (self._next_task + 1) % len(self._tasks)
                 else:
                     await end(episode)
                     return None
@@ -124,5 +139,5 @@ class Health:
         except HTTPException as error:
             reason = error.detail
         finally:
-            self._ended = time.monotonic()
+            self._probed_at = time.monotonic()
         return reason

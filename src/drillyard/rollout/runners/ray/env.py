@@ -28,7 +28,7 @@ class Clusters:
         return RayEnv(task, open_env(task, settings).settings, self)
 
     async def probe(self, task: Task, settings: EnvSettings) -> Verdict | None:
-        async with self.pool(settings).place() as call:
+        async with self.pool(settings).lease() as call:
             verdict: Verdict | None = await call("probe", packed(task), _for_worker(settings))
         return verdict
 
@@ -43,7 +43,7 @@ class RayEnv(Env):
         self._clusters = clusters
 
     async def reset(self) -> list[Message]:
-        self._call = await self.resources.enter_async_context(self._clusters.pool(self.settings).place())
+        self._call = await self.resources.enter_async_context(self._clusters.pool(self.settings).lease())
         answer = await self._call("reset", packed(self.task), _for_worker(self.settings))
         opening, self.opening_brief, self._solvable, self._give_up, limits = answer
         self.settings = self.settings.with_limits(**limits.model_dump())

@@ -15,7 +15,7 @@ from typing import Any
 from drillyard.core.errors import DrillyardError, FaultError, UsageError
 from drillyard.rollout.runners.ray.worker import Worker
 
-_REFRESH_S, _SHUN_S = 10, 60
+_REFRESH_S, _SHUNNED_S = 10, 60
 _DEADLINE_S = 7200  # above any limit of an episode's own, so only a frozen node meets it
 _CLOSE_S = 120
 
@@ -27,7 +27,9 @@ def require_ray() -> None:
 
 
 @dataclass
-class _Place:
+class _Member:
+    """One CPU of a node, and its worker once that has started."""
+
     node: str
     actor: Any = None
     episodes: int = 0
@@ -46,65 +48,67 @@ class Pool:
             raise DrillyardError(f"Cannot join the Ray cluster at {address}: {error}\nCheck `ray status`.") from None
         self._ray: Any = ray
         self._class: Any = ray.remote(Worker)
-        self._places: dict[tuple[str, int], _Place] = {}
+        self._members: dict[tuple[str, int], _Member] = {}
         self._shunned: dict[str, float] = {}
         self._refreshed = float("-inf")
 
     async def aclose(self) -> None:
         """Each worker closes what its episodes shared, and ends."""
-        started = [place for place in self._places.values() if place.actor is not None]
+        started = [member for member in self._members.values() if member.actor is not None]
         await asyncio.gather(
-            *(self._call(place, "", "end", deadline_s=_CLOSE_S) for place in started), return_exceptions=True
+            *(self._call(member, "", "end", deadline_s=_CLOSE_S) for member in started), return_exceptions=True
         )
-        for place in started:
-            self._ray.kill(place.actor)
+        for member in started:
+            self._ray.kill(member.actor)
 
     @asynccontextmanager
-    async def place(self) -> AsyncIterator[Callable[..., Awaitable[Any]]]:
+    async def lease(self) -> AsyncIterator[Callable[..., Awaitable[Any]]]:
         """Yields a way to call the least busy worker about one episode. Whatever that opens there is closed after."""
-        place = self._least_busy()
-        call = partial(self._call, place, uuid.uuid4().hex)
-        place.episodes += 1
+        member = self._least_busy()
+        call = partial(self._call, member, uuid.uuid4().hex)
+        member.episodes += 1
         try:
             yield call
         finally:
-            place.episodes -= 1
+            member.episodes -= 1
             with suppress(FaultError):  # a grade that has arrived stands, even if its node is lost now
                 await call("close", deadline_s=_CLOSE_S)
 
-    def _least_busy(self) -> _Place:
+    def _least_busy(self) -> _Member:
         now = time.monotonic()
         if now - self._refreshed > _REFRESH_S:
             nodes = {
                 node["NodeID"]: int(node["Resources"].get("CPU", 0)) for node in self._ray.nodes() if node["Alive"]
             }
             keys = sorted((cpu, node) for node, cpus in nodes.items() for cpu in range(cpus))
-            self._places = {(node, cpu): self._places.get((node, cpu)) or _Place(node) for cpu, node in keys}
+            self._members = {(node, cpu): self._members.get((node, cpu)) or _Member(node) for cpu, node in keys}
             self._refreshed = now
-        if not self._places:
+        if not self._members:
             raise FaultError("No node of the Ray cluster has a CPU. Check `ray status`.")
-        place = min(self._places.values(), key=lambda place: (self._shunned.get(place.node, 0) > now, place.episodes))
-        if place.actor is None:
-            there = self._ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(place.node, soft=False)
+        member = min(self._members.values(), key=lambda one: (self._shunned.get(one.node, 0) > now, one.episodes))
+        if member.actor is None:
+            there = self._ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(member.node, soft=False)
             # It reserves no CPU, so that it cannot keep a trainer or a queued job from starting.
             options = self._class.options(num_cpus=0, scheduling_strategy=there, max_concurrency=10_000)
-            place.actor = options.remote(version("drillyard"))
-        return place
+            member.actor = options.remote(version("drillyard"))
+        return member
 
-    async def _call(self, place: _Place, episode: str, method: str, *args: Any, deadline_s: float = _DEADLINE_S) -> Any:
+    async def _call(
+        self, member: _Member, episode: str, method: str, *args: Any, deadline_s: float = _DEADLINE_S
+    ) -> Any:
         errors = self._ray.exceptions
         try:
             async with asyncio.timeout(deadline_s):
-                result = await place.actor.call.remote(episode, method, *args)
+                result = await member.actor.call.remote(episode, method, *args)
         except errors.RayTaskError:  # a bug, which is no fault to retry
             raise
         except (errors.RayError, TimeoutError) as error:
             # Ray may take a while to call the node dead. Until then, retries go elsewhere.
-            self._shunned[place.node] = time.monotonic() + _SHUN_S
-            self._places = {key: _Place(own.node) if own is place else own for key, own in self._places.items()}
+            self._shunned[member.node] = time.monotonic() + _SHUNNED_S
+            self._members = {key: _Member(own.node) if own is member else own for key, own in self._members.items()}
             self._refreshed = float("-inf")
             said = str(error).strip().splitlines() or ["it did not answer"]
-            raise FaultError(f"The worker on Ray node {place.node[:8]} is lost: {said[-1][:300]}") from None
+            raise FaultError(f"The worker on Ray node {member.node[:8]} is lost: {said[-1][:300]}") from None
         if isinstance(result, DrillyardError):
             raise result
         return result

@@ -15,7 +15,7 @@ from drillyard.rollout.runners.here import Here
 
 
 @dataclass
-class _Held:
+class _OpenEpisode:
     env: Env
     solution: AsyncIterator[str] | None = None
 
@@ -24,7 +24,7 @@ class Worker:
     def __init__(self, callers_version: str) -> None:
         self._callers_version, self._version = callers_version, version("drillyard")
         self._here = Here(Shared())
-        self._held: dict[str, _Held] = {}
+        self._episodes: dict[str, _OpenEpisode] = {}
         self._running: dict[str, asyncio.Task[Any]] = {}
 
     async def call(self, episode: str, method: str, *args: Any) -> Any:
@@ -46,25 +46,26 @@ class Worker:
             return error
 
     async def _reset(self, episode: str, task: Task, settings: EnvSettings) -> Any:
-        held = self._held[episode] = _Held(self._here.env(task, settings))
-        opening = await held.env.reset()
-        held.solution = held.env.solution()
-        return opening, held.env.opening_brief, held.solution is not None, held.env.give_up(), held.env.settings.limits
+        env = self._here.env(task, settings)
+        opened = self._episodes[episode] = _OpenEpisode(env)
+        opening = await env.reset()
+        opened.solution = env.solution()
+        return opening, env.opening_brief, opened.solution is not None, env.give_up(), env.settings.limits
 
     async def _step(self, episode: str, text: str) -> Any:
-        env = self._held[episode].env
+        env = self._episodes[episode].env
         return await env.step(text), env.give_up()
 
     async def _solve(self, episode: str) -> str | None:
-        solution = self._held[episode].solution
+        solution = self._episodes[episode].solution
         return await anext(solution, None) if solution else None
 
     async def _grade(self, episode: str) -> Any:
-        return await self._held[episode].env.grade()
+        return await self._episodes[episode].env.grade()
 
     async def _close(self, episode: str) -> None:
-        if held := self._held.pop(episode, None):
-            await held.env.__aexit__(None, None, None)
+        if opened := self._episodes.pop(episode, None):
+            await opened.env.__aexit__(None, None, None)
 
     async def _probe(self, episode: str, task: Task, settings: EnvSettings) -> Verdict | None:
         return await self._here.probe(task, settings)

@@ -21,7 +21,7 @@ from drillyard.rollout.runners.server.wire import Opened, Stepped
 
 M = TypeVar("M", bound=BaseModel)
 _SHUNNED_S = 30
-_COURTESY_S = 10
+_CANCEL_S = 10
 
 
 class Options(Settings):
@@ -113,7 +113,10 @@ class ServerEnv(Env):
             yield reply
 
     async def _start(self) -> _Started:
-        config = {"records": True, "digest": self.task.spec["digest"], "max_turns": self.settings.limits.max_turns}
+        limits = self.settings.limits
+        config = {"records": True, "digest": self.task.spec["digest"], "max_turns": limits.max_turns}
+        if limits.is_given("episode_timeout_s"):
+            config["episode_timeout_s"] = limits.episode_timeout_s
         deadline = time.monotonic() + self._options.busy_timeout_s
         while True:
             faults = []
@@ -167,4 +170,4 @@ class ServerEnv(Env):
         await asyncio.wait([keeper])
         if not self._grade:
             with suppress(httpx.HTTPError, TimeoutError):  # it expires in any case
-                await asyncio.wait_for(self._send("cancel"), _COURTESY_S)
+                await asyncio.wait_for(self._send("cancel"), _CANCEL_S)
