@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
 
-from drillyard.worlds.terminal.generator import kit
+from drillyard.worlds.terminal.generator import common
 from drillyard.worlds.terminal.generator.family import WORKDIR, Draft, all_families
 
 _MIN_STEPS, _MAX_STEPS = 9, 13
@@ -24,10 +24,10 @@ class Part:
 def draw_parts(rng: Random) -> list[Part]:
     """In no particular order, and each of another family."""
     known = all_families()
-    names = kit.shuffled(rng, (name for name in known if known[name].difficulty != "hard"))
+    names = common.shuffled(rng, (name for name in known if known[name].difficulty != "hard"))
     parts: list[Part] = []
     steps, decoys = 0, rng.randint(1, 2)
-    for name, noun in zip(names, kit.nouns(rng, 40), strict=False):
+    for name, noun in zip(names, common.nouns(rng, 40), strict=False):
         draft = known[name].draft(rng)
         if steps < _MIN_STEPS and steps + len(draft.steps) <= _MAX_STEPS:
             steps += len(draft.steps)

@@ -1,11 +1,11 @@
 """What a family of terminal tasks is, and how one of its drafts becomes a task."""
 
-import importlib
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, partial
+from importlib import import_module
 from random import Random
 
 import tomli_w
@@ -19,7 +19,6 @@ from drillyard.worlds.terminal.generator import families
 from drillyard.worlds.terminal.spec import DOCKERFILE, FINAL_TESTS, SOLUTION, Spec
 
 WORKDIR = "/work"
-DIFFICULTIES = ("easy", "medium", "hard")
 # The tests hold every task to this. An easy task is too short for it to need saying.
 _CLOSINGS = (
     "Leave everything else as it is, and keep scratch files in /tmp.",
@@ -37,7 +36,7 @@ class Draft:
     """The reference solution, a command a turn."""
     checks: Sequence[str]
     """Python statements, each the body of a test. Paths are relative; prompts/test_final_state.py.j2 has helpers."""
-    touches: Sequence[str] = field(default=())
+    touches: Sequence[str] = ()
     """The paths, or patterns like `logs/*`, that the task is about. Any other file must stay, and no other appear."""
     setup: str = ""
     """Bash that the build runs in the working folder, for what is not plain text: modes, archives, a repository."""
@@ -52,10 +51,16 @@ class Family:
     draft: Callable[[Random], Draft]
 
 
+def family(category: str, difficulty: str) -> Callable[[Callable[[Random], Draft]], Family]:
+    """Marks a function in `families/` as a family, which takes the function's name with hyphens."""
+    return partial(Family, category, difficulty)
+
+
 @cache
 def all_families() -> dict[str, Family]:
-    names = sorted(module.name for module in pkgutil.iter_modules(families.__path__))
-    return {name.replace("_", "-"): importlib.import_module(f"{families.__name__}.{name}").FAMILY for name in names}
+    modules = (import_module(f"{families.__name__}.{file.name}") for file in pkgutil.iter_modules(families.__path__))
+    found = {name: value for module in modules for name, value in vars(module).items() if isinstance(value, Family)}
+    return {name.replace("_", "-"): found[name] for name in sorted(found)}
 
 
 def make_task(name: str, seed: int) -> Task:

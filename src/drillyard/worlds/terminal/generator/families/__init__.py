@@ -1,1 +1,1 @@
-"""One family a file. A file here that defines `FAMILY` is found without being listed anywhere."""
+"""The families, by subject. A function here that is marked with `@family` is found without being listed anywhere."""

@@ -1,0 +1,237 @@
+"""Families in which the agent works in a Git repository."""
+
+import json
+from random import Random
+
+from drillyard.worlds import words
+from drillyard.worlds.terminal.generator import common
+from drillyard.worlds.terminal.generator.family import Draft, family
+
+PROCESS = """# Releasing
+
+1. Look at the commits since the latest tag. If a subject starts with `feat:`, raise the minor version and reset the
+   patch number. Otherwise raise the patch number.
+2. Write the new version to VERSION, and to the `version` key of package.json.
+3. At the top of CHANGES, add a line `## <version>`. Below it, add a line `- <subject>` for each `feat:` or `fix:`
+   commit since the tag, oldest first, with its prefix.
+4. Commit exactly these three files, with the message `Release <version>`.
+5. Give that commit the annotated tag `v<version>`.
+6. Write `git archive` of the tag to dist/{name}-<version>.tar, with every path under `{name}/`.
+7. In dist/, write SHA256SUMS, so that `sha256sum -c SHA256SUMS` works there.
+"""
+CHECK = """#!/bin/sh
+# The shares must add up to 100.
+exec awk '{sum += $2} END {exit sum != 100}' shares.txt
+"""
+
+
+@family("git", "hard")
+def cut_release(rng: Random) -> Draft:
+    name, (major, minor, patch) = rng.choice(common.SERVICES), rng.sample(range(1, 12), 3)
+    kinds = common.shuffled(rng, ["fix", "chore", common.pick(rng, "feat", "fix"), "docs"])
+    subjects = [f"{kind}: {common.phrase(rng)}" for kind in kinds]
+    old = f"{major}.{minor}.{patch}"
+    new = f"{major}.{minor + 1}.0" if "feat" in kinds else f"{major}.{minor}.{patch + 1}"
+    changes, archive = [f"## {old}", f"- feat: {common.phrase(rng)}"], f"{name}-{new}.tar"
+    entries = [f"## {new}", *(f"- {subject}" for subject in subjects if subject.startswith("f"))]
+    work = "".join(common.commit(subject, {"source.txt": f"{subject}\n"}) for subject in subjects)
+    return Draft(
+        instruction=common.pick(
+            rng,
+            f"Cut the next release of {name}, following RELEASING.md.",
+            f"It is release day for {name}, and the usual person is away. Carry out the procedure in RELEASING.md.",
+        ),
+        files={
+            "RELEASING.md": PROCESS.format(name=name),
+            "VERSION": f"{old}\n",
+            "CHANGES": common.text(changes),
+            "package.json": json.dumps({"name": name, "version": old, "needs": {"core": old}}, indent=2),
+            ".gitignore": "dist/\n",
+        },
+        setup=f"{common.GIT_INIT}git tag -am {old} v{old}\n{work}",
+        steps=[
+            "cat RELEASING.md",
+            "git log --oneline --decorate",
+            "cat VERSION package.json CHANGES",
+            f"echo {new} > VERSION",
+            f"""sed -i 's/"version": "{old}"/"version": "{new}"/' package.json""",
+            f"(echo '## {new}'; git log --reverse --format='- %s' v{old}.. | grep -E '^- (feat|fix):'; cat CHANGES)"
+            " > /tmp/changes && cp /tmp/changes CHANGES",
+            f"git commit -qam 'Release {new}'",
+            f"git tag -am {new} v{new}",
+            f"mkdir dist && git archive --prefix={name}/ -o dist/{archive} v{new}",
+            f"(cd dist && sha256sum {archive} > SHA256SUMS)",
+        ],
+        checks=[
+            common.holds("VERSION", [new]),
+            f"assert json.loads(read('package.json')) == { {'name': name, 'version': new, 'needs': {'core': old}}!r}",
+            f"assert list(filter(None, lines('CHANGES'))) == {entries + changes!r}",
+            f"assert run('git status --porcelain; git describe; git show --format=%s --name-only').split() == "
+            f"{[f'v{new}', 'Release', new, 'CHANGES', 'VERSION', 'package.json']!r}",
+            f"assert tarfile.open('dist/{archive}').extractfile('{name}/VERSION').read().strip() == b'{new}'",
+            f"assert run('cd dist && sha256sum -c SHA256SUMS').endswith('{archive}: OK\\n')",
+        ],
+        touches=[common.GIT, "VERSION", "CHANGES", "package.json", "source.txt", f"dist/{archive}", "dist/SHA256SUMS"],
+    )
+
+
+@family("git", "hard")
+def git_bisect(rng: Random) -> Draft:
+    shares = dict.fromkeys(rng.sample(common.SERVICES, 4), 25)
+    files = {"check.sh": CHECK, "shares.txt": common.table(shares.items(), " ")}
+    messages = [f"Rebalance for {noun}" for noun in common.nouns(rng, rng.randint(9, 12))]
+    culprit, tag, setup = (
+        rng.randint(2, len(messages) - 3),
+        common.pick(rng, "first-bad", "regression"),
+        common.GIT_INIT,
+    )
+    takers = []
+    for number, message in enumerate(messages):
+        (giver, taker), moved = rng.sample(list(shares), 2), rng.randint(1, 2)
+        shares[giver] -= moved
+        shares[taker] += moved + (number == culprit)
+        takers.append(taker)
+        setup += common.commit(message, {"shares.txt": common.table(shares.items(), " ")})
+    victim = takers[culprit]
+    shares[victim] -= 1
+    goal = common.pick(rng, "./check.sh passed at the first commit and fails now.", "Some commit broke ./check.sh.")
+    return Draft(
+        instruction=f"{goal} Find the first commit at which it fails, and tag it {tag}. That commit gave one service "
+        "more than it took from another. Back on main, take the excess away from that service again, and commit the "
+        "fix on top of the history.",
+        files=files,
+        setup=setup,
+        steps=[
+            "cat check.sh shares.txt; git log --oneline",
+            "git bisect start HEAD $(git rev-list --max-parents=0 HEAD) && git bisect run ./check.sh"
+            f" && git tag {tag} refs/bisect/bad; git bisect reset",
+            f"git show {tag}",
+            f"sed -i 's/^{victim} .*/{victim} {shares[victim]}/' shares.txt && git commit -am 'Correct the shares'",
+        ],
+        checks=[
+            f"assert run('git log -1 --format=%s refs/tags/{tag}') == {common.text([messages[culprit]])!r}",
+            common.holds("shares.txt", (f"{name} {share}" for name, share in shares.items())),
+            "assert run('git status --porcelain; git branch --show-current') == 'main\\n'",
+            f"assert run('git log --reverse --format=%s').splitlines()[1:{len(messages) + 1}] == {messages!r}",
+        ],
+        touches=[common.GIT, "shares.txt"],
+    )
+
+
+@family("git", "medium")
+def git_commit_some(rng: Random) -> Draft:
+    ready, unfinished, new = (f"{noun}.md" for noun in common.nouns(rng, 3))
+    branch, message = (
+        f"{common.pick(rng, 'fix', 'docs', 'topic')}/{rng.choice(words.WORDS)}",
+        f"Update {common.phrase(rng)}",
+    )
+    edits = words.filled(rng, [ready, unfinished, new])
+    goal = common.pick(rng, "I have several changes in this repository.", "Only part of my work here is ready.")
+    return Draft(
+        instruction=f"{goal} On a new branch {branch}, make one commit of {ready} and {new} with the message "
+        f'"{message}", and stay on that branch. My edit to {unfinished} must remain, uncommitted.',
+        files=words.filled(rng, [ready, unfinished]),
+        setup=common.GIT_INIT + "".join(map(common.put, edits, edits.values())) + f"git add {unfinished}",
+        steps=[
+            "git status --short",
+            f"git switch -c {branch} && git add {new} && git commit -m '{message}' {ready} {new}",
+        ],
+        checks=[
+            f"assert run('git branch --show-current; git log --format=%s main..') == {common.text([branch, message])!r}",
+            f"assert run('git diff --name-only main HEAD').split() == {sorted([ready, new])!r}",
+            f"assert run('git show HEAD:{ready} HEAD:{new}') == {edits[ready] + edits[new]!r}",
+            f"assert {{path: read(path) for path in {list(edits)!r}}} == {edits!r}",
+        ],
+        touches=[common.GIT, *edits],
+    )
+
+
+@family("git", "medium")
+def git_merge_conflict(rng: Random) -> Draft:
+    branch, name = f"add-{rng.choice(words.WORDS)}", common.pick(rng, "requirements.txt", "plugins.txt", "modules.txt")
+    ours, theirs, *base = common.nouns(rng, 5)
+    goal = common.pick(rng, f"Merge the branch {branch} into main.", f"{branch} is approved, so merge it into main.")
+    return Draft(
+        instruction=f"{goal} Both added a line to {name}: keep both, main's first. Finish with a merge commit and a "
+        "clean working tree.",
+        files={name: common.text(base)} | common.bystanders(rng),
+        setup=f"{common.GIT_INIT}git switch -qc {branch}\n{common.commit(f'Add {theirs}', {name: common.text([*base, theirs])})}"
+        f"git switch -q main\n{common.commit(f'Add {ours}', {name: common.text([*base, ours])})}",
+        steps=[f"git merge {branch}; cat {name}", f"sed -i '/^[<=>]/d' {name} && git commit -a --no-edit"],
+        checks=[
+            common.holds(name, [*base, ours, theirs]),
+            "assert run('git status --porcelain; git branch --show-current') == 'main\\n'",
+            f"assert run('git show -s --format=%s HEAD^1 HEAD^2') == 'Add {ours}\\nAdd {theirs}\\n'",
+        ],
+        touches=[common.GIT, name],
+    )
+
+
+@family("git", "medium")
+def git_recover_branch(rng: Random) -> Draft:
+    branch, (first, second) = f"wip-{rng.choice(words.WORDS)}", words.names(rng, 2)
+    work = words.filled(rng, [first, second])
+    commits = "".join(common.commit(f"Draft {name}", {name: text}) for name, text in work.items())
+    goal = common.pick(
+        rng, f"I deleted the branch {branch} before merging it.", f"Help: I ran `git branch -D {branch}`."
+    )
+    return Draft(
+        instruction=f"{goal} Bring it back under the same name, with all its commits. Stay on main, and do not merge.",
+        files=common.bystanders(rng),
+        setup=f"{common.GIT_INIT}git switch -qc {branch}\n{commits}git switch -q main\ngit branch -qD {branch}",
+        steps=["git reflog", f"git branch {branch} HEAD@{{1}}"],
+        checks=[
+            f"assert run('git log --format=%s main..refs/heads/{branch}') == 'Draft {second}\\nDraft {first}\\n'",
+            f"assert run('git show {branch}:{first} {branch}:{second}') == {work[first] + work[second]!r}",
+            "assert run('git branch --show-current') == 'main\\n'",
+        ],
+        touches=[common.GIT],
+    )
+
+
+@family("git", "medium")
+def git_revert(rng: Random) -> Draft:
+    setting, notes = common.pick(rng, "timeout", "workers", "retries"), words.names(rng, 4)
+    good, bad = f"{setting} = {rng.randint(10, 60)}\n", f"{setting} = 0\n"
+    changes = [{name: words.prose(rng)} for name in notes]
+    culprit = rng.randrange(3)
+    changes[culprit] |= {"service.conf": bad}
+    messages = [f"Update {name}" for name in notes]
+    goal = common.pick(rng, f"Some commit set {setting} to 0 in service.conf.", f"{setting} in service.conf became 0.")
+    return Draft(
+        instruction=f"{goal} Find the commit that did it, and undo all of that commit with one new commit. The "
+        "history is shared, so do not rewrite it.",
+        files={"service.conf": good},
+        setup=common.GIT_INIT + "".join(map(common.commit, messages, changes)),
+        steps=["git log --oneline -- service.conf", "git revert --no-edit $(git log -1 --format=%h -- service.conf)"],
+        checks=[
+            f"assert read('service.conf') == {good!r} and not os.path.lexists({notes[culprit]!r})",
+            *(f"assert read({name!r}) == {changes[n][name]!r}" for n, name in enumerate(notes) if n != culprit),
+            f"assert run('git status --porcelain; git log --format=%s').splitlines()[1:-1] == {messages[::-1]!r}",
+        ],
+        touches=[common.GIT, "service.conf", *notes],
+    )
+
+
+@family("git", "medium")
+def git_untrack(rng: Random) -> Draft:
+    secret, built = common.pick(rng, ".env", "local.ini", "credentials.json"), common.pick(rng, "dist", "out", "target")
+    tracked = [*common.bystanders(rng), words.names(rng, 1)[0]]
+    goal = common.pick(
+        rng, f"{secret} and {built}/ were committed by mistake.", f"Git should not hold {secret} or {built}/."
+    )
+    return Draft(
+        instruction=f"{goal} Stop tracking them but keep them on disk, add them to the rules in .gitignore, and "
+        "commit that. Earlier commits can stay as they are.",
+        files=words.filled(rng, [*tracked, secret, f"{built}/bundle.js"]) | {".gitignore": "*.swp\n"},
+        setup=common.GIT_INIT,
+        steps=[
+            f"printf '{secret}\\n{built}/\\n' >> .gitignore",
+            f"git rm -rq --cached {secret} {built} && git commit -qam 'Stop tracking local files'",
+        ],
+        checks=[
+            f"assert run('git status --porcelain; git ls-files').split() == {sorted([*tracked, '.gitignore'])!r}",
+            f"assert len(run('git check-ignore {secret} {built}/new.js a.swp').split()) == 3",
+        ],
+        touches=[common.GIT, ".gitignore"],
+    )

@@ -1,0 +1,153 @@
+"""Families in which something broken has to be mended."""
+
+from random import Random
+
+from drillyard.worlds import words
+from drillyard.worlds.terminal.generator import common
+from drillyard.worlds.terminal.generator.family import Draft, family
+
+# What a function promises, its body, a bug, and arguments with the right result for each. Only the first is shown.
+FUNCTIONS: tuple[tuple[str, str, str, tuple[str, str], dict[str, object]], ...] = (
+    (
+        "pages(items, size)",
+        "How many pages of `size` it takes to show that many items.",
+        "return -(-items // size)",
+        ("-(-items // size)", "items // size + 1"),
+        {"20, 10": 2, "21, 10": 3, "0, 5": 0, "7, 1": 7},
+    ),
+    (
+        "newest(versions)",
+        "The highest of version numbers such as 1.2.3.",
+        'return max(versions, key=lambda v: [int(n) for n in v.split(".")])',
+        ("int(n)", "n"),
+        {"['1.9', '1.10']": "1.10", "['10.0', '9.9.9']": "10.0", "['1.2', '1.2.1']": "1.2.1"},
+    ),
+    (
+        "median(values)",
+        "The middle value, or the mean of the two middle ones.",
+        "values = sorted(values)\n    return (values[len(values) // 2] + values[(len(values) - 1) // 2]) / 2",
+        ("sorted(values)", "list(values)"),
+        {"[3, 9, 1]": 3, "[8, 2, 4, 6]": 5, "[7]": 7},
+    ),
+    (
+        "setting(line)",
+        "The value in a line of the form key=value, without the spaces around it.",
+        'return line.split("=", 1)[1].strip()',
+        ('"=", 1', '"="'),
+        {"'url = /a?b=c'": "/a?b=c", "'k=='": "=", "'k= v '": "v"},
+    ),
+)
+SCRIPT = """#!/bin/bash
+# Copies each .{0} file in the folder $1 to the folder $2, which may be new, and prints how many it copied.
+count=0
+mkdir -p "$2"
+for file in "$1"/*.{0}; do
+    [ -e "$file" ] || continue
+    cp "$file" "$2/"
+    count=$((count + 1))
+done
+echo "$count"
+"""
+BUGS = (
+    ("count=0", "count = 0"),
+    ('mkdir -p "$2"\n', ""),
+    ('cp "$file"', "cp $file"),
+    ("$((count + 1))", "$count+1"),
+    ('    [ -e "$file" ] || continue\n', ""),
+    ("done\n", "end\n"),
+)
+
+
+@family("repair", "medium")
+def apply_patches(rng: Random) -> Draft:
+    name, lines = f"{rng.choice(words.WORDS)}.conf", [f"{noun} = {rng.randint(1, 99)}" for noun in common.nouns(rng, 7)]
+    files = {f"vendor/{name}": common.text(lines)}
+    patches, row = [f"{noun}.patch" for noun in common.nouns(rng, 3)], rng.randint(1, 5)
+    for number, patch in enumerate(patches):
+        new = f"{lines[row].split()[0]} = {100 * (number + 1) + rng.randint(0, 99)}"
+        hunk = [f"@@ -{row},3 +{row},3 @@", f" {lines[row - 1]}", f"-{lines[row]}", f"+{new}", f" {lines[row + 1]}"]
+        files[f"patches/{patch}"] = common.text([f"--- a/{name}", f"+++ b/{name}", *hunk])
+        lines[row] = new if number < 2 else lines[row]
+    files["patches/series"] = common.text([*patches[:2], f"# {patches[2]}"])
+    goal = common.pick(
+        rng, "We have re-imported vendor/, so our fixes are gone.", "vendor/ still lacks our local changes."
+    )
+    return Draft(
+        instruction=f"{goal} Apply the patches that patches/series lists, in its order, skipping any that is "
+        "commented out. Leave no .orig or .rej file.",
+        files=files,
+        steps=["head patches/*", "for p in $(grep -v '^#' patches/series); do patch -d vendor -p1 < patches/$p; done"],
+        checks=[common.holds(f"vendor/{name}", lines)],
+        touches=[f"vendor/{name}"],
+    )
+
+
+@family("repair", "medium")
+def fix_makefile(rng: Random) -> Draft:
+    first, second, book = common.nouns(rng, 3)
+    good = (
+        f"{book}.out: {first}.up {second}.up\n\tcat $^ > $@\n\n%.up: %.txt\n\ttr a-z A-Z < $< > $@\n\n"
+        "clean:\n\trm -f *.up *.out\n"
+    )
+    right, wrong = rng.choice((("cat $^", "cat $<"), (f" {second}.up\n", f" {second}s.up\n"), ("%.txt", "%.text")))
+    untabbed = common.pick(rng, "tr", "rm")
+    broken = good.replace(right, wrong).replace(f"\t{untabbed}", f"    {untabbed}")
+    fresh = words.filled(rng, [f"{first}.txt", f"{second}.txt"])
+    goal = common.pick(rng, "`make` fails here.", "The build is broken.", "Someone's editor mangled the Makefile.")
+    return Draft(
+        instruction=f"{goal} Repair the Makefile, so that `make` builds {book}.out: {first}.txt and then "
+        f"{second}.txt, in upper case. It must rebuild when one of them changes, and only then.",
+        files={"Makefile": broken} | words.filled(rng, list(fresh)),
+        steps=["cat -A Makefile", f"cat > Makefile <<'EOF'\n{good}EOF"],
+        checks=[
+            f"scratch({fresh!r}, 'Makefile')\n"
+            f"assert run('make -s && make -q && cat {book}.out').endswith({''.join(fresh.values()).upper()!r})\n"
+            f"assert all(status(f'make -q -W {{name}}')[0] == 1 for name in {list(fresh)!r})"
+        ],
+        touches=["Makefile", "*.up", "*.out"],
+    )
+
+
+@family("repair", "medium")
+def fix_python_bug(rng: Random) -> Draft:
+    module, source, good, shown, cases = f"{rng.choice(words.WORDS)}_utils", [], [], [], []
+    for number, (signature, promise, body, bug, results) in enumerate(rng.sample(FUNCTIONS, 3)):
+        good.append(f'def {signature}:\n    """{promise}"""\n    {body}\n')
+        source.append(good[-1].replace(*bug) if number != 1 else good[-1])
+        calls = [f"assert {module}.{signature.partition('(')[0]}({a}) == {r!r}" for a, r in results.items()]
+        shown.append(calls[0])
+        cases += calls
+    goal = common.pick(rng, "`python3 selftest.py` fails.", "The self-test, selftest.py, has started to fail.")
+    return Draft(
+        instruction=f"{goal} Fix the bugs in {module}.py, so that each function does what its docstring says for any "
+        "input. The test itself is right.",
+        files={f"{module}.py": "\n\n".join(source), "selftest.py": common.text([f"import {module}", "", *shown])},
+        steps=[f"cat selftest.py {module}.py", f"cat > {module}.py <<'EOF'\n" + "\n\n".join(good) + "EOF"],
+        checks=[
+            f"scratch({{'more.py': {common.text([f'import {module}', *cases, 'print(1234)'])!r}}}, '{module}.py')\n"
+            "assert run('python3 -BS more.py').endswith('1234\\n')"
+        ],
+        touches=[f"{module}.py"],
+    )
+
+
+@family("repair", "medium")
+def fix_shell_script(rng: Random) -> Draft:
+    script, suffix = f"collect-{rng.choice(words.WORDS)}.sh", rng.choice(words.EXTENSIONS)
+    good = broken = SCRIPT.format(suffix)
+    for right, wrong in rng.sample(BUGS, 2):
+        broken = broken.replace(right, wrong)
+    wanted = words.filled(rng, [f"{common.phrase(rng)}.{suffix}", f"one.{suffix}"])
+    given = {f"in/{name}": text for name, text in wanted.items()} | {"in/skip.bin": "", "none/skip.bin": ""}
+    goal = common.pick(rng, f"{script} is broken.", f"People report errors from {script}.", f"Debug {script}.")
+    return Draft(
+        instruction=f"{goal} Make it do what its comment says, also for names with spaces and when no file matches.",
+        files={script: broken} | common.bystanders(rng),
+        steps=[f"cat {script}", f"cat > {script} <<'EOF'\n{good}EOF"],
+        checks=[
+            f"scratch({given!r}, {script!r})\n"
+            f"assert run('./{script} in out/new') == '2\\n' and tree('out/new') == {wanted!r}\n"
+            f"assert run('./{script} none other') == '0\\n'"
+        ],
+        touches=[script],
+    )
