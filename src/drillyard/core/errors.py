@@ -16,7 +16,7 @@ class TaskError(DrillyardError):
     """One task is malformed or does not build. Trying again will not help, and other tasks are not affected."""
 
     cause = "malformed"
-    """What reports group such errors by."""
+    """Reports group these errors by this text."""
 
 
 class Refused(TaskError):
@@ -56,7 +56,7 @@ class ContextOverflow(DrillyardError):
 
 
 def cause_of(error: BaseException) -> str:
-    """Some errors, such as httpx's timeouts, have no message."""
+    """The error as text. Some errors, such as httpx's timeouts, have no message of their own."""
     return str(error) or type(error).__name__
 
 

@@ -25,13 +25,13 @@ class GenerateSettings(CheckSettings):
     """Empty means all."""
     repeats: PositiveInt = Field(default=2, le=1000)
     max_attempts: PositiveInt | None = None
-    """None is 20 more than twice `num_tasks`, or with a model five times."""
+    """None means twice `num_tasks` plus 20, and allows five times `num_tasks` when a model writes them."""
     format: str | None = None
     """One of the world's export formats. None is the world's own."""
     build_sif: bool = False
 
     model: str | None = None
-    """Writes the tasks. The settings from here on are for it."""
+    """The model that writes the tasks. The settings below apply only with a model."""
     base_url: str | None = None
     temperature: float = Field(default=1.0, ge=0)
     reply_tokens: PositiveInt = 8192
@@ -41,7 +41,7 @@ class GenerateSettings(CheckSettings):
     avoid: tuple[Path, ...] = ()
     """Benchmarks that no task may overlap."""
     similarity: float = Field(default=0.5, ge=0.3, le=1)
-    """From which two descriptions are near duplicates."""
+    """Two descriptions that are at least this similar are near duplicates."""
 
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
@@ -53,12 +53,12 @@ class GenerateSettings(CheckSettings):
 class Attempt(Frozen):
     id: str
     stage: str
-    """The last one that it reached."""
+    """The last stage that the attempt reached."""
     verdict: Verdict
     task: Task | None = None
     """Set only if it is accepted."""
     description: str | None = None
-    """What later attempts must differ from."""
+    """The task's description. Later attempts must differ from it."""
 
 
 class Stage(Frozen):
@@ -78,7 +78,7 @@ class Source(Protocol):
         """The same seed and index lead to the same attempt. May raise FaultError or BudgetSpent."""
 
     def stages(self, rejected: Mapping[str, int], accepted: int) -> dict[str, Stage]:
-        """Given how many attempts each stage rejected."""
+        """The counts of each stage, given how many attempts each one rejected."""
 
 
 class Author(Source, Protocol):
@@ -115,7 +115,7 @@ class Generator:
     """Whether the families take turns in an order that the seed picks, so that a small set is a fair sample."""
     author: Callable[[GenerateSettings, Path, Trials], AbstractAsyncContextManager[Author]] | None = None
     stages: tuple[str, ...] = ()
-    """Those that an attempt of the author's goes through, in order."""
+    """The stages that a model-written attempt goes through, in order."""
 
     def supply(self, settings: GenerateSettings) -> Callable[[int], Task]:
         """An endless numbered supply of unchecked tasks. The same seed gives the same supply."""

@@ -33,7 +33,7 @@ class Task(Frozen):
     @model_validator(mode="before")
     @classmethod
     def _move_servers_out_of_labels(cls, values: Any) -> Any:
-        """The first release stored them as a label."""
+        """The first release stored a task's servers as a label."""
         if isinstance(values, dict) and values.get("env") == "remote" and "servers" in values.get("labels", ()):
             labels = dict(values["labels"])
             return {**values, "servers": labels.pop("servers").split(","), "labels": labels}
@@ -45,7 +45,7 @@ class Task(Frozen):
         return hashlib.sha256(json.dumps([self.env, self.spec], sort_keys=True).encode()).hexdigest()[:24]
 
     def with_spec(self, spec: Mapping[str, JsonValue]) -> "Task":
-        """Use this, since `model_copy` would carry the old digest over."""
+        """A copy with another spec. `model_copy` would wrongly keep the old digest."""
         return Task(id=self.id, env=self.env, spec=spec, labels=self.labels, folder=self.folder, servers=self.servers)
 
 
@@ -76,7 +76,7 @@ class Tokens(Frozen):
     prompt_ids: tuple[int, ...]
     sampled_ids: tuple[int, ...]
     logprobs: tuple[float, ...]
-    """Of each sampled id, under the distribution it was drawn from (so at the sampling temperature)."""
+    """The logprob of each sampled id, under the distribution it was drawn from (so at the sampling temperature)."""
     policy_version: int = 0
     images: tuple[Image, ...] = ()
     """The pictures that the placeholders in `prompt_ids` stand for, in order."""
@@ -120,7 +120,7 @@ class Turn(Frozen):
 class Grade(Frozen):
     passed: bool
     reward: FiniteFloat
-    """For the whole episode, the rewards that its steps handed out included."""
+    """The reward of the whole episode, which includes the rewards of its steps."""
     evidence: str = ""
     info: Mapping[str, JsonValue] = {}
     """Facts for reports. `notes` lists the ways in which the episode differed from what its task asks for."""

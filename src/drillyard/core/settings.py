@@ -63,7 +63,7 @@ class Limits(_TaskDefaults):
     max_turns: PositiveInt | None = None
     """None takes the world's own limit."""
     max_tokens: PositiveInt = 2048
-    """In one reply."""
+    """The most tokens in one reply."""
     episode_timeout_s: PositiveFloat = 300
     """Time spent carrying out the agent's actions. Waiting for the model is not charged to the agent."""
     reply_timeout_s: PositiveFloat = 3600
@@ -90,7 +90,7 @@ class SandboxSettings(_TaskDefaults):
     """With `network`, a terminal task keeps a loopback and ports of its own, and does not see the host's."""
     command_timeout_s: PositiveFloat = 30
     memory_mb: int = Field(default=2048, ge=32, le=1 << 24)
-    """For all of a sandbox's processes and the files that they write."""
+    """The memory for all of a sandbox's processes and the files that they write."""
     disk_mb: int = Field(default=1024, ge=1, le=1 << 24)
     cpus: PositiveFloat | None = None
     """How many cores' worth of time a sandbox may use. None sets no cap."""
@@ -102,7 +102,7 @@ class SandboxSettings(_TaskDefaults):
     allow_env: tuple[str, ...] = ()
     """The variables of this host that a task's `${VAR}` may read."""
     max_memory_mb: PositiveInt = 32768
-    """With the next three: the most that a task may ask for. One that asks for more is refused."""
+    """This and the next three are the most that a task may ask for. A task that asks for more is refused."""
     max_disk_mb: PositiveInt = 65536
     max_cpus: PositiveFloat = 16
     max_time_s: PositiveFloat = 86400

@@ -24,7 +24,7 @@ def strip_reasoning(text: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Without terminal escapes, and with other control characters made harmless."""
+    """The text without terminal escapes, and with other control characters made harmless."""
     return _CONTROLS.sub("\ufffd", _ESCAPES.sub("", text).replace("\r\n", "\n").replace("\r", "\n"))
 
 

@@ -24,7 +24,7 @@ class Unreadable:
 
 @dataclass(frozen=True)
 class ExportJob:
-    """One task on its way to a folder of its own."""
+    """The request to export one task to a folder of its own."""
 
     task: Task
     folder: Path
@@ -88,5 +88,5 @@ class World:
     """The model of the user's `options.<name>` table, which is checked before an episode starts."""
     generator: Generator | None = None
     exporters: Mapping[str, Exporter] = field(default_factory=dict)
-    """By the name of their format."""
+    """The world's exporters, by the name of their format."""
     adopter: Callable[[Path], Adopter] | None = None

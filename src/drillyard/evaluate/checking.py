@@ -35,7 +35,7 @@ class ConstantAnswer(Frozen):
     answer: str
     passed: int
     pass_rate: float
-    """Among the tasks that are not broken."""
+    """The pass rate among the tasks that are not broken."""
 
 
 class CheckReport(Frozen):
@@ -45,9 +45,9 @@ class CheckReport(Frozen):
     adopted: tuple[str, ...] = ()
     """The tasks that were given a passing episode as their reference solution."""
     constant_answer: ConstantAnswer | None = None
-    """For worlds whose grades name an `expected` answer."""
+    """Set only for worlds whose grades name an `expected` answer."""
     notes: Mapping[str, tuple[str, ...]] = {}
-    """Each warning, and each way in which episodes differed from what their tasks ask for, with those tasks."""
+    """The tasks that each note applies to. A note is a warning, or says how episodes differed from what was asked."""
     error: str | None = None
 
     @computed_field  # type: ignore[prop-decorator]

@@ -30,7 +30,7 @@ class RunSettings(EnvSettings, ModelSettings):
 
     seed: int = 0
     jobs: PositiveInt = Field(default=16, le=4096)
-    """Episodes at once."""
+    """How many episodes run at once."""
     max_fault_share: float = Field(default=0.1, ge=0, le=1)
 
 

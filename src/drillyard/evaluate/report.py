@@ -72,7 +72,7 @@ class Report(Frozen):
     mean_reward: float | None
     tasks: Mapping[str, TaskScore]
     by: Mapping[str, Mapping[str, Rate]]
-    """pass@1 by label, such as `family`, and its value."""
+    """pass@1 for each value of each label, such as `family`."""
     failures: Mapping[str, float]
     """The share of the failed episodes that show each kind of failure."""
     stops: Mapping[str, int]

@@ -79,7 +79,7 @@ async def export(
     out_dir.mkdir(parents=True, exist_ok=True)
 
     async def each(work: Callable[[Task], Awaitable[None]]) -> None:
-        """Takes the tasks for which `work` fails out of `sides`."""
+        """Runs `work` on every task, and removes from `sides` the tasks for which it fails."""
         progress = Progress("export", sum(map(len, sides.values())))
 
         async def one(task: Task) -> None:

@@ -1,4 +1,4 @@
-"""Tasks as rows: parquet in SkyRL's columns, and the index files of AgentBench's task server."""
+"""Tasks as rows: the `parquet` format, in SkyRL's columns, and the `index` format, which task servers read."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ _INDEX_FILES = {"train": "train_indices.jsonl", "validation": "valid_indices.jso
 
 
 async def row_of(task: Task, settings: EnvSettings, runner: Runner) -> dict[str, Any]:
-    """Unless the world's own columns hold a `prompt`, the task's environment is opened to learn it."""
+    """The task's row. Its environment is opened to get the `prompt`, unless the world's own columns hold one."""
     columns = part(task, lambda world: world.columns)
     own: dict[str, Any] = dict(columns(task)) if columns else {}
     if "prompt" not in own:

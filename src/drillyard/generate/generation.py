@@ -32,7 +32,7 @@ class GenerateReport(Frozen):
     generated: int
     rejected: int
     stages: Mapping[str, Stage] = {}
-    """With a model: yield and tokens, over all runs on this folder."""
+    """The yield and the tokens of each stage, over all runs on this folder. It is empty without a model."""
     stopped: str | None = None
     """Why there are fewer tasks than were asked for."""
     error: str | None = None

@@ -26,14 +26,14 @@ class EngineSettings(EnvSettings):
     train_ratio: float = Field(default=1.0, gt=0, le=1)
 
     gpus: PositiveInt = 4
-    """On each node."""
+    """The number of GPUs on each node."""
     nodes: PositiveInt = 1
     inference: Literal["vllm", "sglang"] | None = None
     """None is SGLang for AReaL, and vLLM for the others."""
     loggers: tuple[Literal["tensorboard", "wandb"], ...] = ()
 
     passes: PositiveInt = 1
-    """Over the training tasks. The engines call them epochs."""
+    """The number of passes over the training tasks. The engines call them epochs."""
     steps: PositiveInt | None = None
     """Takes the place of `passes`."""
     tasks_per_step: PositiveInt = 8

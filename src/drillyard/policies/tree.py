@@ -35,7 +35,7 @@ class Tree:
         return self.child(self.parents[node], self.tokens[node])
 
     def add(self, ids: Iterable[int]) -> list[int]:
-        """The node of each position."""
+        """Adds a sequence, and returns the node of each of its positions."""
         node = ROOT
         return [node := self.child(node, token) for token in ids]
 

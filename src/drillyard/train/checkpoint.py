@@ -19,7 +19,7 @@ class Position:
 
     step: int = 0
     idle_steps: int = 0
-    """In a row, without a learning signal."""
+    """How many steps in a row have had no learning signal."""
     episodes: int = 0
     faults: int = 0
     yields: dict[str, float] = field(default_factory=dict)

@@ -25,7 +25,7 @@ class Row:
     episode: int
     """Its episode's index in the batch."""
     weight: float
-    """Of each of its tokens in the loss."""
+    """The weight of each of the sample's tokens in the loss."""
     advantages: Sequence[float] | None = None
     """None makes it a demonstration, to be imitated."""
     returns: Sequence[float] = ()
@@ -96,7 +96,7 @@ class Batch:
 
 
 def token_weights(episodes: Sequence[Sequence[Sample]], reduction: str) -> list[float]:
-    """For each episode, what one of its tokens counts. `sequence` weighs episodes alike, and `token` tokens."""
+    """The weight of one token of each episode. With `sequence` all episodes weigh the same, with `token` all tokens."""
     counts = [sum(len(sample.positions) for sample in samples) for samples in episodes]
     total = sum(counts)
     return [1 / (count * len(counts) if reduction == "sequence" else total) for count in counts]

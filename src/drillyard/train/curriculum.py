@@ -56,7 +56,7 @@ class Curriculum:
         return drawn
 
     def _in_turn(self, position: int) -> Task:
-        """Each epoch goes through all tasks in an order of its own."""
+        """The task at this position of the run. Each epoch goes through all tasks in a new order."""
         epoch, place = divmod(position, len(self._tasks))
         if self._epoch[0] != epoch:
             self._epoch = epoch, Random(seed_of(self._settings.seed, epoch)).sample(self._tasks, len(self._tasks))

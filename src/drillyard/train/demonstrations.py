@@ -97,7 +97,7 @@ async def warm_start(tasks: Sequence[Task], learner: Learner, runner: Runner) ->
 
 
 def _passing(run: Path, tasks: Sequence[Task]) -> list[tuple[Task, Script]]:
-    """Of the training tasks only, so that a run on held-out tasks cannot leak into the model."""
+    """A run's passing episodes as scripts. Only training tasks count, so held-out tasks cannot leak into the model."""
     known = {task.digest: task for task in tasks}
     found = {
         (slot.digest, tuple(turn.reply.text for turn in episode.turns))

@@ -35,7 +35,7 @@ class Learner:
         ]
         self.optimizer = torch.optim.AdamW(groups, lr=settings.rate, betas=(0.9, 0.99), weight_decay=0, fused=True)
         self.abandon = threading.Event()
-        """Set from another thread, it ends an update early."""
+        """Another thread sets this to end an update early."""
 
     @torch.no_grad()
     def measure(self, rows: Sequence[Row]) -> list[Row]:

@@ -13,7 +13,7 @@ class Sample:
     positions: tuple[int, ...]
     """Where in `ids` the policy sampled. All else is prompt or observation: attended to, but without loss."""
     logprobs: tuple[float, ...]
-    """At sampling time, for each of `positions`."""
+    """The logprob that each of `positions` had when it was sampled."""
     turns: tuple[int, ...]
     """Which turn of the episode each of `positions` belongs to."""
     images: tuple[Image, ...] = ()

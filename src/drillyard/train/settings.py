@@ -64,7 +64,7 @@ class TrainSettings(RunSettings):
 
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     gradient_checkpointing: bool | None = None
-    """None is on for a GPU."""
+    """None turns it on for a GPU and off for the CPU."""
     micro_batch_tokens: PositiveInt = 2048
     overlap: bool = True
 

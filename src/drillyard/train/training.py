@@ -41,7 +41,7 @@ class TrainReport(Frozen):
     model: str
     """The trained model's Hugging Face folder."""
     eval_pass_rate: float | None = None
-    """On the held-out tasks, after the last step."""
+    """The pass rate on the held-out tasks after the last step."""
     error: str | None = None
 
 
@@ -103,7 +103,7 @@ class _Trainer:
         self._ahead: asyncio.Task[list[Group]] | None = None
 
     async def train(self) -> str | None:
-        """Returns why the run failed, if it stopped early for that."""
+        """Takes the remaining steps. If the run fails and stops early, it returns the reason."""
         settings, position = self.settings, self.position
         if self.held_out and not self.logbook.evaluated:
             await self._evaluate()

@@ -22,7 +22,7 @@ from drillyard.worlds.android.sdk import diagnose_android
 
 class Finding(Frozen):
     status: Literal["ok", "note", "fail"]
-    """`note`: something optional is missing."""
+    """The status `note` means that something optional is missing."""
     detail: str
 
 

@@ -46,7 +46,7 @@ class Index:
         self._lock = threading.Lock()
         self._read = dict.fromkeys(("tasks", "episodes", "credit"), 0)
         self.damaged = 0
-        """Lines that could not be read."""
+        """How many lines could not be read."""
 
     def advance(self) -> bool:
         """Take in about a MiB more of each file. False if there was nothing new."""

@@ -20,7 +20,7 @@ def write_report(runs: Sequence[Run], path: Path) -> None:
 
 
 def _sample(run: Run) -> list[Found]:
-    """Of the passes, the failures and the faults, up to _EACH each, spread evenly over the run."""
+    """Up to _EACH passes, failures and faults each, spread evenly over the run."""
     offsets = []
     for result in ("passed", "failed", "fault"):
         rows = run.index.query("offset", {"result": result}, "order by offset")

@@ -24,7 +24,7 @@ class Bar:
     share: float
     note: str
     filters: dict[str, Any] | None = None
-    """Those that select its episodes."""
+    """The filters that select this row's episodes."""
 
 
 class Run:
@@ -35,7 +35,7 @@ class Run:
 
     @property
     def version(self) -> str:
-        """Changes whenever a page might."""
+        """A value that changes whenever one of the run's pages might have changed."""
         sizes = [self.index.version]
         for name in ("metrics", "evaluations", "generation"):
             with suppress(OSError):

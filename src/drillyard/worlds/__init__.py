@@ -1,1 +1,1 @@
-"""The worlds, each with its task formats."""
+"""The worlds. Each has its environment, task formats, generator, probes and exporters in its own package."""

@@ -86,7 +86,7 @@ def overrides(plan: Plan) -> dict[str, Any]:
 
 
 def resolve(overrides: Mapping[str, Any]) -> Any:
-    """As `load_expr_config` does, without the folders that it makes."""
+    """Builds the configuration as AReaL's `load_expr_config` does, but makes no folders."""
     from areal.api.alloc_mode import ModelAllocation
     from areal.api.cli_args import GRPOConfig, to_structured_cfg
     from omegaconf import OmegaConf

@@ -107,7 +107,7 @@ class Agent(BaseAgent):
         self.policy: AnyPolicy | None = None
         """Opened by `setup`, unless the caller has one open already."""
         self.episode: Episode | None = None
-        """The latest one, without its grade."""
+        """The latest episode, without its grade."""
 
     @staticmethod
     def name() -> str:

@@ -25,7 +25,7 @@ def trajectory(episode: Episode, agent: dict[str, Any], session_id: str | None) 
 
 
 def token_counts(turns: Sequence[Turn]) -> tuple[int | None, int | None]:
-    """Read and written, or None where the model did not say."""
+    """The prompt tokens and the completion tokens, or None where the model did not report them."""
     known = [metrics for turn in turns if (metrics := _metrics(turn))]
     if not known:
         return None, None

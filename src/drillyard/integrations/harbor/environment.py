@@ -177,5 +177,5 @@ class Environment(BaseEnvironment):
 
 
 def _renamed(files: Mapping[str, File], prefix: str) -> dict[str, File]:
-    """With `prefix` in place of each path's first folder."""
+    """The files, with `prefix` in place of each path's first folder."""
     return {prefix + path.partition("/")[2]: file for path, file in files.items()}

@@ -48,7 +48,7 @@ async def download_folder(sandbox: Sandbox, source: str, target: Path) -> None:
 
 
 async def _fetch(sandbox: Sandbox, script: str, source: str, file: IO[bytes]) -> None:
-    """Through `spawn`, since `exec` cuts long output."""
+    """Reads a script's output through `spawn`, since `exec` cuts long output."""
     process = await sandbox.spawn(["/bin/sh", "-c", f"exec 2>/dev/null </dev/null; {script}", "-", source])
     try:
         async with asyncio.timeout(_DEADLINE_S):

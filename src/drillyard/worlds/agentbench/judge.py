@@ -76,7 +76,7 @@ class Judge:
         return Grade(passed=not objection, reward=float(not objection), evidence=evidence, info=info)
 
     async def _check(self, answer: str) -> str:
-        """What the first check to fail says, or nothing."""
+        """The message of the first check that fails, or an empty string if all pass."""
         problem, arguments = self._problem, [answer]
         # The view shows the agent's version of the paths under /usr that the problem or its checks name.
         named = "\n".join([problem.description, *(script.code for script in problem.check if script)])

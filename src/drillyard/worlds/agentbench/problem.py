@@ -13,7 +13,7 @@ _COMPILERS = {"c": "gcc -x c", "c++": "g++ -x c++"}
 
 
 class Options(Settings):
-    """`[options.agentbench-os]`"""
+    """The settings under `[options.agentbench-os]`."""
 
     protocol: Literal["text", "tools"] = "text"
     scoring: Literal["sound", "upstream"] = "sound"

@@ -78,7 +78,7 @@ class Action(Frozen):
         return self.model_dump_json(exclude_none=True)
 
     def aimed_at(self, screen: Screen) -> "Action":
-        """With a point in place of its index, so that no device looks the index up in a tree that has since changed."""
+        """The action with a point in place of its index, so that no device looks the index up in a changed tree."""
         if self.index is None:
             if self.point and not (self.point[0] < screen.width and self.point[1] < screen.height):
                 raise Invalid(f"That point is off the screen, which is {screen.width} by {screen.height}.")

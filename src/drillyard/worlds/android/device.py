@@ -23,7 +23,7 @@ class Device(Protocol):
     """A device with one task on it. A failure of the device is a FaultError, and never shows as a score."""
 
     name: str
-    """Its kind, which every result carries."""
+    """The kind of device, which every result carries."""
 
     async def start(self) -> Assignment:
         """Set the task up, and return the goal that `score` will judge."""

@@ -42,9 +42,9 @@ class EmulatorSettings(Settings):
 
 class EmulatorReport(Frozen):
     shards: tuple[str, ...]
-    """What `options.android.shards` takes."""
+    """The addresses to pass as `options.android.shards`."""
     failed: Mapping[str, str]
-    """Those whose first start failed. They are tried again."""
+    """The emulators whose first start failed. They are tried again."""
 
 
 async def keep_running(settings: EmulatorSettings, logs: Path, ready: Callable[[EmulatorReport], object]) -> None:
@@ -71,7 +71,7 @@ async def keep_running(settings: EmulatorSettings, logs: Path, ready: Callable[[
 
 
 def _checked(settings: EmulatorSettings, ports: list[int]) -> EmulatorSettings:
-    """With the full path of each program."""
+    """The settings, checked, with the full path of each program."""
     if settings.setup and (settings.count > 1 or not settings.android_world):
         raise UsageError("--setup writes android_world's apps into the AVD. Give --android-world, and no --count.")
     if len(set(ports)) < len(ports) or 5037 in ports:

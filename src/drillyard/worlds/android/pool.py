@@ -47,7 +47,7 @@ class Shard:
 
     @property
     def sick_for_s(self) -> float | None:
-        """Since it last failed. None if it is well."""
+        """The time since the device last failed, or None if it is healthy."""
         with suppress(FileNotFoundError):
             return max(0.0, time.time() - self._sick.stat().st_mtime)
         return None

@@ -19,7 +19,7 @@ def rules(prompt: str, observation: str) -> Message:
 
 
 def shown(template: str, screen: Screen, options: Options, **values: object) -> Message:
-    """`first_turn` or `later_turn`: the current screen in full."""
+    """The current screen in full, in the template `first_turn` or `later_turn`."""
     terse = options.prompt == "terse"
     line = _terse_line if terse else _line
     listed = () if options.observation == "screenshot" else screen.elements[:MAX_ELEMENTS]

@@ -35,7 +35,7 @@ class Screen:
 
 
 def element_of(node: Mapping[str, Any], width: int, height: int) -> Element | None:
-    """From the fields of android_world's UIElement. None if it is off the screen, or has nothing to read or do."""
+    """Reads android_world's UIElement. Returns None if it is off the screen, or has nothing to read or do."""
     if len(node.get("box") or ()) != 4:
         return None
     left, top, right, bottom = map(int, node["box"])

@@ -13,7 +13,7 @@ Finding = tuple[Literal["ok", "note"], str]
 
 
 def find_program(name: str) -> str | None:
-    """`adb` and `emulator` are also looked for in the SDK."""
+    """Finds a program on PATH. `adb` and `emulator` are also looked for in the SDK."""
     homes = [*filter(None, map(os.environ.get, ("ANDROID_HOME", "ANDROID_SDK_ROOT"))), *_SDK_HOMES]
     folders = [os.path.expanduser(f"{home}/{_FOLDERS[name]}") for home in homes] if name in _FOLDERS else []
     found = shutil.which(os.path.expanduser(name)) or shutil.which(name, path=os.pathsep.join(folders))

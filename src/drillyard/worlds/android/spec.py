@@ -71,7 +71,7 @@ class AndroidWorldSpec(Frozen):
     task_type: str = Field(min_length=1)
     seed: int = Field(ge=0, lt=2**32)
     max_steps: int = Field(default=MAX_STEPS, ge=1, le=MAX_STEPS)
-    """For the stock server, which does not tell a task's budget."""
+    """The step budget on the stock server, which does not report a task's own."""
 
 
 Spec = PhoneSpec | AdbSpec | AndroidWorldSpec

@@ -28,7 +28,7 @@ _LIST_TIMEOUT_S = 600
 
 class SuiteSettings(Settings):
     android_world: str
-    """The Python that has it."""
+    """The Python interpreter that has android_world installed."""
     per_type: int = Field(default=5, ge=1, le=10_000)
     seed: int = 0
 

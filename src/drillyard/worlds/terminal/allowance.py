@@ -1,4 +1,4 @@
-"""What a task is given of the time, memory, disk, CPU and network that it asks for, and what it is refused."""
+"""Decides how much of the time, memory, disk, CPU and network that a task asks for it gets, or refuses the task."""
 
 from collections.abc import Iterator
 
@@ -40,7 +40,7 @@ def refuse_what_we_lack(spec: Spec, settings: SandboxSettings) -> None:
 
 
 def _at_most(key: str, asked: float | None, settings: SandboxSettings, ceiling: str, table: object = None) -> None:
-    """With `table`, a key that only has its default asks for nothing."""
+    """Refuses a request above its ceiling. With `table`, a key that was left at its default is no request."""
     is_stated = table is None or key.rpartition(".")[2] in getattr(table, "model_fields_set", ())
     if asked and is_stated and asked > (most := getattr(settings, ceiling)):
         raise Refused(
@@ -50,7 +50,7 @@ def _at_most(key: str, asked: float | None, settings: SandboxSettings, ceiling: 
 
 
 def _modes(spec: Spec, stage: Stage) -> tuple[str, str]:
-    """The network that the agent asks for, and the verifier."""
+    """The network modes that the agent and the verifier ask for."""
     baseline = spec.config.environment.network_mode or "public"
     own = stage.verifier.environment
     verifiers = (own.network_mode or "public") if own else baseline
@@ -117,7 +117,7 @@ def command_time_s(settings: EnvSettings, *, capped: bool = True) -> float:
 
 
 def shortfalls(spec: Spec, settings: EnvSettings, outcome: Outcome) -> Iterator[str]:
-    """For the report: what an episode went short of."""
+    """Notes for the report on what an episode gets less of than its task asks for."""
     if outcome.timed_out:
         yield "The verifier ran out of its time, which scores 0. If the host was crowded, run again with fewer --jobs."
     said = spec.config.environment.network_mode or any(stage.agent.network_mode for stage in spec.stages)

@@ -50,7 +50,7 @@ def _is_excluded(artifact: Artifact, top: str, path: str) -> bool:
 
 
 def _leads_out(top: str, path: str, file: File) -> bool:
-    """Such a link could hand in the verifier's own answer."""
+    """Whether the file is a link out of the artifact. Such a link could hand in the verifier's own answer."""
     if not stat.S_ISLNK(file.mode):
         return False
     target = os.fsdecode(file.data)

@@ -31,7 +31,7 @@ class TerminalEnv(Env):
         self._sandboxes = await self.resources.enter_async_context(self._setup.machine.start())
         self.sandbox = self._sandboxes[MAIN]
         self._outcomes: list[Outcome] = []
-        """Those of the steps that have ended."""
+        """The outcomes of the steps that have ended."""
         self._given = self.settings
         self._fit_limits()
         await self._begin(self.spec.stages[0])

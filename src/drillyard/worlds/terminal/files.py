@@ -106,7 +106,7 @@ def _as_meant(root: Path, parts: Iterable[str]) -> Iterator[tuple[str, Path, os.
 
 
 def _is_ignored(path: Path, rules: tuple[tuple[Path, GitIgnoreSpec], ...]) -> bool:
-    """As in git, the nearest rule that speaks of a path decides."""
+    """As in git, the nearest rule that matches a path decides."""
     ending = "/" if rules and path.is_dir() else ""
     verdicts = (spec.check_file(f"{path.relative_to(base)}{ending}").include for base, spec in reversed(rules))
     return next((verdict for verdict in verdicts if verdict is not None), False)
@@ -121,7 +121,7 @@ def _read(path: Path, status: os.stat_result, hold: bool) -> File:
 
 
 def _mended(files: Mapping[str, File]) -> dict[str, File]:
-    """Without BOM and CRLF. Beside a script that was saved cleanly, another one with them may be a test's data."""
+    """Removes BOM and CRLF. Beside a script that was saved cleanly, another one with them may be a test's data."""
     mended = {name: _mend(file) for name, file in files.items() if posixpath.basename(name) in _DESCRIPTIONS | _SCRIPTS}
     windows = {PurePosixPath(n).parent for n in mended if mended[n] != files[n] and posixpath.basename(n) in _SCRIPTS}
     for name, file in files.items() if windows else ():

@@ -30,7 +30,7 @@ class Grader:
     run: Callable[..., Awaitable[Outcome]]
     separate: Machine | None = None
     agents: Machine | None = None
-    """Where the artifacts of a separate verifier come from."""
+    """The agent's environment, from which a separate verifier's artifacts come."""
 
     async def grade(self, sandboxes: Mapping[str, Sandbox], shell: Shell | None = None) -> Outcome:
         """With `shell`, the tests start in its folder and with its variables."""

@@ -71,5 +71,5 @@ def _key(name: str) -> str | None:
 
 
 def _quoted(keys: str) -> str:
-    """For `printf %b`."""
+    """The keys, quoted for `printf %b`."""
     return shlex.quote(re.sub(r"[\0-\x1f\x7f\\]", lambda match: f"\\0{ord(match[0]):03o}", keys))

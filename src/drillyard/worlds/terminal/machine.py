@@ -35,11 +35,11 @@ class Machine:
     """A built environment, which any number of episodes can start."""
 
     image: Image
-    """That of the sandbox that the agent, or a separate verifier, works in."""
+    """The image of the sandbox that the agent, or a separate verifier, works in."""
     settings: SandboxSettings
     plan: compose.Plan | None = None
     files: Mapping[str, File] = dataclasses.field(default_factory=dict)
-    """Put into that sandbox once it runs."""
+    """Files to put into that sandbox once it runs."""
     healthcheck: Healthcheck | None = None
     like_harbor: bool = True
     """Harbor provides /logs, and waits for the images' own health checks. Terminal-Bench does neither."""

@@ -36,9 +36,9 @@ class Stage:
     instruction: str
     agent: Agent
     verifier: Verifier
-    """With what a step inherits from its task."""
+    """The verifier's settings, including those that a step inherits from its task."""
     tests_folders: tuple[str, ...]
-    """A later one's files replace an earlier one's."""
+    """The folders that hold the tests. A later folder's files replace an earlier one's."""
     solution_folder: str
     artifacts: tuple[Artifact, ...]
     min_reward: float | Mapping[str, float] | None = None

@@ -15,7 +15,7 @@ MAX_PACKED_BYTES = 128 << 20
 
 
 def task_of(task_id: str, files: Mapping[str, File], labels: Mapping[str, str], folder: str | None) -> Task:
-    """Without a `folder`, every file is held."""
+    """Makes the task. Without a `folder`, the task itself holds every file, however large."""
     entries: dict[str, JsonValue] = {name: _entry(file, folder) for name, file in sorted(files.items())}
     on_disk = any(isinstance(file.content, OnDisk) for file in files.values())
     return Task(id=task_id, env="terminal", spec={"files": entries}, labels=labels, folder=folder if on_disk else None)

@@ -35,7 +35,7 @@ VARIABLES = {
 
 
 class About(BaseModel, extra="allow", allow_inf_nan=False):
-    """task.yaml."""
+    """The keys of task.yaml."""
 
     instruction: str
     max_agent_timeout_sec: PositiveFloat = 360

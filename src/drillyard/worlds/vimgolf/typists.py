@@ -27,7 +27,7 @@ class Typist:
         self.settings = settings
         self.free = False
         self.in_step = True
-        """Every line that it was sent has been answered."""
+        """True if every line that the typist was sent has been answered."""
         self._ready: asyncio.Future[Process] = asyncio.get_running_loop().create_future()
         self._expiry: asyncio.TimerHandle | None = None
         self.keeper = asyncio.create_task(self._keep())
@@ -82,7 +82,7 @@ class Typist:
 
 
 class Typists:
-    """Those of one job."""
+    """The typists of one job."""
 
     def __init__(self) -> None:
         self._living: set[Typist] = set()

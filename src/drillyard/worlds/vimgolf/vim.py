@@ -15,7 +15,7 @@ KEY_LIMIT_S = 2.0
 
 @dataclass(frozen=True)
 class State:
-    """How things stand after some keys."""
+    """The state of Vim after some keys."""
 
     saved: bytes
     buffer: bytes

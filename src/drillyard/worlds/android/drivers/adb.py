@@ -127,7 +127,7 @@ class AdbDriver:
         return output
 
     async def _probe(self, command: str) -> str:
-        """From 126 on, the check did not run to its end, which is no verdict. `grep` gives 2 for a missing file."""
+        """Runs a check. An exit code of 126 or more means that it did not finish. `grep` gives 2 for a missing file."""
         status, output = await self._run(command)
         if status >= 126:
             raise FaultError(f"The check `{command}` exited with {status}: {output[-300:]}")

@@ -11,13 +11,13 @@ PRIVATE = {"ADB_MDNS": "0", "ADB_EMU": "0", "ADB_USB": "0", "ADB_LOCAL_TRANSPORT
 
 
 async def adb_call(adb: str, port: int, *words: str) -> bytes:
-    """Given a host by number, adb takes the server for remote, and so never starts or replaces one by itself."""
+    """The command line of one call. With a numeric host, adb treats the server as remote and never restarts it."""
     return await run_program([adb, "-L", f"tcp:127.0.0.1:{port}", *words], env=PRIVATE)
 
 
 @asynccontextmanager
 async def adb_server(adb: str, port: int) -> AsyncIterator[None]:
-    """The caller sets the deadline for its start."""
+    """Runs an adb server on this port. The caller sets the deadline for its start."""
     async with running([adb, "-L", f"tcp:localhost:{port}", "nodaemon", "server"], env=PRIVATE) as server:
         while True:
             try:

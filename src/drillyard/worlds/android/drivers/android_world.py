@@ -49,7 +49,7 @@ class _Listed(BaseModel):
 
 @cache
 def _tls() -> SSLContext:
-    """Loading the certificates takes longer than a call does."""
+    """One context serves all clients, since loading the certificates takes longer than a call does."""
     return httpx.create_ssl_context()
 
 
@@ -72,7 +72,7 @@ class _HttpDriver:
         self._spec, self._address, self._options = spec, address, options
 
     async def _open(self, resources: AsyncExitStack) -> None:
-        """The lease sets the deadlines."""
+        """Opens the HTTP client. It has no timeouts, since the lease sets the deadlines."""
         client = httpx.AsyncClient(base_url=self._address, timeout=None, trust_env=False, verify=_tls())
         self._client = await resources.enter_async_context(client)
 
@@ -142,7 +142,7 @@ class StockDriver(_HttpDriver):
     _begun = False
 
     async def connect(self, resources: AsyncExitStack) -> None:
-        """Its /health never touches the emulator, and /reset does."""
+        """Connects through /reset, since the server's /health never touches the emulator."""
         await self._open(resources)
         await self._call("POST", "/reset", params={"go_home": True})
 
@@ -182,7 +182,7 @@ class StockDriver(_HttpDriver):
 
 
 def _screen_of(body: bytes) -> Screen:
-    """From rows of [r, g, b] in JSON. Parsing a row at a time spares millions of small lists."""
+    """Reads JSON rows of [r, g, b]. Parsing a row at a time avoids millions of small lists."""
     from PIL import Image
 
     packed = body.translate(None, b" \n")

@@ -10,7 +10,7 @@ _CLEAR = [["input", "keycombination", "KEYCODE_CTRL_LEFT", "KEYCODE_A"], ["input
 
 
 def inputs_of(action: Action, size: tuple[int, int], settle_s: float) -> list[list[str]]:
-    """For every action but `status`, `answer` and `open_app`."""
+    """The `input` calls for an action. `status`, `answer` and `open_app` are not handled here."""
     kind, point = action.action_type, [str(action.x), str(action.y)]
     tap, pause = ["input", "tap", *point], ["sleep", f"{settle_s:g}"]
     if kind in _KEYS:

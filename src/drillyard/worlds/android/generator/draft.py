@@ -38,7 +38,7 @@ class Draft:
     # Values.
 
     def fresh(self, choices: Sequence[str]) -> str:
-        """One that nothing else on this phone has, so a goal that names it is not ambiguous."""
+        """A choice that nothing else on this phone has, so that a goal that names it is not ambiguous."""
         value = self.rng.choice([choice for choice in choices if choice not in self._used])
         self._used.add(value)
         return value

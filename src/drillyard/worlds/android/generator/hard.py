@@ -23,7 +23,7 @@ def share_note(d: Draft) -> None:
 
 
 def _told(d: Draft, text: str) -> str:
-    """Someone sends this, and the solver reads it. Returns who."""
+    """Has a contact send this text and the solver read it. Returns the contact's name."""
     sender = d.pick("messages")
     d.receive(sender, text)
     d.open("Messages", sender)

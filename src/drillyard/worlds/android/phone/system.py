@@ -15,7 +15,7 @@ _MAX_FIELD_CHARS = 2000
 class Frame:
     view: View
     form: dict[str, str] = field(default_factory=dict)
-    """What its fields hold. It is lost unless a button saves it."""
+    """The text in the page's fields. It is lost unless a button saves it."""
     focus: str | None = None
     first_row: int = 0
 

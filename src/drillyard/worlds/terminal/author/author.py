@@ -100,7 +100,7 @@ class ModelAuthor:
         return None
 
     async def _write(self, candidate: Candidate, stage: str, trial: Trial | None) -> Verdict | None:
-        """What is still wrong after the last repair, if anything."""
+        """Has the model write and repair one stage. Returns what is still wrong after the last repair, if anything."""
         names = _WRITES.get(stage, (stage,))
         finding = await trial(candidate) if trial and not names else None  # what the last trial found
         unusable = None  # why the last reply could not be tried

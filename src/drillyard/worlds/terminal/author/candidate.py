@@ -27,7 +27,7 @@ class Candidate:
         family = "-".join(re.findall(r"[a-z0-9]+", topic.category.lower()))[:60] or "task"
         self.id = f"{family}-{seed:012x}"
         self.parts: dict[str, str] = {}
-        """By the tag that the model writes each between."""
+        """The parts written so far, by the tag that the model puts around each."""
         self._metadata = {"family": family, "seed": seed, "model": model}
         self._metadata |= topic.model_dump(include={"category", "difficulty", "scenario"})
 
@@ -38,5 +38,5 @@ class Candidate:
         return text_files(texts | own)
 
     def task(self) -> Task:
-        """From the container stage on."""
+        """The task as written so far. It exists once the container stage is done."""
         return Spec.from_files({FINAL_TESTS: File(_NO_TESTS_YET.encode())} | self.files()).to_task(self.id)

@@ -1,4 +1,4 @@
-"""Buys replies from the model and records each at once, so that a resumed run pays for none of them twice."""
+"""Asks the model for replies and records each at once, so that a resumed run pays for none of them twice."""
 
 from collections import Counter, defaultdict
 from collections.abc import Container

@@ -44,7 +44,7 @@ def _tidy(text: str) -> str:
 
 
 def _unfenced(text: str) -> str:
-    """Without a fence around the whole of it. Fences within it, as in a README that it writes, stay."""
+    """Removes a fence around the whole text. Fences inside it, as in a README that the text writes, stay."""
     lines = text.strip().split("\n")
     fences = [bool(_FENCE.fullmatch(line)) for line in lines]
     return _tidy("\n".join(lines[1:-1]) if len(lines) > 1 and fences[0] and fences[-1] else text)

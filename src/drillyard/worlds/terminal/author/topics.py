@@ -22,7 +22,7 @@ class Topic(Frozen):
     demand: str
     """What that difficulty means."""
     nouns: tuple[str, ...]
-    """Set two prompts on one topic apart."""
+    """Random words that make two prompts on one topic differ."""
 
 
 class _Lists(Settings):

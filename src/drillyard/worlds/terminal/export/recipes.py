@@ -127,7 +127,7 @@ def _copy(step: Copy, staged: dict[str, File]) -> Iterator[str]:
 
 
 def dockerfile_of(recipe: Recipe) -> dict[str, File]:
-    """For the recipe of a definition: the Dockerfile, and the files that it copies."""
+    """Turns the recipe of an Apptainer definition into a Dockerfile and the files that it copies."""
     base = base_image.NAME if base_image.is_named(recipe.base) else recipe.base
     if named := re.fullmatch(r".*/([a-z]+)_([\w.-]+)\.sif", base):  # as `apptainer pull` names its files
         base = f"{named[1]}:{named[2]}"

@@ -56,7 +56,7 @@ async def write_with_sif(task: Task, files: Mapping[str, File], folder: Path, se
 
 
 async def _save(image: Image, settings: EnvSettings, scratch: Path) -> None:
-    """As image.tar, in the format of `docker save`."""
+    """Saves the image as image.tar, in the format of `docker save`."""
     digest = hashlib.sha256()
     async with open_sandbox(image, settings.sandbox) as sandbox, asyncio.timeout(_TIMEOUT_S):
         process = await sandbox.spawn(["sh", "-c", _PACK])

@@ -1,4 +1,4 @@
-"""Terminal tasks from fixed families, or written by a model. Each is imported when it is first used."""
+"""Terminal tasks from fixed families, or written by a model. The families and the author are imported on first use."""
 
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path

@@ -29,7 +29,7 @@ _LISTENING = re.compile(r":([0-9A-F]{4}) 0+:0000 0A ")
 
 class Entry(NamedTuple):
     kind: str
-    """As `find -type` has it, or `port`."""
+    """The letter that `find -type` uses, or `port`."""
     mode: str = ""
     owner: str = ""
     link: str = ""
@@ -53,7 +53,7 @@ State = Mapping[str, Entry]
 
 
 async def listing(sandbox: Sandbox) -> dict[str, Entry]:
-    """With no file's content."""
+    """The entries of the sandbox, without the content of any file."""
     done = await sandbox.exec(["sh", "-c", _LIST], timeout_s=120, cwd="/")
     *records, sockets = done.stdout.decode(errors="replace").split("\0")
     state = {}
@@ -64,7 +64,7 @@ async def listing(sandbox: Sandbox) -> dict[str, Entry]:
 
 
 async def snapshot(sandbox: Sandbox, earlier: State) -> State:
-    """With the content of the small files that have been written since `earlier`."""
+    """The entries, with the content of the small files that have been written since `earlier`."""
     state, unread, room = await listing(sandbox), [], _MAX_READ_BYTES
     for path, entry in state.items():
         if (old := earlier.get(path)) and (old.size, old.mtime) == (entry.size, entry.mtime):

@@ -1,4 +1,4 @@
-"""A fresh episode of a task in which the audit, not a policy, decides what happens."""
+"""A fresh episode of a task in which a probe, not a policy, decides what happens."""
 
 import dataclasses
 import posixpath
@@ -78,7 +78,7 @@ class Trial:
         return path in self._base
 
     async def harm(self, path: str, how: Harm) -> bool:
-        """Whether it could be done."""
+        """Damages a file, and returns whether that was possible."""
         return not (await self.env.sandbox.exec(["sh", "-c", _HARMS[how], path], timeout_s=60, cwd="/")).code
 
     async def mend(self, path: str) -> None:
