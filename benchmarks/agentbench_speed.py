@@ -30,7 +30,7 @@ from drillyard.rollout.task_sets import load_tasks
 from drillyard.sandbox.backends.choose import open_sandbox
 from drillyard.sandbox.backends.limits import own_groups
 from drillyard.worlds.agentbench import images
-from drillyard.worlds.agentbench.problem import NAME, Options, Problem, Script
+from drillyard.worlds.agentbench.problem import NAME, AgentBenchOptions, Problem, ProblemScript
 
 ENGINES = Path(__file__).parent.parent / "tests/sandbox/engines.bash"
 OURS = EnvSettings()
@@ -79,7 +79,10 @@ class Tally:
         for task in tasks:
             try:
                 image, _ = await images.prepare(
-                    Problem.model_validate(task.spec), Options(), self.settings.sandbox, (await loop_runner()).shared
+                    Problem.model_validate(task.spec),
+                    AgentBenchOptions(),
+                    self.settings.sandbox,
+                    (await loop_runner()).shared,
                 )
             except TaskError:  # its episode will be a fault
                 continue
@@ -102,7 +105,7 @@ class Tally:
 
 def emptied(task: Task) -> Task:
     """The problem with scripts that do nothing, which leaves drillyard's own cost."""
-    problem, nothing = Problem.model_validate(task.spec), Script(code=":")
+    problem, nothing = Problem.model_validate(task.spec), ProblemScript(code=":")
     scripts = {
         "init": tuple(nothing for _ in problem.init),
         "start": problem.start and nothing,

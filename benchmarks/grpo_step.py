@@ -23,7 +23,7 @@ import trl
 from drillyard.core.records import Episode, Grade, Message, Reply, Step, Task, Turn
 from drillyard.policies.sampling import Request, sample
 from drillyard.quickstart import MODEL
-from drillyard.train.credit import Batch, Row
+from drillyard.train.credit import Batch, LossRow
 from drillyard.train.learner import Learner
 from drillyard.train.settings import TrainSettings
 from drillyard.worlds.words import WORDS
@@ -32,7 +32,7 @@ GROUP, NEW_TOKENS = 8, 24
 PROMPTS = [f"{' '.join(Random(n).choices(WORDS, k=108))}. Write a long story that uses these words." for n in (0, 1)]
 
 
-def our_rows(learner: Learner, step: int) -> list[Row]:
+def our_rows(learner: Learner, step: int) -> list[LossRow]:
     """Rewards alternate, so that every sample has an advantage and none can be skipped."""
     prompts = [learner.model.chat.prompt_ids([Message.of("user", text)]) for text in PROMPTS]
     requests = [Request(prompts[n // GROUP], NEW_TOKENS, 1.0, 100 * step + n) for n in range(2 * GROUP)]

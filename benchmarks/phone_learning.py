@@ -20,8 +20,8 @@ from drillyard.evaluate.evaluation import EvalSettings, evaluate
 from drillyard.policies.scripted import Script
 from drillyard.rollout.runners import run_episode
 from drillyard.rollout.task_sets import TaskSet
-from drillyard.train.credit import Row
-from drillyard.train.demonstrations import Dictation
+from drillyard.train.credit import LossRow
+from drillyard.train.demonstrations import TokenizedScript
 from drillyard.train.learner import Learner
 from drillyard.train.samples import samples_of
 from drillyard.train.settings import TrainSettings
@@ -66,11 +66,11 @@ async def teach_format(tasks: list[Task], folder: Path, seed: int) -> None:
     for step in range(WARM_STEPS):
         rows = []
         for task in tasks[step * WARM_TASKS : (step + 1) * WARM_TASKS]:
-            dictated = [Dictation(script, learner.model) for script in await blind_scripts(task)]
+            dictated = [TokenizedScript(script, learner.model) for script in await blind_scripts(task)]
             turns = [samples_of(await run_episode(task, policy, settings=ENV), merge=False) for policy in dictated]
             # First turns share their prompt and cost little. Second turns do not, so one stands for all.
             shares = [(first, 1 / len(turns)) for first, _ in turns] + [(rng.choice(turns)[1], 1.0)]
-            rows += [Row(sample, 0, share / (len(sample.positions) * WARM_TASKS)) for sample, share in shares]
+            rows += [LossRow(sample, 0, share / (len(sample.positions) * WARM_TASKS)) for sample, share in shares]
         rate = 1.5e-4 * min(1, 2 * (1 - step / WARM_STEPS))
         print(f"format, step {step + 1}: loss {learner.update(rows, rate)['loss']:.2f}")
     with atomic_folder(folder) as partial:

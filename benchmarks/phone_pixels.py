@@ -17,7 +17,7 @@ from drillyard.core.settings import Limits
 from drillyard.policies.scripted import Script
 from drillyard.rollout.runners import run_episode
 from drillyard.train.credit import Batch
-from drillyard.train.demonstrations import Dictation
+from drillyard.train.demonstrations import TokenizedScript
 from drillyard.train.learner import Learner
 from drillyard.train.samples import Sample
 from drillyard.train.settings import TrainSettings
@@ -45,7 +45,7 @@ async def main() -> None:
     assert learner.model._vision
     learner.model._vision.processor.image_processor.do_image_splitting = False  # one tile a screenshot
     scripts = Script(reply_of("click", x=180, y=128), DONE), Script(DONE)
-    group = [await run_episode(task, Dictation(script, learner.model), settings=SETTINGS) for script in scripts]
+    group = [await run_episode(task, TokenizedScript(script, learner.model), settings=SETTINGS) for script in scripts]
     assert [episode.passed for episode in group] == [True, False]
     batch = Batch([group], SETTINGS).rows()
     tap = batch[0].sample

@@ -14,7 +14,7 @@ from drillyard.evaluate.evaluation import EvalSettings, evaluate
 from drillyard.evaluate.report import Report
 from drillyard.generate.generation import generate
 from drillyard.rollout.task_sets import TaskSet, load_tasks
-from drillyard.train.credit import Row
+from drillyard.train.credit import LossRow
 from drillyard.train.learner import Learner
 from drillyard.train.samples import Sample
 from drillyard.train.settings import TrainSettings
@@ -103,13 +103,13 @@ def teach_format(folder: Path, seed: int, steps: int = 6) -> Path:
     learner = Learner(TrainSettings(model=MODEL, learning_rate=5e-5))
     model, rng, progress = learner.model, Random(seed), Progress("warm start", steps)
     for _ in range(steps):
-        rows: list[Row] = []
+        rows: list[LossRow] = []
         for instruction, command in _FORMAT_LESSONS:
             names = words.names(rng, 2)
             prompt = model.chat.prompt_ids(protocol.opening(instruction.format(*names)))
             ids = prompt + model.chat.reply_ids(protocol.command_reply(command.format(*names)), model.end_ids)
             positions = tuple(range(len(prompt), len(ids)))
-            rows.append(Row(Sample(ids, positions, (), ()), len(rows), 1 / (len(positions) * len(_FORMAT_LESSONS))))
+            rows.append(LossRow(Sample(ids, positions, (), ()), len(rows), 1 / (len(positions) * len(_FORMAT_LESSONS))))
         progress.advance(f"loss {learner.update(rows)['loss']:.2f}")
     with atomic_folder(folder) as partial:
         model.save(partial)

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from drillyard.worlds.agentbench.judge import may_write
-from drillyard.worlds.agentbench.problem import Script
+from drillyard.worlds.agentbench.problem import ProblemScript
 from drillyard.worlds.agentbench.protocol import Action, TextProtocol, ToolProtocol, observation
 
 TEXT, TOOLS = TextProtocol(long_answers=False), ToolProtocol()
@@ -71,9 +71,9 @@ def test_output_is_cut_only_past_800_characters():
     "code", ["ls > a", "x=$(sed -i s/a/b/ f)", "a | tee b", "find . -delete", "./run.sh", "sort -o a a"]
 )
 def test_examples_that_write_are_known(code):
-    assert may_write(Script(code=code))
+    assert may_write(ProblemScript(code=code))
 
 
 @pytest.mark.parametrize("code", ["ps -e | wc -l", "# make a > b\nawk '$1 > 2' /a/b 2>/dev/null", "du -sh /usr 2>&1"])
 def test_examples_that_only_read_run_in_place(code):
-    assert not may_write(Script(code=code))
+    assert not may_write(ProblemScript(code=code))

@@ -20,7 +20,7 @@ from drillyard.core.errors import UsageError
 from drillyard.rollout.runners import run_episode
 from drillyard.rollout.task_sets import load_tasks
 from drillyard.worlds.android.leasing import addresses_of
-from drillyard.worlds.android.options import Options
+from drillyard.worlds.android.options import AndroidOptions
 from drillyard.worlds.android.pool import Shard
 from drillyard.worlds.android.ports import MAX_SHARDS, Ports, free_port
 from drillyard.worlds.android.spec import spec_of
@@ -159,10 +159,10 @@ def test_shards_have_ports_of_their_own_and_a_worker_can_be_bound_to_one(monkeyp
     assert len(set(ports)) == 5 * MAX_SHARDS
     spec = spec_of(world_task().spec)
     monkeypatch.setenv("DRILLYARD_WORKER", "11")
-    assert addresses_of(spec, Options(shards=8, bind="worker")) == ("http://127.0.0.1:8085",)
-    assert addresses_of(spec, Options(shards=1, bind="worker")) == ("http://127.0.0.1:8082",)
+    assert addresses_of(spec, AndroidOptions(shards=8, bind="worker")) == ("http://127.0.0.1:8085",)
+    assert addresses_of(spec, AndroidOptions(shards=1, bind="worker")) == ("http://127.0.0.1:8082",)
     with pytest.raises(UsageError, match="from 0 to 7"):
-        addresses_of(spec, Options(shards=8, bind=8))
+        addresses_of(spec, AndroidOptions(shards=8, bind=8))
 
 
 def test_android_world_lists_its_own_tasks(tmp_path):

@@ -11,7 +11,7 @@ from drillyard.core.errors import DrillyardError
 from drillyard.core.settings import EnvSettings
 from drillyard.integrations.engines import link_model, read_overrides
 from drillyard.integrations.skyrl.config import MODELS
-from drillyard.integrations.token_server import Row, ServerPolicy
+from drillyard.integrations.token_server import EngineSample, ServerPolicy
 from drillyard.rollout.runners import run_episode
 from drillyard.train.samples import samples_of
 
@@ -88,7 +88,7 @@ async def test_one_sequence_survives_a_template_that_rewrites_history():
 
     policy = ServerPolicy(generate, tokenizer, 9999, one_sequence=True)
     episode = await run_episode(make_task(), policy, settings=EnvSettings())
-    (row,) = map(Row.of, samples_of(episode))
+    (row,) = map(EngineSample.of, samples_of(episode))
     between = f"\nuser:{episode.turns[0].step.observation[0].text}\0\nassistant:"
     assert policy.decode(row.response) == between.join(replies)
     assert row.mask == [1] * len(replies[0]) + [0] * len(between) + [1] * len(replies[1])

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from drillyard.worlds.vimgolf.challenge import Challenge
-from drillyard.worlds.vimgolf.rewards import Ledger, Options, edit_score
+from drillyard.worlds.vimgolf.rewards import GolfOptions, RewardTracker, edit_score
 
 TEXT = st.text("ab\n", max_size=12)
 
@@ -24,9 +24,9 @@ def test_only_the_target_has_a_full_edit_score(before, buffer, target):
 
 @given(st.lists(st.floats(0, 1), max_size=30), st.booleans(), st.floats(0, 2))
 def test_no_run_of_turns_beats_solving_at_once(edits, solves, bonus):
-    challenge, options = Challenge(input="a", target="b"), Options(keystroke_bonus=bonus)
-    at_once = Ledger(challenge, options).pay(1, solved_in=4)
-    ledger = Ledger(challenge, options)
+    challenge, options = Challenge(input="a", target="b"), GolfOptions(keystroke_bonus=bonus)
+    at_once = RewardTracker(challenge, options).pay(1, solved_in=4)
+    ledger = RewardTracker(challenge, options)
     rewards = [ledger.pay(0.5, edit=edit) for edit in edits] + ([ledger.pay(1, solved_in=4)] if solves else [])
     assert sum(rewards) == pytest.approx(ledger.total)
     assert ledger.total == at_once if solves else ledger.total <= 0.5 < at_once

@@ -61,7 +61,7 @@ class Attempt(Frozen):
     """The task's description. Later attempts must differ from it."""
 
 
-class Stage(Frozen):
+class StageCounts(Frozen):
     entered: int
     passed: int
     replies: int
@@ -73,15 +73,15 @@ class BudgetSpent(DrillyardError):
     """No further reply may be bought. The attempt stays unfinished, and a later run takes it up."""
 
 
-class Source(Protocol):
+class AttemptSource(Protocol):
     async def attempt(self, index: int) -> Attempt:
         """The same seed and index lead to the same attempt. May raise FaultError or BudgetSpent."""
 
-    def stages(self, rejected: Mapping[str, int], accepted: int) -> dict[str, Stage]:
+    def stages(self, rejected: Mapping[str, int], accepted: int) -> dict[str, StageCounts]:
         """The counts of each stage, given how many attempts each one rejected."""
 
 
-class Author(Source, Protocol):
+class Author(AttemptSource, Protocol):
     """A source that has a model write its tasks."""
 
     settings: Mapping[str, str]

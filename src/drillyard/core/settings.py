@@ -87,7 +87,7 @@ class SandboxSettings(_TaskDefaults):
     network: bool = False
     """Lets episodes use the host's network. Builds always may."""
     own_ports: bool = False
-    """With `network`, a terminal task keeps a loopback and ports of its own, and does not see the host's."""
+    """With `network`, a task keeps a loopback and ports of its own, and does not see the host's."""
     command_timeout_s: PositiveFloat = 30
     memory_mb: int = Field(default=2048, ge=32, le=1 << 24)
     """The memory for all of a sandbox's processes and the files that they write."""

@@ -58,7 +58,7 @@ class CheckReport(Frozen):
 
 
 @dataclass
-class Seen:
+class GradeNotes:
     """What a task's grades said besides the reward."""
 
     expected: str | None = None
@@ -68,7 +68,7 @@ class Seen:
 async def check(tasks: TaskSet, settings: CheckSettings) -> CheckReport:
     verdicts = {task.id: Verdict(status="broken", reason=task.reason, cause="unreadable") for task in tasks.unreadable}
     faults: dict[str, str] = {}
-    seen = {task.id: Seen() for task in tasks.tasks}
+    seen = {task.id: GradeNotes() for task in tasks.tasks}
     progress = Progress("check", len(tasks.tasks))
 
     async def one(task: Task) -> None:
@@ -92,10 +92,10 @@ async def check(tasks: TaskSet, settings: CheckSettings) -> CheckReport:
 
 
 async def check_task(
-    task: Task, settings: EnvSettings, runner: Runner, seen: Seen | None = None, repeats: int = 3
+    task: Task, settings: EnvSettings, runner: Runner, seen: GradeNotes | None = None, repeats: int = 3
 ) -> Verdict:
     """Raises FaultError if something of ours fails, since that says nothing about the task."""
-    seen, unproven = seen or Seen(), False
+    seen, unproven = seen or GradeNotes(), False
     try:
         warnings = part(task, lambda world: world.warnings)
         seen.notes |= dict.fromkeys(warnings(task) if warnings else ())

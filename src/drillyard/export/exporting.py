@@ -41,7 +41,7 @@ class ExportReport(Frozen):
     error: str | None = None
 
 
-class _Entry(Frozen):
+class _ManifestEntry(Frozen):
     digest: str
     split: Side
 
@@ -49,7 +49,7 @@ class _Entry(Frozen):
 class _Manifest(Frozen):
     format: Literal[1] = 1
     settings: SplitSettings
-    tasks: Mapping[str, _Entry]
+    tasks: Mapping[str, _ManifestEntry]
 
 
 async def export(
@@ -97,7 +97,7 @@ async def export(
     async def make_row(task: Task) -> None:
         rows[task.id] = await tables.row_of(task, settings, runner)
 
-    stale: dict[str, _Entry] = {}
+    stale: dict[str, _ManifestEntry] = {}
     if exporter:
         places = {task.id: out_dir / (side if divided else "") / task.id for side in sides for task in sides[side]}
         _refuse_strangers(exporter, out_dir, places, before)
@@ -185,8 +185,10 @@ def _read_manifest(out_dir: Path) -> _Manifest | None:
 
 
 def _write_manifest(
-    out_dir: Path, settings: SplitSettings, sides: Mapping[Side, list[Task]], more: Mapping[str, _Entry] = {}
+    out_dir: Path, settings: SplitSettings, sides: Mapping[Side, list[Task]], more: Mapping[str, _ManifestEntry] = {}
 ) -> None:
-    entries = dict(more) | {task.id: _Entry(digest=task.digest, split=side) for side in sides for task in sides[side]}
+    entries = dict(more) | {
+        task.id: _ManifestEntry(digest=task.digest, split=side) for side in sides for task in sides[side]
+    }
     manifest = _Manifest(settings=settings, tasks=dict(sorted(entries.items())))
     write_atomic(out_dir / MANIFEST, manifest.model_dump_json(indent=1))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from drillyard.core.errors import FaultError, TaskError, UsageError
 from drillyard.core.files import Journal
-from drillyard.core.generation import Attempt, BudgetSpent, GenerateSettings, Source, Stage, Trials
+from drillyard.core.generation import Attempt, AttemptSource, BudgetSpent, GenerateSettings, StageCounts, Trials
 from drillyard.core.progress import Progress, log
 from drillyard.core.records import Frozen, Task
 from drillyard.core.world import ExportJob
@@ -31,7 +31,7 @@ _MAX_FAULTS_IN_A_ROW = 8
 class GenerateReport(Frozen):
     generated: int
     rejected: int
-    stages: Mapping[str, Stage] = {}
+    stages: Mapping[str, StageCounts] = {}
     """The yield and the tokens of each stage, over all runs on this folder. It is empty without a model."""
     stopped: str | None = None
     """Why there are fewer tasks than were asked for."""
@@ -47,7 +47,7 @@ class _Program:
         verdict = await self.trials.check(task := self.supply(index))
         return Attempt(id=task.id, stage="check", verdict=verdict, task=task if verdict.status == "ok" else None)
 
-    def stages(self, rejected: Mapping[str, int], accepted: int) -> dict[str, Stage]:
+    def stages(self, rejected: Mapping[str, int], accepted: int) -> dict[str, StageCounts]:
         return {}
 
 
@@ -89,7 +89,7 @@ def _trials(runner: Runner, settings: GenerateSettings) -> Trials:
 
 
 async def _fill(
-    source: Source, write: Callable[[Task], Awaitable[None]], settings: GenerateSettings, journal: Journal
+    source: AttemptSource, write: Callable[[Task], Awaitable[None]], settings: GenerateSettings, journal: Journal
 ) -> GenerateReport:
     ended = {line["index"]: None if line["status"] == "ok" else line.get("stage", "check") for line in journal}
     budget = settings.max_attempts or (5 if settings.model else 2) * settings.num_tasks + 20

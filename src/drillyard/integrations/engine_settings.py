@@ -7,22 +7,21 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field, JsonValue, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, JsonValue, PositiveFloat, PositiveInt, model_validator
 
 from drillyard.core.errors import suggest
 from drillyard.core.settings import EnvSettings
-from drillyard.train.settings import Source
+from drillyard.train.settings import LearningSettings
 
 PRESETS: Mapping[str, Mapping[str, Any]] = tomllib.loads(files(__package__).joinpath("presets.toml").read_text())
 
 
-class EngineSettings(EnvSettings):
+class EngineSettings(LearningSettings, EnvSettings):
     preset: str | None = None
     trainer: Literal["skyrl", "areal", "verl"]
     model: str
     env: str | None = None
     seed: int = 0
-    eval_tasks: Source | None = None
     train_ratio: float = Field(default=1.0, gt=0, le=1)
 
     gpus: PositiveInt = 4
@@ -30,7 +29,6 @@ class EngineSettings(EnvSettings):
     nodes: PositiveInt = 1
     inference: Literal["vllm", "sglang"] | None = None
     """None is SGLang for AReaL, and vLLM for the others."""
-    loggers: tuple[Literal["tensorboard", "wandb"], ...] = ()
 
     passes: PositiveInt = 1
     """The number of passes over the training tasks. The engines call them epochs."""
@@ -38,20 +36,10 @@ class EngineSettings(EnvSettings):
     """Takes the place of `passes`."""
     tasks_per_step: PositiveInt = 8
     group_size: PositiveInt = 8
-    minibatches: PositiveInt = 1
     context_tokens: PositiveInt = 16384
     temperature: PositiveFloat = 1.0
 
-    algorithm: Literal["grpo", "ppo"] = "grpo"
-    per_turn: bool = False
-    gamma: float = Field(default=1.0, ge=0, le=1)
-    clip_low: float = Field(default=0.2, ge=0, lt=1)
-    clip_high: NonNegativeFloat = 0.28
     learning_rate: PositiveFloat = 1e-6
-    critic_learning_rate: PositiveFloat = 1e-5
-    max_grad_norm: PositiveFloat = 1.0
-    eval_every: PositiveInt = 10
-    checkpoint_every: PositiveInt = 10
 
     skyrl: Mapping[str, JsonValue] = {}
     """The engine's own keys, which win over all of the above."""
@@ -84,7 +72,7 @@ class EngineSettings(EnvSettings):
 
 
 @dataclass(frozen=True)
-class Plan:
+class EnginePlan:
     """What an engine's configuration is made from."""
 
     settings: EngineSettings

@@ -27,7 +27,7 @@ from drillyard.core.settings import EnvSettings
 from drillyard.core.text import seed_of
 from drillyard.export.exporting import ExportSettings, export
 from drillyard.export.splits import split
-from drillyard.integrations.engine_settings import EngineSettings, Plan
+from drillyard.integrations.engine_settings import EnginePlan, EngineSettings
 from drillyard.rollout.run_folder import RunFolder
 from drillyard.rollout.task_sets import TaskSet, load_tasks
 
@@ -41,13 +41,13 @@ NO_TELEMETRY = {
 _MAY_CHANGE = ("steps", "passes", "loggers", "eval_every", "checkpoint_every", "limits.retries")
 
 
-class Engine(Protocol):
+class EngineConfig(Protocol):
     NAME: str
     REQUIREMENT: str
     MODELS: str
     """Matches the Hugging Face folders that it saves in the run folder. The last number in a match is its step."""
 
-    def overrides(self, plan: Plan) -> dict[str, Any]: ...
+    def overrides(self, plan: EnginePlan) -> dict[str, Any]: ...
 
     def resolve(self, overrides: Mapping[str, Any]) -> Any:
         """The engine's configuration object, once it has passed the engine's own checks."""
@@ -73,14 +73,14 @@ class Launch:
         for name, value in NO_TELEMETRY.items():
             os.environ.setdefault(name, value)
         self._package = f"{__package__}.{settings.trainer}"
-        self._engine = cast(Engine, importlib.import_module(f"{self._package}.config"))
+        self._engine = cast(EngineConfig, importlib.import_module(f"{self._package}.config"))
         self._tasks, self._held_out = tasks, TaskSet(())
         if source := settings.eval_tasks:
             self._held_out = load_tasks(source.path, env=source.env or settings.env, split=source.split)
         shared = settings.model_dump(include={*EnvSettings.model_fields, "seed", "train_ratio"})
         self._exporting = ExportSettings(format="parquet", **shared)
         sides = split(tasks.tasks, self._exporting, validation=self._held_out.tasks)
-        self.plan = Plan(settings, out_dir.absolute(), len(sides["train"]), len(sides["validation"]))
+        self.plan = EnginePlan(settings, out_dir.absolute(), len(sides["train"]), len(sides["validation"]))
 
     def overrides(self) -> dict[str, Any]:
         plan, settings = self.plan, self.plan.settings

@@ -81,7 +81,7 @@ def after_last_reply(prompt: Sequence[Message]) -> Sequence[Message]:
 
 
 @dataclass(frozen=True)
-class Row:
+class EngineSample:
     """A sample, cut where the policy first sampled. `mask` and `logprobs` run along `response`."""
 
     prompt: list[int]
@@ -90,13 +90,13 @@ class Row:
     logprobs: list[float]
 
     @classmethod
-    def of(cls, sample: Sample) -> "Row":
+    def of(cls, sample: Sample) -> "EngineSample":
         start, sampled = sample.positions[0], dict(zip(sample.positions, sample.logprobs, strict=True))
         places = range(start, len(sample.ids))
         mask, logprobs = [int(at in sampled) for at in places], [sampled.get(at, 0.0) for at in places]
         return cls(list(sample.ids[:start]), list(sample.ids[start:]), mask, logprobs)
 
     @classmethod
-    def masked(cls, token: int) -> "Row":
+    def masked(cls, token: int) -> "EngineSample":
         """Holds a fault's place where an engine wants a row for every episode."""
         return cls([token], [token], [0], [0.0])

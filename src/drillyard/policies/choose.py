@@ -9,7 +9,7 @@ from drillyard.core.protocols import AnyPolicy
 from drillyard.core.settings import ModelSettings
 from drillyard.policies.scripted import Oracle, Script
 
-INSTALL_TRAINING = "Run `pip install torch 'transformers>=5' peft`."
+INSTALL_TRAINING = "Run `pip install 'torch>=2.13' 'transformers>=5.27,<6' peft`."
 SCRIPTED = {"oracle": Oracle, "nop": Script}
 
 

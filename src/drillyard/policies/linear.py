@@ -4,23 +4,19 @@ torch multiplies fp32 matrices with MKL, which leaves those instructions unused 
 uses them and is twice as fast at the same precision.
 """
 
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 import torch
 
 
-@cache
-def _pays() -> bool:
-    about = Path("/proc/cpuinfo")
-    suits = torch.backends.cpu.get_cpu_capability() == "AVX512" and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-    return suits and about.exists() and "AuthenticAMD" in about.read_text()
+def _onednn_is_faster() -> bool:
+    suits = torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.backends.mkldnn.is_available()
+    return suits and "AMD" in torch.cpu.get_capabilities()["cpu_name"]
 
 
 def speed_up(net: torch.nn.Module) -> None:
     """For a network in fp32 on the CPU. Its weights and what it saves stay as they are."""
-    for module in net.modules() if _pays() else ():
+    for module in net.modules() if _onednn_is_faster() else ():
         if type(module) is torch.nn.Linear:
             module.__class__ = Linear
 

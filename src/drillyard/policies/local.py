@@ -23,7 +23,7 @@ class LocalPolicy:
 
     def __init__(self, model: Model, *, temperature: float = 1.0, patience_s: float = 2.0) -> None:
         self.model, self.temperature, self._patience_s = model, temperature, patience_s
-        self._awaited: set[_Seat] = set()
+        self._awaited: set[_EpisodePolicy] = set()
         self._asked: list[tuple[Request, asyncio.Future[Tokens]]] = []
         self._changed = asyncio.Event()
         self._closing = threading.Event()
@@ -47,23 +47,23 @@ class LocalPolicy:
 
     @contextmanager
     def episode(self, env: Env, seed: int) -> Iterator[Policy]:
-        seat = _Seat(self, seed)
-        self._awaited.add(seat)
+        episode = _EpisodePolicy(self, seed)
+        self._awaited.add(episode)
         try:
-            yield seat
+            yield episode
         finally:
-            self._awaited.discard(seat)
+            self._awaited.discard(episode)
             self._changed.set()
 
-    async def _ask(self, seat: "_Seat", request: Request) -> Tokens:
+    async def _ask(self, episode: "_EpisodePolicy", request: Request) -> Tokens:
         answer: asyncio.Future[Tokens] = asyncio.get_running_loop().create_future()
         self._asked.append((request, answer))
-        self._awaited.discard(seat)
+        self._awaited.discard(episode)
         self._changed.set()
         try:
             return await answer
         finally:
-            self._awaited.add(seat)
+            self._awaited.add(episode)
 
     async def _serve(self) -> None:
         while True:
@@ -77,7 +77,7 @@ class LocalPolicy:
             async with self._using_weights:
                 batch, self._asked = self._asked, []
                 await self._answer([request for request, _ in batch], [answer for _, answer in batch])
-            await asyncio.sleep(0)  # let those episodes take their seats again
+            await asyncio.sleep(0)  # let those episodes be waited for again
 
     async def _answer(self, requests: Sequence[Request], answers: Sequence[asyncio.Future[Tokens]]) -> None:
         """An episode goes on as soon as its own reply has ended."""
@@ -99,7 +99,7 @@ class LocalPolicy:
         self.sampling_s += time.perf_counter() - started
 
 
-class _Seat:
+class _EpisodePolicy:
     def __init__(self, policy: LocalPolicy, seed: int) -> None:
         self._policy, self._seeds = policy, random.Random(seed)
 

@@ -1,6 +1,5 @@
 """A Hugging Face chat model in this process, and its forward pass over a prefix tree."""
 
-import inspect
 import os
 from collections import defaultdict
 from collections.abc import Sequence
@@ -55,8 +54,6 @@ class Model:
         self.end_ids = frozenset(token for token in ends if token is not None)
         self.version = 0
         """Counts updates to the weights. Each reply records it."""
-        # transformers renamed it during version 5.
-        self.cache_name = "cache" if "cache" in inspect.signature(self.net.forward).parameters else "past_key_values"
         self.branches = self._reads_trees(config)
 
     def prompt(

@@ -62,10 +62,8 @@ def _sample_tree(
     cache, read = None, 0
     while tips and not (abandon and abandon.is_set()):
         wanted = sorted(set(tips.values()))
-        output = model.forward(
-            tree, wanted, start=read, images=requests[0].images, use_cache=True, **{model.cache_name: cache}
-        )
-        cache, fresh = output.get(model.cache_name), len(tree)
+        output = model.forward(tree, wanted, start=read, images=requests[0].images, use_cache=True, cache=cache)
+        cache, fresh = output.get("cache"), len(tree)
         read = fresh if cache is not None else 0  # a model with another kind of cache reads everything again
         distributions: dict[tuple[int, float], tuple[torch.Tensor, torch.Tensor]] = {}
         for index, tip in list(tips.items()):

@@ -22,7 +22,7 @@ class Script:
 
     @contextmanager
     def episode(self, env: Env, seed: int) -> Iterator[Policy]:
-        yield _Reader(env, self._texts(env))
+        yield _ScriptPolicy(env, self._texts(env))
 
 
 class Oracle(Script):
@@ -33,7 +33,7 @@ class Oracle(Script):
             yield text
 
 
-class _Reader:
+class _ScriptPolicy:
     def __init__(self, env: Env, texts: AsyncIterator[str]) -> None:
         self._env, self._texts = env, texts
 

@@ -14,7 +14,7 @@ _NAME = "checkpoint.pt"
 
 
 @dataclass
-class Position:
+class RunPosition:
     """How far a run is. No random state is kept: every draw is seeded by the run's seed and its place in the run."""
 
     step: int = 0
@@ -25,7 +25,7 @@ class Position:
     yields: dict[str, float] = field(default_factory=dict)
 
 
-def save(run: Path, learner: Learner, position: Position) -> None:
+def save(run: Path, learner: Learner, position: RunPosition) -> None:
     state = {
         "format": FORMAT,
         "position": asdict(position),
@@ -40,7 +40,7 @@ def save(run: Path, learner: Learner, position: Position) -> None:
     partial.replace(run / _NAME)
 
 
-def restore(run: Path, learner: Learner) -> Position | None:
+def restore(run: Path, learner: Learner) -> RunPosition | None:
     if not (path := run / _NAME).exists():
         return None
     try:
@@ -57,4 +57,4 @@ def restore(run: Path, learner: Learner) -> Position | None:
         parameter.data.copy_(saved)
     learner.optimizer.load_state_dict(state["optimizer"])
     learner.model.version = state["version"]
-    return Position(**state["position"])
+    return RunPosition(**state["position"])

@@ -18,7 +18,7 @@ from drillyard.train.settings import TrainSettings
 
 
 @dataclass(frozen=True)
-class Row:
+class LossRow:
     """A sample in a batch. Each sequence has an entry for each of the sample's `positions`."""
 
     sample: Sample
@@ -49,7 +49,7 @@ class Batch:
             self.rewards = [[0.0] * (len(own) - 1) + [total] for own, total in zip(self.rewards, totals, strict=True)]
         self.returns = [returns(rewards, settings.gamma) for rewards in self.rewards]
 
-    def rows(self, demonstrations: Sequence[Episode] = (), *, merge: bool = True) -> list[Row]:
+    def rows(self, demonstrations: Sequence[Episode] = (), *, merge: bool = True) -> list[LossRow]:
         """With GRPO's advantages. PPO replaces them by `with_gae`, once the critic has given its values."""
         settings = self.settings
         samples = [samples_of(episode, merge=merge and not settings.per_turn) for episode in self.episodes]
@@ -59,18 +59,20 @@ class Batch:
         for index, advantages in enumerate(self._group_advantages()):
             for sample in samples[index]:
                 credit = [advantages[turn] for turn in sample.turns]
-                rows.append(Row(sample, index, weights[index], credit, [self.returns[index][t] for t in sample.turns]))
+                rows.append(
+                    LossRow(sample, index, weights[index], credit, [self.returns[index][t] for t in sample.turns])
+                )
         for index, own in enumerate(shown, len(samples)):
-            rows += [Row(sample, index, weights[index] * settings.guide_weight) for sample in own]
+            rows += [LossRow(sample, index, weights[index] * settings.guide_weight) for sample in own]
         return rows
 
-    def with_gae(self, rows: Sequence[Row]) -> list[Row]:
+    def with_gae(self, rows: Sequence[LossRow]) -> list[LossRow]:
         """Advantages from each row's `old_values`, whitened over the batch's tokens, and the critic's targets."""
-        by_episode: defaultdict[int, list[Row]] = defaultdict(list)
+        by_episode: defaultdict[int, list[LossRow]] = defaultdict(list)
         for row in rows:
             if row.advantages is not None:
                 by_episode[row.episode].append(row)
-        estimates: list[tuple[Row, list[float]]] = []
+        estimates: list[tuple[LossRow, list[float]]] = []
         for index, own in by_episode.items():
             turns = [turn for row in own for turn in row.sample.turns]
             values = [value for row in own for value in row.old_values]

@@ -16,14 +16,14 @@ from drillyard.policies.scripted import Oracle, Script
 from drillyard.rollout.many import for_each
 from drillyard.rollout.run_folder import RunFolder
 from drillyard.rollout.runners import Runner
-from drillyard.train.credit import Row, token_weights
+from drillyard.train.credit import LossRow, token_weights
 from drillyard.train.learner import Learner
 from drillyard.train.samples import samples_of
 from drillyard.train.settings import TrainSettings
 
 
 @dataclass(frozen=True)
-class Dictation:
+class TokenizedScript:
     """A script whose replies carry the tokens by which the model would have said them."""
 
     script: Script
@@ -32,18 +32,17 @@ class Dictation:
     @contextmanager
     def episode(self, env: Env, seed: int) -> Iterator[Policy]:
         with self.script.episode(env, seed) as reader:
-            yield _Scribe(reader, self.model)
+            yield _TokenizingPolicy(reader, self.model)
 
 
 @dataclass(frozen=True)
-class _Scribe:
+class _TokenizingPolicy:
     reader: Policy
     model: Model
 
     async def reply(self, prompt: Sequence[Message], *, max_tokens: int, previous: Reply | None) -> Reply:
-        prompt_ids, images = self.model.prompt(
-            prompt, previous, max_tokens
-        )  # may overflow, so before a reply is used up
+        # The prompt comes first, so that an overflow does not use up one of the script's replies.
+        prompt_ids, images = self.model.prompt(prompt, previous, max_tokens)
         text = (await self.reader.reply(prompt, max_tokens=max_tokens, previous=previous)).text
         ids = self.model.chat.reply_ids(text, self.model.end_ids)
         return Reply(text=text, tokens=Tokens(prompt_ids=prompt_ids, sampled_ids=ids, logprobs=(), images=images))
@@ -57,16 +56,16 @@ async def demonstrate(
 
     async def play(index: int) -> None:
         task, script = scripts[index]
-        episodes[index] = await runner.run(task, Dictation(script, model), settings)
+        episodes[index] = await runner.run(task, TokenizedScript(script, model), settings)
 
     await for_each(range(len(scripts)), play, jobs=settings.jobs)
     return [episode for _, episode in sorted(episodes.items()) if episode.passed]
 
 
-def imitation_rows(episodes: Sequence[Episode], reduction: str) -> list[Row]:
+def imitation_rows(episodes: Sequence[Episode], reduction: str) -> list[LossRow]:
     samples = [samples_of(episode) for episode in episodes]
     weights = token_weights(samples, reduction)
-    return [Row(sample, index, weights[index]) for index, own in enumerate(samples) for sample in own]
+    return [LossRow(sample, index, weights[index]) for index, own in enumerate(samples) for sample in own]
 
 
 async def warm_start(tasks: Sequence[Task], learner: Learner, runner: Runner) -> list[float]:

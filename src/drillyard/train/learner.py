@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 from drillyard.core.errors import DrillyardError
-from drillyard.train.credit import Row
+from drillyard.train.credit import LossRow
 from drillyard.train.losses import kl_estimate, policy_loss, value_loss
 from drillyard.train.networks import Networks
 from drillyard.train.settings import TrainSettings
@@ -38,7 +38,7 @@ class Learner:
         """Another thread sets this to end an update early."""
 
     @torch.no_grad()
-    def measure(self, rows: Sequence[Row]) -> list[Row]:
+    def measure(self, rows: Sequence[LossRow]) -> list[LossRow]:
         """Fill in what the step is measured against, where its settings need that: old logprobs, values, reference."""
         settings, measured = self.settings, list(rows)
         moves = settings.algorithm == "ppo" or settings.epochs * settings.minibatches > 1
@@ -53,7 +53,7 @@ class Learner:
                         measured[index] = dataclasses.replace(measured[index], **{name: own.tolist()})
         return measured
 
-    def update(self, rows: Sequence[Row], rate: float | None = None) -> dict[str, float]:
+    def update(self, rows: Sequence[LossRow], rate: float | None = None) -> dict[str, float]:
         """Take `epochs` x `minibatches` optimiser steps on measured rows, and return the means of their metrics."""
         self.optimizer.param_groups[0]["lr"] = rate or self.settings.rate
         episodes = sorted({row.episode for row in rows})
@@ -75,7 +75,7 @@ class Learner:
         self.model.version += bool(rows)
         return {"loss": 0.0, "grad_norm": 0.0} | {name: fmean(values) for name, values in history.items()}
 
-    def backward(self, rows: Sequence[Row], scale: float = 1.0) -> dict[str, float]:
+    def backward(self, rows: Sequence[LossRow], scale: float = 1.0) -> dict[str, float]:
         """Add the loss's gradient to the parameters. Row weights span the whole step, so a minibatch has a `scale`."""
         settings = self.settings
         terms: defaultdict[str, float] = defaultdict(float)
@@ -123,7 +123,7 @@ class Learner:
         self.optimizer.zero_grad()
         return norm
 
-    def _micro_batches(self, rows: Sequence[Row]) -> Iterator[list[int]]:
+    def _micro_batches(self, rows: Sequence[LossRow]) -> Iterator[list[int]]:
         sequences = [(row.sample.ids, row.sample.images) for row in rows]
         for indices in self.model.pack(sequences, self.settings.micro_batch_tokens):
             if self.abandon.is_set():

@@ -14,7 +14,7 @@ from drillyard.core.text import seed_of
 from drillyard.evaluate.report import Report
 from drillyard.policies.chat_tokens import ChatTokens
 from drillyard.rollout.run_folder import RunFolder, Slot
-from drillyard.train.credit import Row
+from drillyard.train.credit import LossRow
 
 
 def require_loggers(names: Sequence[str]) -> None:
@@ -46,7 +46,7 @@ class Logbook(ExitStack):
         if step == 0 and report.pass_at_k:  # later ones are part of their step's metrics
             self._send(0, {"eval_pass_rate": report.pass_at_k[1]})
 
-    def credit(self, slots: Sequence[Slot], rows: Sequence[Row], chat: ChatTokens) -> None:
+    def credit(self, slots: Sequence[Slot], rows: Sequence[LossRow], chat: ChatTokens) -> None:
         """For each episode that was trained on: its turns' tokens as text, and the advantage of each."""
         episodes: defaultdict[int, dict[int, dict[str, list[Any]]]] = defaultdict(dict)
         for row in rows:

@@ -56,8 +56,7 @@ class Networks:
             model.net.get_input_embeddings().requires_grad_(False)
         wanted = settings.gradient_checkpointing
         if (model.device.type != "cpu" if wanted is None else wanted) and model.net.supports_gradient_checkpointing:
-            renamed = getattr(model.net, "activation_checkpointing_enable", None)  # during transformers 5
-            (renamed or model.net.gradient_checkpointing_enable)({"use_reentrant": False})
+            model.net.activation_checkpointing_enable({"use_reentrant": False})
         return model, lora
 
     def read(self, samples: Sequence[Sample]) -> tuple[torch.Tensor, torch.Tensor | None]:

@@ -8,7 +8,7 @@ from drillyard.core.settings import Settings
 from drillyard.evaluate.evaluation import RunSettings
 
 
-class Source(Settings):
+class TaskSource(Settings):
     """Tasks besides those that the command names. A bare string is a path."""
 
     path: str
@@ -30,7 +30,24 @@ class WarmStart(Settings):
     """Imitate this run's passing episodes, in place of the reference solutions."""
 
 
-class TrainSettings(RunSettings):
+class LearningSettings(Settings):
+    """The settings that the embedded trainer and the outside engines have in common."""
+
+    minibatches: PositiveInt = 1
+    algorithm: Literal["grpo", "ppo"] = "grpo"
+    per_turn: bool = False
+    gamma: float = Field(default=1.0, ge=0, le=1)
+    clip_low: float = Field(default=0.2, ge=0, lt=1)
+    clip_high: NonNegativeFloat = 0.28
+    critic_learning_rate: PositiveFloat = 1e-5
+    max_grad_norm: PositiveFloat = 1.0
+    eval_tasks: TaskSource | None = None
+    eval_every: PositiveInt = 10
+    checkpoint_every: PositiveInt = 10
+    loggers: tuple[Literal["tensorboard", "wandb"], ...] = ()
+
+
+class TrainSettings(LearningSettings, RunSettings):
     steps: NonNegativeInt = 20
     tasks_per_step: PositiveInt = Field(default=6, le=4096)
     group_size: PositiveInt = Field(default=8, le=4096)
@@ -38,27 +55,19 @@ class TrainSettings(RunSettings):
     temperature: PositiveFloat = 1.0
     max_fault_share: float = Field(default=0.5, ge=0, le=1)
 
-    algorithm: Literal["grpo", "ppo"] = "grpo"
-    per_turn: bool = False
-    gamma: float = Field(default=1.0, ge=0, le=1)
-    clip_low: float = Field(default=0.2, ge=0, lt=1)
-    clip_high: NonNegativeFloat = 0.28
     kl_coef: NonNegativeFloat = 0.0
     reference_model: str | None = None
     reduction: Literal["sequence", "token"] = "sequence"
     epochs: PositiveInt = 1
-    minibatches: PositiveInt = 1
 
     critic: Literal["head", "separate"] = "head"
     gae_lambda: float = Field(default=1.0, ge=0, le=1)
     value_clip: PositiveFloat = 0.2
     value_head_learning_rate: PositiveFloat = 1e-2
-    critic_learning_rate: PositiveFloat = 1e-5
 
     learning_rate: PositiveFloat | None = None
     """None is 1e-5, or 2e-4 with LoRA."""
     learning_rate_ramp_steps: NonNegativeInt = 0
-    max_grad_norm: PositiveFloat = 1.0
     lora_rank: NonNegativeInt = 0
     train_embeddings: bool = False
 
@@ -74,13 +83,9 @@ class TrainSettings(RunSettings):
     curriculum: bool = False
     fresh_share: float = Field(default=0.5, ge=0, le=1)
     refills: int = Field(default=0, ge=0, le=100)
-    mix: tuple[Source, ...] = ()
+    mix: tuple[TaskSource, ...] = ()
 
-    eval_tasks: Source | None = None
-    eval_every: PositiveInt = 10
     eval_temperature: NonNegativeFloat = 0.0
-    checkpoint_every: PositiveInt = 10
-    loggers: tuple[Literal["tensorboard", "wandb"], ...] = ()
     max_logprob_gap: PositiveFloat = 0.1
     patience: PositiveInt = 5
     shuffle_rewards: bool = False

@@ -26,7 +26,7 @@ from drillyard.train.curriculum import Curriculum
 from drillyard.train.demonstrations import warm_start
 from drillyard.train.learner import Learner
 from drillyard.train.logbook import Logbook, require_loggers
-from drillyard.train.settings import Source, TrainSettings
+from drillyard.train.settings import TaskSource, TrainSettings
 from drillyard.worlds.registry import problem_of
 
 _MAY_CHANGE = {
@@ -64,7 +64,7 @@ async def train(tasks: TaskSet, settings: TrainSettings, out_dir: Path, held_out
         runner = await stack.enter_async_context(Runner())
         try:
             if (position := checkpoint.restore(out_dir, learner)) is None:
-                position = checkpoint.Position()
+                position = checkpoint.RunPosition()
                 if settings.warm_start.steps:
                     await warm_start(training, learner, runner)
                     checkpoint.save(out_dir, learner, position)
@@ -82,7 +82,7 @@ async def train(tasks: TaskSet, settings: TrainSettings, out_dir: Path, held_out
     return TrainReport(steps=position.step, model=str(out_dir / "model"), eval_pass_rate=rate, error=error)
 
 
-def _load(source: Source) -> TaskSet:
+def _load(source: TaskSource) -> TaskSet:
     return load_tasks(source.path, env=source.env, split=source.split)
 
 
@@ -95,7 +95,7 @@ class _Trainer:
         runner: Runner,
         run: RunFolder,
         logbook: Logbook,
-        position: checkpoint.Position,
+        position: checkpoint.RunPosition,
     ) -> None:
         self.learner, self.settings, self.curriculum, self.held_out = learner, learner.settings, curriculum, held_out
         self.runner, self.run, self.logbook, self.position = runner, run, logbook, position

@@ -28,7 +28,7 @@ _CHUNK_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
-class Found:
+class StoredEpisode:
     slot: Slot
     episode: Episode
     credit: list[dict[str, list[Any]]]
@@ -92,7 +92,7 @@ class Index:
             filters = {**filters, "after": rows[-1]["offset"]}
         return hits[:limit]
 
-    def episode(self, offset: int) -> Found | None:
+    def episode(self, offset: int) -> StoredEpisode | None:
         if not (rows := self._ask(f"select {_SLOT} from episodes where offset = ?", offset)):
             return None
         line = self._line("episodes", offset)
@@ -101,7 +101,7 @@ class Index:
         credit = self._ask(f"select offset from credit where ({_SLOT}) = (?, ?, ?, ?, ?, ?)", *rows[0])
         task = self._line("tasks", tasks[0][0])["task"] if tasks else _NO_TASK
         episode = Episode.model_validate({**line["episode"], "task": task})
-        return Found(slot, episode, self._line("credit", credit[0][0])["turns"] if credit else [])
+        return StoredEpisode(slot, episode, self._line("credit", credit[0][0])["turns"] if credit else [])
 
     def _ask(self, sql: str, *values: Any) -> list[sqlite3.Row]:
         with self._lock:

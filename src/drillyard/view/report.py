@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from drillyard.core.files import write_atomic
-from drillyard.view.index import Found
+from drillyard.view.index import StoredEpisode
 from drillyard.view.rendering import page
 from drillyard.view.run import Run
 
@@ -19,7 +19,7 @@ def write_report(runs: Sequence[Run], path: Path) -> None:
     write_atomic(path, page("report", runs=runs, live=False, samples=[_sample(run) for run in runs], each=_EACH))
 
 
-def _sample(run: Run) -> list[Found]:
+def _sample(run: Run) -> list[StoredEpisode]:
     """Up to _EACH passes, failures and faults each, spread evenly over the run."""
     offsets = []
     for result in ("passed", "failed", "fault"):

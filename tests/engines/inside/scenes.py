@@ -16,7 +16,7 @@ from drillyard.policies.model import Model
 from drillyard.policies.scripted import Script
 from drillyard.rollout.runners import run_episode
 from drillyard.rollout.task_sets import TaskSet
-from drillyard.train.demonstrations import Dictation
+from drillyard.train.demonstrations import TokenizedScript
 from drillyard.train.samples import samples_of
 from drillyard.train.settings import TrainSettings
 from drillyard.worlds.android import generator as phone
@@ -72,7 +72,7 @@ class Server:
 def own_episodes(task, *scripts, limits=None, **settings):
     """From the embedded trainer's model and loop, which share no adapter code."""
     settings = TrainSettings(model=MODEL, limits=LIMITS | (limits or {}), **settings)
-    return [asyncio.run(run_episode(task, Dictation(Script(*s), model()), settings=settings)) for s in scripts]
+    return [asyncio.run(run_episode(task, TokenizedScript(Script(*s), model()), settings=settings)) for s in scripts]
 
 
 def own_rows(episode, merge=True):

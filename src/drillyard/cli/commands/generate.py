@@ -13,12 +13,12 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("world", metavar="WORLD", help="terminal, vimgolf or phone")
+    parser.add_argument("world", metavar="WORLD", help="as in the example; an unknown name lists the others")
     flags.add_out_dir(parser, "where the tasks go", required=True)
     flags.setting(parser, "num_tasks", "--num-tasks", type=int, metavar="N", help="default 100")
     flags.setting(parser, "families", "--family", action="append", metavar="NAME", help="only this one; may repeat")
     flags.setting(parser, "difficulties", "--difficulty", action="append", metavar="NAME", help="likewise")
-    flags.setting(parser, "format", "--format", metavar="NAME", help="of terminal tasks: harbor (default) or endless")
+    flags.setting(parser, "format", "--format", metavar="NAME", help="an export format; default the world's own")
     flags.setting(parser, "build_sif", "--build-sif", action="store_true", help="add container.sif; needs apptainer")
     flags.setting(parser, "max_attempts", "--max-attempts", type=int, metavar="N", help="give up after this many")
     flags.setting(parser, "model", "--model", metavar="M", help="have this served model write the tasks")

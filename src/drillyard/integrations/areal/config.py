@@ -1,20 +1,21 @@
 """Our settings as AReaL's."""
 
-import dataclasses
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 
 from drillyard.core.errors import UsageError
-from drillyard.integrations.engine_settings import Plan
+from drillyard.integrations.engine_settings import EnginePlan
 
 NAME = "AReaL"
 REQUIREMENT = "areal[sglang]==1.0.4"
 MODELS = "checkpoints/*/drillyard/run/default/epoch*"
+as_dict = asdict
 GAMMA = "drillyard.gamma"
 """For our workflow. AReaL never sees this key."""
 
 
-def overrides(plan: Plan) -> dict[str, Any]:
+def overrides(plan: EnginePlan) -> dict[str, Any]:
     settings, gpus = plan.settings, plan.settings.gpus * plan.settings.nodes
     if settings.algorithm == "ppo" or settings.per_turn:
         raise UsageError("On AReaL we train whole episodes with GRPO. For PPO or --per-turn, use --trainer verl.")
@@ -99,7 +100,3 @@ def resolve(overrides: Mapping[str, Any]) -> Any:
     for part in (config.actor, config.rollout):
         ModelAllocation.from_str(part.backend)
     return config
-
-
-def as_dict(config: Any) -> dict[str, Any]:
-    return dataclasses.asdict(config)

@@ -12,11 +12,11 @@ from areal.utils import stats_tracker
 from areal.utils.data import concat_padded_tensors
 from areal.utils.hf_utils import load_hf_tokenizer
 
-from drillyard.integrations.token_server import Row, ServerPolicy
+from drillyard.integrations.token_server import EngineSample, ServerPolicy
 from drillyard.train.advantages import returns, turn_rewards
 from drillyard.train.samples import samples_of
 
-_Played = tuple[Row, list[int], float]
+_Played = tuple[EngineSample, list[int], float]
 """An episode's row, the policy version of each sampled token, and its discounted reward."""
 
 
@@ -35,7 +35,7 @@ class Workflow(RolloutWorkflow):
         group = await asyncio.gather(*(self._episode(engine, data) for _ in range(self._group_size)))
         if not (rewards := [played[2] for played in group if played]):
             return None
-        fault: _Played = (Row.masked(self._tokenizer.eos_token_id), [], fmean(rewards))
+        fault: _Played = (EngineSample.masked(self._tokenizer.eos_token_id), [], fmean(rewards))
         batch: dict[str, torch.Tensor] = concat_padded_tensors([_tensors(*(played or fault)) for played in group])
         return batch
 
@@ -56,12 +56,12 @@ class Workflow(RolloutWorkflow):
         if not episode.grade:
             return None
         stats.scalar(reward=episode.grade.reward, passed=float(episode.passed), turns=len(episode.turns))
-        (row,) = map(Row.of, samples_of(episode))
+        (row,) = map(EngineSample.of, samples_of(episode))
         # Earlier versions are those of attempts that ended in a fault.
         return row, versions[-sum(row.mask) :], returns(turn_rewards(episode), self._gamma)[0]
 
 
-def _tensors(row: Row, versions: list[int], reward: float) -> dict[str, torch.Tensor]:
+def _tensors(row: EngineSample, versions: list[int], reward: float) -> dict[str, torch.Tensor]:
     mask, version = [0] * len(row.prompt) + row.mask, iter(versions)
     return {
         "input_ids": torch.tensor([row.prompt + row.response], dtype=torch.int32),

@@ -41,7 +41,7 @@ class AgentSettings(EnvSettings, ModelSettings):
     """None draws one, so that attempts at a task differ."""
 
 
-class Options(AgentOptions, extra="allow"):  # type: ignore[call-arg]
+class HarborAgentOptions(AgentOptions, extra="allow"):  # type: ignore[call-arg]
     """Any other key is a setting, as in `--ak limits.max_turns=64`."""
 
     settings: Path | None = None
@@ -96,7 +96,7 @@ class _AgentPart(Env):
 
 class Agent(BaseAgent):
     capabilities = AgentCapabilities(atif=True, base_url=True)
-    options_model = Options
+    options_model = HarborAgentOptions
 
     def __init__(self, logs_dir: Path, model_name: str | None = None, base_url: str | None = None, **kwargs: Any):
         if not model_name:

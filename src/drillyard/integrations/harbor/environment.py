@@ -23,7 +23,7 @@ from drillyard.sandbox.grading.verifier import Verifier, prepare
 from drillyard.worlds.terminal import config
 from drillyard.worlds.terminal.files import read_files
 from drillyard.worlds.terminal.grading import guard_of
-from drillyard.worlds.terminal.machine import Machine
+from drillyard.worlds.terminal.machine import BuiltEnv
 from drillyard.worlds.terminal.setup import build_machine
 from drillyard.worlds.terminal.spec import TEST_SCRIPT, Spec
 
@@ -32,7 +32,7 @@ _RUNS_TESTS = re.compile(rf"\({_TESTS}/test\.sh\) > {_VERIFIER_LOGS}/([\w.-]+) 2
 _UNLIMITED_S = 7 * 86400  # Harbor keeps its own clocks, and cancels us
 
 
-class Options(EnvironmentOptions, SandboxSettings):
+class HarborEnvOptions(EnvironmentOptions, SandboxSettings):
     guard: bool = True
     """False runs the tests among the agent's files, as Harbor's other environments do."""
 
@@ -42,7 +42,7 @@ class _Running:
     """Built, limited and graded as in training, while Harbor decides when."""
 
     spec: Spec
-    machine: Machine
+    machine: BuiltEnv
     sandbox: Sandbox
     resources: AsyncExitStack
 
@@ -56,8 +56,8 @@ class _Running:
 
 
 class Environment(BaseEnvironment):
-    options_model = Options
-    options: Options
+    options_model = HarborEnvOptions
+    options: HarborEnvOptions
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

@@ -1,18 +1,19 @@
 """Our settings as SkyRL's."""
 
-import dataclasses
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 
 from drillyard.core.errors import UsageError
-from drillyard.integrations.engine_settings import Plan
+from drillyard.integrations.engine_settings import EnginePlan
 
 NAME = "SkyRL"
 REQUIREMENT = "skyrl[fsdp]==0.4.0"
 MODELS = "exports/global_step_*/policy"
+as_dict = asdict
 
 
-def overrides(plan: Plan) -> dict[str, Any]:
+def overrides(plan: EnginePlan) -> dict[str, Any]:
     settings, ppo = plan.settings, plan.settings.algorithm == "ppo"
     if settings.gamma < 1:
         raise UsageError("SkyRL gives every turn its episode's reward. Leave gamma at 1, or use --trainer verl.")
@@ -76,7 +77,3 @@ def resolve(overrides: Mapping[str, Any]) -> Any:
     config = SkyRLTrainConfig.from_cli_overrides(dict(overrides))
     validate_cfg(config)
     return config
-
-
-def as_dict(config: Any) -> dict[str, Any]:
-    return dataclasses.asdict(config)

@@ -10,7 +10,7 @@ from skyrl.train.generators.skyrl_gym_generator import SkyRLGymGenerator, StepWi
 
 from drillyard.core.errors import DrillyardError
 from drillyard.integrations.skyrl.env import metrics_of, register
-from drillyard.integrations.token_server import Row, ServerPolicy
+from drillyard.integrations.token_server import EngineSample, ServerPolicy
 from drillyard.train.samples import samples_of
 
 _FAULT = "fault"
@@ -47,9 +47,12 @@ class Generator(SkyRLGymGenerator):
             episode = await policy.play(env_extras)
         finally:
             await client.finish_session(session)
-        rows, stop, reward = [Row.masked(self.tokenizer.eos_token_id)], _FAULT, 0.0
+        rows, stop, reward = [EngineSample.masked(self.tokenizer.eos_token_id)], _FAULT, 0.0
         if episode.grade:
-            rows, reward = [Row.of(sample) for sample in samples_of(episode, merge=not step_wise)], episode.grade.reward
+            rows, reward = (
+                [EngineSample.of(sample) for sample in samples_of(episode, merge=not step_wise)],
+                episode.grade.reward,
+            )
             stop = "length" if episode.turns[-1].reply.truncated else "stop"
         outputs = [
             TrajectoryOutput(

@@ -9,7 +9,7 @@ import PIL.Image
 from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopMetrics, AgentLoopOutput
 
 from drillyard.core.records import Image
-from drillyard.integrations.token_server import Row, ServerPolicy
+from drillyard.integrations.token_server import EngineSample, ServerPolicy
 from drillyard.policies.vision import Vision
 from drillyard.train.advantages import returns, turn_rewards
 from drillyard.train.samples import samples_of
@@ -56,7 +56,7 @@ class AgentLoop(AgentLoopBase):
         metrics = AgentLoopMetrics(generate_sequences=episode.seconds["policy"], tool_calls=episode.seconds["step"])
         outputs = []
         for sample in samples:
-            tokens, score = Row.of(sample), scores[sample.turns[0]] if per_turn else episode.grade.reward
+            tokens, score = EngineSample.of(sample), scores[sample.turns[0]] if per_turn else episode.grade.reward
             output = Output(
                 prompt_ids=tokens.prompt,
                 response_ids=tokens.response,

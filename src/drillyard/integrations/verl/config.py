@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from drillyard.core.errors import UsageError
-from drillyard.integrations.engine_settings import Plan
+from drillyard.integrations.engine_settings import EnginePlan
 
 NAME = "verl"
 REQUIREMENT = "verl[fsdp,vllm]==0.9.1"
 MODELS = "checkpoints/global_step_*/actor/huggingface"
 
 
-def overrides(plan: Plan) -> dict[str, Any]:
+def overrides(plan: EnginePlan) -> dict[str, Any]:
     settings, ppo = plan.settings, plan.settings.algorithm == "ppo"
     if settings.gamma < 1 and not settings.per_turn:
         raise UsageError("On verl, gamma discounts the returns of turns. Add --per-turn, or leave gamma at 1.")

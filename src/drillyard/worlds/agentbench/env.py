@@ -12,7 +12,7 @@ from drillyard.sandbox.backends.choose import open_sandbox, require
 from drillyard.sandbox.backends.shell import Shell, ShellLost
 from drillyard.worlds.agentbench import images
 from drillyard.worlds.agentbench.judge import Judge, failure
-from drillyard.worlds.agentbench.problem import NAME, Options, Problem, Script
+from drillyard.worlds.agentbench.problem import NAME, AgentBenchOptions, Problem, ProblemScript
 from drillyard.worlds.agentbench.protocol import Action, TextProtocol, ToolProtocol, observation
 
 _LOGIN = (
@@ -25,7 +25,7 @@ _ADDS_USERS = re.compile(r"\b(useradd|adduser|groupadd|addgroup)\b")
 class AgentBenchEnv(Env):
     def __init__(self, task: Task, settings: EnvSettings) -> None:
         super().__init__(task, settings)
-        self._problem, self._options = Problem.model_validate(task.spec), settings.options_for(NAME, Options)
+        self._problem, self._options = Problem.model_validate(task.spec), settings.options_for(NAME, AgentBenchOptions)
         as_text = self._options.protocol == "text"
         self._protocol = TextProtocol(long_answers=self._options.scoring == "sound") if as_text else ToolProtocol()
         self._command_timeout_s = settings.sandbox.command_timeout_s
@@ -93,7 +93,7 @@ class AgentBenchEnv(Env):
             here = (await self._shell.run("pwd", timeout_s=self._options.script_timeout_s)).output.strip()
             await self._log_in(su["user"], "~" if su["login"] else shlex.quote(here))
 
-    async def _solve(self, example: Script) -> AsyncIterator[str]:
+    async def _solve(self, example: ProblemScript) -> AsyncIterator[str]:
         """Runs the example in the agent's shell and answers what it printed. It never looks at the expected answer."""
         command = shlex.join(example.argv())
         if None in self._problem.check:  # as a check runs it, which is without the login shell's variables

@@ -9,7 +9,7 @@ from drillyard.core.settings import SandboxSettings
 from drillyard.core.shared import Shared
 from drillyard.sandbox.image import Image
 from drillyard.sandbox.images.build import build_image
-from drillyard.worlds.agentbench.problem import Options, Problem, Script
+from drillyard.worlds.agentbench.problem import AgentBenchOptions, Problem, ProblemScript
 
 _TOOLS = "python3 python3-pip git vim curl wget unzip zip tree"  # drillyard/base has them already
 _INSTALL = "RUN apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends "
@@ -19,8 +19,8 @@ _BUILD_S = 1800
 
 
 async def prepare(
-    problem: Problem, options: Options, settings: SandboxSettings, shared: Shared
-) -> tuple[Image, tuple[Script, ...]]:
+    problem: Problem, options: AgentBenchOptions, settings: SandboxSettings, shared: Shared
+) -> tuple[Image, tuple[ProblemScript, ...]]:
     """The image, and the init scripts that are left to run in each episode.
 
     Leading ones that install packages become part of the image, since a build has the network and an episode has not.
@@ -42,7 +42,7 @@ async def prepare(
     return dataclasses.replace(image, workdir=options.workdir), problem.init[len(installs) :]
 
 
-def _installs(script: Script) -> bool:
+def _installs(script: ProblemScript) -> bool:
     return (
         script.language == "bash" and bool(_OPENS_WITH_APT.match(script.code)) and not _BACKGROUND.search(script.code)
     )

@@ -14,7 +14,7 @@ from drillyard.core.text import printable
 from drillyard.sandbox.backends.choose import open_sandbox
 from drillyard.sandbox.backends.interface import Exec, Sandbox
 from drillyard.sandbox.grading.guard import Guard
-from drillyard.worlds.agentbench.problem import Options, Problem, Script
+from drillyard.worlds.agentbench.problem import AgentBenchOptions, Problem, ProblemScript
 
 MAX_ANSWER_BYTES = 100_000
 _COMMENTS, _QUOTED = re.compile(r"(?m)(?:^|\s)#\s.*|^#.*"), re.compile(r"'[^']*'")
@@ -27,7 +27,7 @@ _WRITES = re.compile(
 )
 
 
-def may_write(script: Script) -> bool:
+def may_write(script: ProblemScript) -> bool:
     """Whether a script looks as if it changes files. In doubt, it does."""
     code = _COMMENTS.sub("", script.code)
     return script.language != "bash" or bool(_WRITES.search(code) or _REDIRECTS.search(_QUOTED.sub("''", code)))
@@ -39,7 +39,7 @@ def failure(what: str, done: Exec) -> str:
 
 
 class Judge:
-    def __init__(self, problem: Problem, options: Options, sandbox: Sandbox) -> None:
+    def __init__(self, problem: Problem, options: AgentBenchOptions, sandbox: Sandbox) -> None:
         self._problem, self._options, self._sandbox = problem, options, sandbox
         self._sound = options.scoring == "sound"
         self._expected = problem.match.answer if problem.match else None

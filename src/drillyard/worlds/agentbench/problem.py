@@ -12,7 +12,7 @@ NAME = "agentbench-os"
 _COMPILERS = {"c": "gcc -x c", "c++": "g++ -x c++"}
 
 
-class Options(Settings):
+class AgentBenchOptions(Settings):
     """The settings under `[options.agentbench-os]`."""
 
     protocol: Literal["text", "tools"] = "text"
@@ -26,7 +26,7 @@ class Options(Settings):
         return "/root" if self.branch == "main" else "/"
 
 
-class Script(Frozen):
+class ProblemScript(Frozen):
     language: Literal["bash", "python", "c", "c++"] = "bash"
     code: str
 
@@ -67,9 +67,9 @@ class Match(Frozen):
 class Problem(Frozen):
     description: str
     image: Literal["default", "packages", "ubuntu"] = "default"
-    init: tuple[Script, ...] = ()
-    start: Script | None = None
+    init: tuple[ProblemScript, ...] = ()
+    start: ProblemScript | None = None
     match: Match | None = None
-    check: tuple[Script | None, ...] = ()
+    check: tuple[ProblemScript | None, ...] = ()
     """Empty if there is a `match`. None stands for the example, whose output is then the expected answer."""
-    example: Script | None = None
+    example: ProblemScript | None = None

@@ -5,7 +5,7 @@ from drillyard.core.records import Task
 from drillyard.core.settings import EnvSettings
 from drillyard.core.world import World
 from drillyard.worlds.agentbench.dataset import load
-from drillyard.worlds.agentbench.problem import Options
+from drillyard.worlds.agentbench.problem import AgentBenchOptions
 
 
 def _open(task: Task, settings: EnvSettings) -> Env:
@@ -14,4 +14,4 @@ def _open(task: Task, settings: EnvSettings) -> Env:
     return AgentBenchEnv(task, settings)
 
 
-WORLD = World(env=_open, load=load, max_turns=8, settings=Options)
+WORLD = World(env=_open, load=load, max_turns=8, settings=AgentBenchOptions)

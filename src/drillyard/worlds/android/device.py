@@ -13,7 +13,7 @@ class Assignment(NamedTuple):
     max_steps: int
 
 
-class Score(NamedTuple):
+class DeviceScore(NamedTuple):
     value: float
     """From 0 to 1. Only 1 passes."""
     evidence: str
@@ -33,7 +33,7 @@ class Device(Protocol):
     async def act(self, action: Action) -> None:
         """The action has no index. Raises Invalid if the agent asked for the impossible."""
 
-    async def score(self) -> Score: ...
+    async def score(self) -> DeviceScore: ...
 
     async def finish(self) -> None:
         """Undo the task. Called however the episode ended, unless the device failed."""
@@ -46,13 +46,15 @@ class Driver(Device, Protocol):
         """Make the device itself answer, entering whatever must be closed into `resources`."""
 
 
-def share_met(wanted: Sequence[tuple[bool, str]], given: str | None, answer: str | None) -> Score:
+def share_met(wanted: Sequence[tuple[bool, str]], given: str | None, answer: str | None) -> DeviceScore:
     """`wanted` has, for each condition, whether it holds and what to say if not. An `answer` is one more."""
     if answer is not None:
         right = given is not None and _plain(given) == _plain(answer)
         wanted = [*wanted, (right, f"The answer is {answer!r}, not {given!r}.")]
     missed = [complaint for holds, complaint in wanted if not holds]
-    return Score(1 - len(missed) / (len(wanted) or 1), " ".join(missed) or "The goal is met, with no side effect.")
+    return DeviceScore(
+        1 - len(missed) / (len(wanted) or 1), " ".join(missed) or "The goal is met, with no side effect."
+    )
 
 
 def _plain(answer: str) -> str:

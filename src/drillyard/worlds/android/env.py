@@ -12,8 +12,8 @@ from drillyard.core.settings import EnvSettings
 from drillyard.core.shared import Shared
 from drillyard.worlds.android import actions, protocol, solver
 from drillyard.worlds.android.actions import Invalid
-from drillyard.worlds.android.device import Device, Score
-from drillyard.worlds.android.options import Options
+from drillyard.worlds.android.device import Device, DeviceScore
+from drillyard.worlds.android.options import AndroidOptions
 from drillyard.worlds.android.phone.device import SimulatedPhone
 from drillyard.worlds.android.screen import Screen
 from drillyard.worlds.android.spec import ENV, AndroidWorldSpec, Move, PhoneSpec, spec_of
@@ -23,9 +23,9 @@ from drillyard.worlds.android.trace import Trace
 class AndroidEnv(Env):
     def __init__(self, task: Task, settings: EnvSettings) -> None:
         super().__init__(task, settings)
-        self.options = settings.options_for(ENV, Options)
+        self.options = settings.options_for(ENV, AndroidOptions)
         self._steps, self._reward = 0, 0.0
-        self._score: Score | None = None
+        self._score: DeviceScore | None = None
         """Set when the episode's last reward has been paid."""
         self._trace: Trace | None = None
 
@@ -61,7 +61,7 @@ class AndroidEnv(Env):
 
     async def grade(self) -> Grade:
         """Success counts only if the agent declared it, as in AndroidWorld."""
-        score = self._score or Score(0.0, "The episode stopped before the agent declared the task complete.")
+        score = self._score or DeviceScore(0.0, "The episode stopped before the agent declared the task complete.")
         grade = Grade(
             passed=score.value >= 1,
             reward=self._reward + (0.0 if self._score else self.options.rewards.failure),
@@ -134,7 +134,7 @@ class AndroidEnv(Env):
         reward, steps_left = rewards.invalid if problem else rewards.step, self._max_steps - self._steps
         if not steps_left:
             reward = rewards.failure
-            self._score = Score(0.0, f"The agent did not declare the task complete in {self._max_steps} steps.")
+            self._score = DeviceScore(0.0, f"The agent did not declare the task complete in {self._max_steps} steps.")
         values = {"goal": self.goal, "steps_left": steps_left, "problem": problem}
         return Step(
             observation=(protocol.shown("later_turn", self.screen, self.options, **values),),
@@ -146,12 +146,12 @@ class AndroidEnv(Env):
 
     async def _end(self, action: actions.Action) -> Step:
         complete = action.goal_status == "complete"
-        self._score = await self.device.score() if complete else Score(0.0, "The agent gave up.")
+        self._score = await self.device.score() if complete else DeviceScore(0.0, "The agent gave up.")
         reward = self.options.rewards.success if self._score.value >= 1 else self.options.rewards.failure
         return Step(reward=reward, done=True, action=str(action), info={"score": self._score.value})
 
 
-async def audit(task: Task, settings: EnvSettings, shared: Shared) -> Verdict | None:
+async def probe(task: Task, settings: EnvSettings, shared: Shared) -> Verdict | None:
     """`nop` gives up, so it cannot show that a task is already solved when it starts."""
     async with AndroidEnv(task, settings) as env:
         await env.reset()

@@ -10,10 +10,10 @@ from typing import TypeVar
 from drillyard.core.errors import FaultError, TaskError, UsageError
 from drillyard.core.progress import log
 from drillyard.worlds.android.actions import Action
-from drillyard.worlds.android.device import Assignment, Driver, Score
+from drillyard.worlds.android.device import Assignment, DeviceScore, Driver
 from drillyard.worlds.android.drivers.adb import AdbDriver
 from drillyard.worlds.android.drivers.android_world import BridgeDriver, StockDriver
-from drillyard.worlds.android.options import Options
+from drillyard.worlds.android.options import AndroidOptions
 from drillyard.worlds.android.pool import pool_of
 from drillyard.worlds.android.ports import Ports
 from drillyard.worlds.android.programs import run_program
@@ -25,7 +25,7 @@ _WORKER_VARIABLES = ("DRILLYARD_WORKER", "RAY_WORKER_ID", "LOCAL_RANK")
 
 
 class LeasedDevice:
-    def __init__(self, driver: Driver, address: str, options: Options) -> None:
+    def __init__(self, driver: Driver, address: str, options: AndroidOptions) -> None:
         self._driver, self.address, self._options = driver, address, options
         self.name = driver.name
         self.failure: str | None = None
@@ -42,7 +42,7 @@ class LeasedDevice:
     async def act(self, action: Action) -> None:
         await self._call("act", self._driver.act(action))
 
-    async def score(self) -> Score:
+    async def score(self) -> DeviceScore:
         return await self._call("score", self._driver.score())
 
     async def finish(self) -> None:
@@ -60,7 +60,7 @@ class LeasedDevice:
 
 
 @asynccontextmanager
-async def lease_device(spec: AdbSpec | AndroidWorldSpec, options: Options) -> AsyncIterator[LeasedDevice]:
+async def lease_device(spec: AdbSpec | AndroidWorldSpec, options: AndroidOptions) -> AsyncIterator[LeasedDevice]:
     """A shard that fails its probe costs no episode: the next one is tried."""
     pool = pool_of(addresses_of(spec, options))
     while True:
@@ -86,7 +86,7 @@ async def lease_device(spec: AdbSpec | AndroidWorldSpec, options: Options) -> As
         pool.check_outage(options.outage_timeout_s)
 
 
-def addresses_of(spec: AdbSpec | AndroidWorldSpec, options: Options) -> tuple[str, ...]:
+def addresses_of(spec: AdbSpec | AndroidWorldSpec, options: AndroidOptions) -> tuple[str, ...]:
     shards = options.shards
     if shards is None:
         raise UsageError(
@@ -109,7 +109,7 @@ def addresses_of(spec: AdbSpec | AndroidWorldSpec, options: Options) -> tuple[st
     return (shards[options.bind],)
 
 
-def _driver(spec: AdbSpec | AndroidWorldSpec, address: str, options: Options) -> Driver:
+def _driver(spec: AdbSpec | AndroidWorldSpec, address: str, options: AndroidOptions) -> Driver:
     if isinstance(spec, AdbSpec):
         return AdbDriver(spec, address, options)
     if options.server == "stock" and options.observation != "screenshot":
@@ -124,7 +124,7 @@ async def _tear_down(device: LeasedDevice) -> None:
             await device.finish()
 
 
-async def _restart(address: str, options: Options) -> None:
+async def _restart(address: str, options: AndroidOptions) -> None:
     """Without a command this is left to `drillyard emulators start`, which sees that the shard was set aside."""
     if options.restart_command:
         port = re.split("[:@]", address)[-1]

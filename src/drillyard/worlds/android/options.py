@@ -18,7 +18,7 @@ class Rewards(Settings):
     failure: float = -1.0
 
 
-class Options(Settings):
+class AndroidOptions(Settings):
     observation: Literal["elements", "screenshot", "both"] = "elements"
     prompt: Literal["full", "terse"] = "full"
     rewards: Rewards = Rewards()

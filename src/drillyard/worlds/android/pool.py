@@ -53,7 +53,7 @@ class Shard:
         return None
 
 
-class Pool:
+class DevicePool:
     def __init__(self, addresses: Sequence[str]) -> None:
         self.shards = [Shard(address) for address in addresses]
         self._queue = asyncio.Lock()  # it wakes its waiters in order
@@ -96,12 +96,12 @@ class Pool:
         shard.set_aside(why)
 
 
-_POOLS: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[tuple[str, ...], Pool]] = WeakKeyDictionary()
+_POOLS: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[tuple[str, ...], DevicePool]] = WeakKeyDictionary()
 
 
-def pool_of(addresses: tuple[str, ...]) -> Pool:
+def pool_of(addresses: tuple[str, ...]) -> DevicePool:
     """The episodes of one event loop share a queue."""
     pools = _POOLS.setdefault(asyncio.get_running_loop(), {})
     if addresses not in pools:
-        pools[addresses] = Pool(addresses)
+        pools[addresses] = DevicePool(addresses)
     return pools[addresses]

@@ -5,7 +5,7 @@ from functools import cache
 
 from drillyard.core.records import Image, Message, Text
 from drillyard.core.text import printable, render
-from drillyard.worlds.android.options import Options
+from drillyard.worlds.android.options import AndroidOptions
 from drillyard.worlds.android.screen import Element, Screen
 
 _PACKAGE = "drillyard.worlds.android"
@@ -18,7 +18,7 @@ def rules(prompt: str, observation: str) -> Message:
     return Message.of("system", render(_PACKAGE, f"{prompt}_rules", observation=observation))
 
 
-def shown(template: str, screen: Screen, options: Options, **values: object) -> Message:
+def shown(template: str, screen: Screen, options: AndroidOptions, **values: object) -> Message:
     """The current screen in full, in the template `first_turn` or `later_turn`."""
     terse = options.prompt == "terse"
     line = _terse_line if terse else _line
@@ -29,7 +29,7 @@ def shown(template: str, screen: Screen, options: Options, **values: object) -> 
     return Message(role="user", content=(text, Image(png=screen.png)) if pixels and screen.png else (text,))
 
 
-def brief(screen: Screen, options: Options, *, goal: str = "", problem: str = "") -> Message:
+def brief(screen: Screen, options: AndroidOptions, *, goal: str = "", problem: str = "") -> Message:
     """What stays of a turn once a newer screen has arrived."""
     terse = options.prompt == "terse"
     return Message.of("user", render(_PACKAGE, "brief", title=screen.title, terse=terse, goal=goal, problem=problem))

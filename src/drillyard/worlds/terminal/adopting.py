@@ -10,7 +10,7 @@ from drillyard.worlds.terminal import folder, protocol, reference
 from drillyard.worlds.terminal.spec import SOLUTION, Spec
 
 
-class Adopter:
+class FolderAdopter:
     def __init__(self, source: Path) -> None:
         self._folders = dict(folder.find(source))
 

@@ -130,7 +130,7 @@ class Artifact(_Table):
         return {"source": entry} if isinstance(entry, str) else entry
 
 
-class Step(_Table):
+class StepConfig(_Table):
     name: Annotated[str, StringConstraints(pattern=r"^[^/\\]+$")]
     agent: Agent = Agent()
     verifier: Verifier = Verifier()
@@ -157,7 +157,7 @@ class Config(_Table):
     verifier: Verifier = Verifier()
     environment: Environment = Environment()
     solution: _Solution = _Solution()
-    steps: tuple[Step, ...] = ()
+    steps: tuple[StepConfig, ...] = ()
     multi_step_reward_strategy: Literal["mean", "final"] | None = None
     artifacts: tuple[Artifact, ...] = ()
 

@@ -17,7 +17,7 @@ from drillyard.sandbox.grading.tools import with_stored_files
 from drillyard.sandbox.grading.verifier import Verifier, prepare
 from drillyard.worlds.terminal import allowance, artifacts, machine, variables
 from drillyard.worlds.terminal.config import MAIN, Artifact
-from drillyard.worlds.terminal.machine import Machine
+from drillyard.worlds.terminal.machine import BuiltEnv
 from drillyard.worlds.terminal.spec import FINAL_TESTS, Spec, Stage
 
 EXPORTS = "/dev/shm/.exports"
@@ -28,8 +28,8 @@ _ARTIFACTS = Artifact(source="/logs/artifacts")
 class Grader:
     stage: Stage
     run: Callable[..., Awaitable[Outcome]]
-    separate: Machine | None = None
-    agents: Machine | None = None
+    separate: BuiltEnv | None = None
+    agents: BuiltEnv | None = None
     """The agent's environment, from which a separate verifier's artifacts come."""
 
     async def grade(self, sandboxes: Mapping[str, Sandbox], shell: Shell | None = None) -> Outcome:
@@ -86,7 +86,7 @@ async def read_exports(sandbox: Sandbox) -> dict[str, str]:
     return {name: value for name, _, value in pairs if name.isidentifier()}
 
 
-def _require_services(stage: Stage, agents: Machine) -> None:
+def _require_services(stage: Stage, agents: BuiltEnv) -> None:
     named = {hook.service for hook in stage.verifier.collect}
     named |= {artifact.service or MAIN for artifact in stage.artifacts if stage.verifier.mode == "separate"}
     if missing := named - {MAIN, *(agents.plan.services if agents.plan else ())}:
@@ -101,7 +101,7 @@ def guard_of(spec: Spec, stage: Stage, tests: Mapping[str, File], workdir: str) 
     return Guard(tests, metadata.agent_paths, None if "agent_paths" in metadata.model_fields_set else asked)
 
 
-async def pytest_grader(spec: Spec, agents: Machine, test_file: str) -> Grader:
+async def pytest_grader(spec: Spec, agents: BuiltEnv, test_file: str) -> Grader:
     """Runs one of Endless Terminals' two test files, with no script around it."""
     stage = spec.stages[0]
     guard = guard_of(spec, stage, spec.tests_of(stage), agents.image.workdir)
@@ -110,7 +110,7 @@ async def pytest_grader(spec: Spec, agents: Machine, test_file: str) -> Grader:
     return Grader(stage, lambda sandbox: run_tests(sandbox, name, guard, timeout_s=stage.verifier.timeout_sec, env=env))
 
 
-async def grader_of(spec: Spec, stage: Stage, agents: Machine, settings: SandboxSettings) -> Grader:
+async def grader_of(spec: Spec, stage: Stage, agents: BuiltEnv, settings: SandboxSettings) -> Grader:
     """Builds a separate verifier's image and prepares the script's tools. `settings` are the user's."""
     _require_services(stage, agents)
     if spec.reward_file == FINAL_TESTS:

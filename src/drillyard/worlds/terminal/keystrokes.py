@@ -29,7 +29,7 @@ _SAVE = rf'__run "(export -p; declare -p PWD) >$__tty/state" {_LAST_WAIT_S}'
 _ADOPT = '[ ! -e "$__tty/state" ] || { . "$__tty/state"; cd "$PWD"; }'
 
 
-class Entry(BaseModel, allow_inf_nan=False):
+class TypedInput(BaseModel, allow_inf_nan=False):
     """Text, or the name of one key, that the harness types into a terminal."""
 
     command: str
@@ -43,7 +43,7 @@ class Entry(BaseModel, allow_inf_nan=False):
         return self.block and (self.append_enter or self.command.endswith(("\n", "\r")))
 
 
-def script_of(entries: Sequence[Entry], *, same_shell: bool) -> str:
+def script_of(entries: Sequence[TypedInput], *, same_shell: bool) -> str:
     """With `same_shell`, it leaves its folder and variables in the agent's shell, where the tests will see them."""
     if not all(entry.is_awaited and _key(entry.command) is None for entry in entries):
         lines = [_OPEN, *_typed(entries), _SAVE, *([_ADOPT] if same_shell else []), 'tail -c 4000 "$__tty/screen"']
@@ -52,7 +52,7 @@ def script_of(entries: Sequence[Entry], *, same_shell: bool) -> str:
     return reference.script_of([commands]) if same_shell else f"#!/bin/bash\n{commands}"
 
 
-def _typed(entries: Sequence[Entry]) -> Iterator[str]:
+def _typed(entries: Sequence[TypedInput]) -> Iterator[str]:
     for entry in entries:
         key = _key(entry.command)
         if entry.is_awaited and key is None:

@@ -31,7 +31,7 @@ _HARBOR_VARIABLES = {"CONTEXT_DIR": ".", "MAIN_IMAGE_NAME": "harbor-main"} | {
 
 
 @dataclass(frozen=True)
-class Machine:
+class BuiltEnv:
     """A built environment, which any number of episodes can start."""
 
     image: Image
@@ -77,7 +77,7 @@ class Machine:
         if image.healthcheck and self.like_harbor:
             await services.wait_healthy(sandbox, image.healthcheck, user=image.user)
 
-    def with_env(self, env: Mapping[str, str]) -> "Machine":
+    def with_env(self, env: Mapping[str, str]) -> "BuiltEnv":
         return dataclasses.replace(self, image=dataclasses.replace(self.image, env={**self.image.env, **env}))
 
 
@@ -96,7 +96,7 @@ def healthcheck_of(check: config.Healthcheck) -> Healthcheck:
     return Healthcheck(("bash", "-c", check.command), *timing, check.retries)
 
 
-async def build(spec: Spec, folder: str, wanted: Environment, settings: SandboxSettings) -> Machine:
+async def build(spec: Spec, folder: str, wanted: Environment, settings: SandboxSettings) -> BuiltEnv:
     """`folder` is the part of the task that holds the Dockerfile or the Compose file, if there is one."""
     ready, has_recipe = wanted.docker_image, f"{folder}/Dockerfile" in spec.files or DEFINITION in spec.files
     if ready and has_recipe and settings.base_image:
@@ -126,7 +126,9 @@ async def build(spec: Spec, folder: str, wanted: Environment, settings: SandboxS
     ).with_env(variables.filled(wanted.env, settings))
 
 
-async def _build(spec: Spec, folder: str, wanted: Environment, settings: SandboxSettings, ready: str | None) -> Machine:
+async def _build(
+    spec: Spec, folder: str, wanted: Environment, settings: SandboxSettings, ready: str | None
+) -> BuiltEnv:
     context, timeout_s = spec.under(folder), wanted.build_timeout_sec
     options: dict[str, Any] = {"timeout_s": timeout_s, "needs_pytest": spec.reward_file == FINAL_TESTS}
     if "docker-compose.yaml" in context:
@@ -134,13 +136,13 @@ async def _build(spec: Spec, folder: str, wanted: Environment, settings: Sandbox
         known = compose.defaults_in(context, known) | known
         listed, main = _services(spec, folder, known, settings, ready)
         plan = await compose.build(listed, context, settings, main=main, variables=known, **options)
-        return Machine(plan.images[main], settings, plan)
+        return BuiltEnv(plan.images[main], settings, plan)
     if ready:
-        return Machine(await build_image(f"FROM {ready}", {}, settings, **options), settings)
+        return BuiltEnv(await build_image(f"FROM {ready}", {}, settings, **options), settings)
     if folder == "environment" and spec.recipe_file == DEFINITION:
-        return Machine(await build_recipe(spec.recipe, settings, **options), settings)
+        return BuiltEnv(await build_recipe(spec.recipe, settings, **options), settings)
     dockerfile = spec.text(f"{folder}/Dockerfile")
-    return Machine(await build_image(dockerfile, context, settings, **options), settings)
+    return BuiltEnv(await build_image(dockerfile, context, settings, **options), settings)
 
 
 def _compose_variables(spec: Spec, wanted: Environment, settings: SandboxSettings, ready: str | None) -> dict[str, str]:

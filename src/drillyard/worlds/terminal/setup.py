@@ -9,7 +9,7 @@ from drillyard.sandbox import network
 from drillyard.sandbox.backends.choose import require
 from drillyard.worlds.terminal import allowance, grading, machine, terminal_bench
 from drillyard.worlds.terminal.grading import Grader
-from drillyard.worlds.terminal.machine import Machine
+from drillyard.worlds.terminal.machine import BuiltEnv
 from drillyard.worlds.terminal.spec import FINAL_TESTS, INITIAL_TESTS, SOLUTION, TEST_SCRIPT, Spec
 
 _SHELL_VARIABLES = ("_", "PWD", "OLDPWD", "SHLVL", "HOME", "USER", "LOGNAME", "HOSTNAME", "PS1", "LS_COLORS")
@@ -20,7 +20,7 @@ exec "$BASH" -ic 'env -0 > {grading.EXPORTS}'"""
 
 @dataclass(frozen=True)
 class Setup:
-    machine: Machine
+    machine: BuiltEnv
     graders: tuple[Grader, ...]
     """One for each stage."""
     notes: tuple[str, ...]
@@ -47,7 +47,7 @@ async def set_up(spec: Spec, settings: SandboxSettings) -> Setup:
     return Setup(agents, graders, tuple(dict.fromkeys([*agents.notes, *notes])), in_shell)
 
 
-async def build_machine(spec: Spec, settings: SandboxSettings) -> Machine:
+async def build_machine(spec: Spec, settings: SandboxSettings) -> BuiltEnv:
     allowance.refuse_what_we_lack(spec, settings)
     if any(stage.agent.user not in (None, "root", "0") for stage in spec.stages):
         if re.search(r"\bsudo\b", spec.instruction + spec.text(SOLUTION)):
@@ -57,7 +57,7 @@ async def build_machine(spec: Spec, settings: SandboxSettings) -> Machine:
     return await _after_login(built) if spec.is_terminal_bench else built
 
 
-async def _after_login(built: Machine) -> Machine:
+async def _after_login(built: BuiltEnv) -> BuiltEnv:
     """Terminal-Bench runs both the agent and the tests in an interactive bash below a login shell."""
     bare = replace(built, plan=None, image=replace(built.image, entrypoint=(), start=()))
     async with bare.start_main() as sandbox:

@@ -14,7 +14,7 @@ from drillyard.sandbox.images.definition import parse_definition
 from drillyard.sandbox.images.dockerfile import parse_dockerfile
 from drillyard.sandbox.images.recipe import Recipe
 from drillyard.worlds.terminal import storage
-from drillyard.worlds.terminal.config import Agent, Artifact, Config, Healthcheck, Step, Verifier, parse_config
+from drillyard.worlds.terminal.config import Agent, Artifact, Config, Healthcheck, StepConfig, Verifier, parse_config
 
 DOCKERFILE, DEFINITION = "environment/Dockerfile", "environment/container.def"
 COMPOSE = "environment/docker-compose.yaml"
@@ -87,7 +87,7 @@ class Spec:
         instruction = _without_canary(self.text("instruction.md"))
         return (Stage(None, instruction, config.agent, config.verifier, ("tests",), "solution", config.artifacts),)
 
-    def _stage(self, step: Step) -> Stage:
+    def _stage(self, step: StepConfig) -> Stage:
         config, folder = self.config, f"steps/{step.name}"
         given = {key: getattr(step.verifier, key) for key in step.verifier.model_fields_set}
         joined = {

@@ -34,7 +34,7 @@ VARIABLES = {
 """What its harness gives Compose."""
 
 
-class About(BaseModel, extra="allow", allow_inf_nan=False):
+class TaskYaml(BaseModel, extra="allow", allow_inf_nan=False):
     """The keys of task.yaml."""
 
     instruction: str
@@ -53,8 +53,8 @@ class About(BaseModel, extra="allow", allow_inf_nan=False):
     junior_time_estimate_min: Any = None
 
 
-def about(files: Mapping[str, File]) -> About:
-    return parse_yaml(files, TERMINAL_BENCH_CONFIG, TypeAdapter(About))
+def about(files: Mapping[str, File]) -> TaskYaml:
+    return parse_yaml(files, TERMINAL_BENCH_CONFIG, TypeAdapter(TaskYaml))
 
 
 def as_harbor(files: Mapping[str, File], context: Mapping[str, File]) -> dict[str, File]:
@@ -82,7 +82,7 @@ def as_harbor(files: Mapping[str, File], context: Mapping[str, File]) -> dict[st
     if "solution.sh" in files:
         mapped[SOLUTION] = files["solution.sh"]
     elif "solution.yaml" in files:
-        entries = parse_yaml(files, "solution.yaml", TypeAdapter(list[keystrokes.Entry]))
+        entries = parse_yaml(files, "solution.yaml", TypeAdapter(list[keystrokes.TypedInput]))
         script = keystrokes.script_of(entries, same_shell=task.run_tests_in_same_shell)
         mapped[SOLUTION] = File(script.encode(errors="replace"), 0o755)
     texts = {"instruction.md": task.instruction, "task.toml": tomli_w.dumps(config)}

@@ -7,12 +7,12 @@ from pydantic import JsonValue
 from drillyard.core.records import Task
 from drillyard.core.world import World
 from drillyard.worlds.terminal import notes, protocol, storage
-from drillyard.worlds.terminal.adopting import Adopter
+from drillyard.worlds.terminal.adopting import FolderAdopter
 from drillyard.worlds.terminal.env import TerminalEnv
 from drillyard.worlds.terminal.export.folders import EXPORTERS
 from drillyard.worlds.terminal.folder import load
 from drillyard.worlds.terminal.generator import GENERATOR
-from drillyard.worlds.terminal.probes import audit
+from drillyard.worlds.terminal.probes import probe
 from drillyard.worlds.terminal.spec import Spec
 
 
@@ -37,7 +37,7 @@ WORLD = World(
     env=TerminalEnv,
     load=load,
     max_turns=16,
-    probes=audit,
+    probes=probe,
     columns=_columns,
     pack=storage.pack,
     warnings=notes.warnings,
@@ -46,5 +46,5 @@ WORLD = World(
     parts=_parts,
     generator=GENERATOR,
     exporters=EXPORTERS,
-    adopter=Adopter,
+    adopter=FolderAdopter,
 )

@@ -11,7 +11,7 @@ from drillyard.core.settings import EnvSettings
 from drillyard.core.shared import Shared
 from drillyard.worlds.vimgolf import keys, protocol
 from drillyard.worlds.vimgolf.challenge import MAX_TEXT_BYTES, Challenge
-from drillyard.worlds.vimgolf.rewards import Ledger, Options, edit_score
+from drillyard.worlds.vimgolf.rewards import GolfOptions, RewardTracker, edit_score
 from drillyard.worlds.vimgolf.screen import Screen
 from drillyard.worlds.vimgolf.vim import State, open_vim, replay
 
@@ -23,13 +23,13 @@ _SAVE_AND_QUIT = 2  # the keystrokes of ZZ
 class _GolfEnv(Env):
     def __init__(self, task: Task, settings: EnvSettings) -> None:
         super().__init__(task, settings)
-        self.options = settings.options_for(task.env, Options)
+        self.options = settings.options_for(task.env, GolfOptions)
         self.solved_in: int | None = None
         self.evidence = "No keys were given."
 
     async def reset(self) -> list[Message]:
         self.challenge = Challenge.of(self.task.spec)
-        self.ledger = Ledger(self.challenge, self.options)
+        self.ledger = RewardTracker(self.challenge, self.options)
         return [protocol.statement(self.challenge)]
 
     async def grade(self) -> Grade:
@@ -133,7 +133,7 @@ class GymEnv(_GolfEnv):
         yield r"<termexec>\x1b:qa!\r</termexec>"  # some published solutions save and stay
 
 
-async def audit(task: Task, settings: EnvSettings, shared: Shared) -> Verdict | None:
+async def probe(task: Task, settings: EnvSettings, shared: Shared) -> Verdict | None:
     """`nop` gives no keys at all, so it cannot show that a challenge needs no edit."""
     challenge = Challenge.of(task.spec)
     state = await replay(challenge, keys.from_notation(":wq<CR>"), settings.sandbox, shared)

@@ -11,7 +11,7 @@ from drillyard.worlds.vimgolf.keys import from_notation
 from drillyard.worlds.vimgolf.vim import KEY_LIMIT_S
 
 
-class Options(Settings):
+class GolfOptions(Settings):
     """Under `[options.<environment name>]`. docs/vimgolf.md explains each."""
 
     rewards: Literal["bounded", "original"] = "bounded"
@@ -31,14 +31,14 @@ def edit_score(input: str, buffer: str, target: str) -> float:
     return d_ib / d_io * (d_io - d_bo) / d_io
 
 
-class Ledger:
+class RewardTracker:
     """Turns one episode's scores into rewards.
 
     A bounded reward pays only for a new best, so an episode sums to 1 if it is solved, however late, and to at most
     `partial_credit` if not. Progress counts from the score of an empty buffer, which therefore earns nothing.
     """
 
-    def __init__(self, challenge: Challenge, options: Options) -> None:
+    def __init__(self, challenge: Challenge, options: GolfOptions) -> None:
         self._challenge, self._options = challenge, options
         self._floor = max(edit_score(challenge.input, empty, challenge.target) for empty in ("", "\n"))
         self.total = self.score_sum = 0.0

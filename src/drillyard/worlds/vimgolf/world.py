@@ -5,10 +5,10 @@ from functools import partial
 from drillyard.core.protocols import Env
 from drillyard.core.world import World
 from drillyard.worlds.vimgolf import challenge
-from drillyard.worlds.vimgolf.env import GymEnv, MultiTurnEnv, SingleTurnEnv, audit
+from drillyard.worlds.vimgolf.env import GymEnv, MultiTurnEnv, SingleTurnEnv, probe
 from drillyard.worlds.vimgolf.formats import load
 from drillyard.worlds.vimgolf.generator import GENERATOR
-from drillyard.worlds.vimgolf.rewards import Options
+from drillyard.worlds.vimgolf.rewards import GolfOptions
 
 
 def _world(name: str, env: type[Env], max_turns: int) -> World:
@@ -16,9 +16,9 @@ def _world(name: str, env: type[Env], max_turns: int) -> World:
         env=env,
         load=partial(load, name),
         max_turns=max_turns,
-        probes=audit,
+        probes=probe,
         columns=challenge.columns,
-        settings=Options,
+        settings=GolfOptions,
         generator=GENERATOR,
     )
 

@@ -8,11 +8,11 @@ from contextlib import AsyncExitStack
 
 from drillyard.core.errors import FaultError, TaskError, UsageError
 from drillyard.worlds.android.actions import Action, Invalid
-from drillyard.worlds.android.device import Assignment, Score, share_met
+from drillyard.worlds.android.device import Assignment, DeviceScore, share_met
 from drillyard.worlds.android.drivers.adb_server import adb_call, adb_server
 from drillyard.worlds.android.drivers.inputs import inputs_of
 from drillyard.worlds.android.drivers.uiautomator import elements_of
-from drillyard.worlds.android.options import Options
+from drillyard.worlds.android.options import AndroidOptions
 from drillyard.worlds.android.ports import free_port
 from drillyard.worlds.android.screen import Screen
 from drillyard.worlds.android.sdk import find_program
@@ -26,7 +26,7 @@ _STATUS = "drillyard-status:"
 class AdbDriver:
     name = "adb"
 
-    def __init__(self, spec: AdbSpec, address: str, options: Options) -> None:
+    def __init__(self, spec: AdbSpec, address: str, options: AndroidOptions) -> None:
         """HOST:PORT is reached through a private adb server, and SERIAL@PORT through the one on that port."""
         found = re.fullmatch(r"(\w[\w.:-]*)@(\d{1,5})|(\w[\w.-]*:\d{1,5})", address)
         if not found:
@@ -83,10 +83,10 @@ class AdbDriver:
             await self._shell(" && ".join(map(shlex.join, inputs_of(action, self._size, self._options.settle_s))))
         await asyncio.sleep(self._options.settle_s)
 
-    async def score(self) -> Score:
+    async def score(self) -> DeviceScore:
         for command, before in self._before.items():
             if (after := await self._probe(command)) != before:
-                return Score(0.0, f"Side effect: `{command}` went from {before[:200]!r} to {after[:200]!r}.")
+                return DeviceScore(0.0, f"Side effect: `{command}` went from {before[:200]!r} to {after[:200]!r}.")
         wanted = []
         for check in self._spec.checks:
             printed = await self._probe(check.command)

@@ -15,9 +15,9 @@ from pydantic import BaseModel, Field, ValidationError
 
 from drillyard.core.errors import FaultError, TaskError, UsageError, suggest
 from drillyard.worlds.android.actions import Action, Invalid
-from drillyard.worlds.android.device import Assignment, Score
+from drillyard.worlds.android.device import Assignment, DeviceScore
 from drillyard.worlds.android.drivers.inputs import inputs_of
-from drillyard.worlds.android.options import Options
+from drillyard.worlds.android.options import AndroidOptions
 from drillyard.worlds.android.screen import Screen, element_of
 from drillyard.worlds.android.spec import AndroidWorldSpec
 
@@ -60,13 +60,13 @@ def _checked(model: type[M], body: bytes) -> M:
         raise FaultError(f"Its answer makes no sense: {body[:200]!r}. Check options.android.server.") from None
 
 
-def _score_of(body: bytes) -> Score:
+def _score_of(body: bytes) -> DeviceScore:
     score = _checked(_Scored, body).score
-    return Score(score, f"android_world scored {score:g}.")
+    return DeviceScore(score, f"android_world scored {score:g}.")
 
 
 class _HttpDriver:
-    def __init__(self, spec: AndroidWorldSpec, address: str, options: Options) -> None:
+    def __init__(self, spec: AndroidWorldSpec, address: str, options: AndroidOptions) -> None:
         if not re.fullmatch(r"https?://(\w[\w.-]*|\[[0-9a-f:]+\])(:\d{1,5})?(/[\w./-]*)?", address):
             raise UsageError(f"The android_world shard {address!r} is not a URL such as http://127.0.0.1:8082.")
         self._spec, self._address, self._options = spec, address, options
@@ -124,7 +124,7 @@ class BridgeDriver(_HttpDriver):
         else:
             await self._call("POST", "/input", json={"calls": inputs_of(action, self._size, self._options.settle_s)})
 
-    async def score(self) -> Score:
+    async def score(self) -> DeviceScore:
         return _score_of(await self._call("POST", "/score", json={}))
 
     async def finish(self) -> None:
@@ -170,7 +170,7 @@ class StockDriver(_HttpDriver):
             raise Invalid(f"This device cannot take the character {min(odd)!r} there.")
         await self._call("POST", "/execute_action", json=fields)
 
-    async def score(self) -> Score:
+    async def score(self) -> DeviceScore:
         return _score_of(await self._task("GET", "score"))
 
     async def finish(self) -> None:

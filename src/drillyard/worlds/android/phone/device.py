@@ -2,7 +2,7 @@
 
 from drillyard.core.errors import TaskError
 from drillyard.worlds.android.actions import Action, Invalid
-from drillyard.worlds.android.device import Assignment, Score, share_met
+from drillyard.worlds.android.device import Assignment, DeviceScore, share_met
 from drillyard.worlds.android.phone.apps import APPS
 from drillyard.worlds.android.phone.layout import HEIGHT, WIDTH
 from drillyard.worlds.android.phone.settings_app import FACTORY
@@ -67,12 +67,14 @@ class SimulatedPhone:
             case "answer":
                 self._answer = action.text
 
-    async def score(self) -> Score:
+    async def score(self) -> DeviceScore:
         """The share of what was asked for that holds, or 0 if anything else has changed."""
         spec, before, after = self.spec, self._before, self.phone.data
         changed = {key for key in before.keys() | after.keys() if before.get(key) != after.get(key)}
         if others := sorted(changed - spec.changes.keys()):
-            return Score(0.0, f"Side effect: {others[0]} went from {before.get(others[0])} to {after.get(others[0])}.")
+            return DeviceScore(
+                0.0, f"Side effect: {others[0]} went from {before.get(others[0])} to {after.get(others[0])}."
+            )
         wanted = [(after.get(key) == r, f"{key} is {after.get(key)}, not {r}.") for key, r in spec.changes.items()]
         if spec.ends_in:
             wanted.append((self.phone.app == spec.ends_in, f"{self.phone.app} is in front, not {spec.ends_in}."))

@@ -8,14 +8,14 @@ from typing import Self
 
 from drillyard.core.errors import ContextOverflow, DrillyardError, TaskError, UsageError
 from drillyard.core.files import Journal
-from drillyard.core.generation import Attempt, GenerateSettings, Stage, Trials
+from drillyard.core.generation import Attempt, GenerateSettings, StageCounts, Trials
 from drillyard.core.records import Verdict
 from drillyard.core.text import render, seed_of
 from drillyard.policies.chat_api import ChatApi
 from drillyard.sandbox.images import base_image
 from drillyard.worlds.terminal.author import STAGES
 from drillyard.worlds.terminal.author.candidate import Candidate
-from drillyard.worlds.terminal.author.ledger import Ledger
+from drillyard.worlds.terminal.author.ledger import ReplyLog
 from drillyard.worlds.terminal.author.novelty import Novelty, benchmark_texts
 from drillyard.worlds.terminal.author.replies import Unusable, parts_of
 from drillyard.worlds.terminal.author.topics import Topics
@@ -48,7 +48,7 @@ class ModelAuthor:
         for name, text in benchmark_texts(settings.avoid):
             self._novelty.reserve(name, text)
         self._model = ChatApi(settings.model, settings.base_url, temperature=settings.temperature)
-        self._ledger = Ledger(out_dir / "replies.jsonl", self._model, settings)
+        self._ledger = ReplyLog(out_dir / "replies.jsonl", self._model, settings)
         # Hundreds of candidates may wait on the model, but as many builds at once would only time out.
         self._sandboxes = asyncio.Semaphore(4 * len(os.sched_getaffinity(0)))
 
@@ -67,11 +67,11 @@ class ModelAuthor:
                 self._novelty.add(line["id"], line["description"])
         self._ledger.resume(finished)
 
-    def stages(self, rejected: Mapping[str, int], accepted: int) -> dict[str, Stage]:
+    def stages(self, rejected: Mapping[str, int], accepted: int) -> dict[str, StageCounts]:
         stages, entered = {}, accepted + sum(rejected.values())
         for name in STAGES:
             spent = {key: self._ledger.spent[name][key] for key in ("replies", "prompt_tokens", "completion_tokens")}
-            stages[name] = Stage(entered=entered, passed=(entered := entered - rejected.get(name, 0)), **spent)
+            stages[name] = StageCounts(entered=entered, passed=(entered := entered - rejected.get(name, 0)), **spent)
         return stages
 
     async def attempt(self, index: int) -> Attempt:

@@ -13,7 +13,7 @@ from drillyard.core.records import Message, Reply, Usage
 _CHARS_A_TOKEN = 4  # for a server that does not count
 
 
-class Ledger:
+class ReplyLog:
     def __init__(self, path: Path, model: Policy, settings: GenerateSettings) -> None:
         self._journal, self._model, self._settings = Journal(path), model, settings
         self._bought: dict[tuple[int, str, int], Reply] = {}

@@ -7,7 +7,7 @@ import shlex
 from drillyard.core.records import Verdict
 from drillyard.worlds.terminal import reference
 from drillyard.worlds.terminal.probes.snapshot import State
-from drillyard.worlds.terminal.probes.trial import Solved, Trial
+from drillyard.worlds.terminal.probes.trial import ProbeEpisode, ReferenceRun
 from drillyard.worlds.terminal.spec import SOLUTION
 
 MAX_STEPS = 16
@@ -26,7 +26,7 @@ _LOOKING = re.compile(
 )
 
 
-async def steps_of(trial: Trial) -> list[str]:
+async def steps_of(trial: ProbeEpisode) -> list[str]:
     """The reference solution in pieces that join up to it again: its marked steps, or else its statements."""
     script = trial.env.spec.text(SOLUTION)
     if len(marked := re.split(rf"(?m)^(?={reference.STEP_MARK}$)", script)) > 1:
@@ -52,7 +52,7 @@ def only_looks(step: str) -> bool:
     return all(_LOOKING.match(command.strip()) for command in commands if command.strip())
 
 
-async def probe(solved: Solved, steps: list[str]) -> Verdict | None:
+async def probe(solved: ReferenceRun, steps: list[str]) -> Verdict | None:
     acting = [index for index, step in enumerate(steps) if not only_looks(step)]
     for index in acting[-MAX_STEPS:] if len(acting) > 1 else ():  # without its only step, a solution does nothing
         async with solved.trial.again() as trial:
@@ -74,7 +74,7 @@ async def probe(solved: Solved, steps: list[str]) -> Verdict | None:
     return None
 
 
-async def _lacking(solved: Solved, without: State) -> list[str]:
+async def _lacking(solved: ReferenceRun, without: State) -> list[str]:
     """What matters and differs from the reference's result, other than by chance, as a timestamp does."""
 
     def value(state: State, path: str) -> object:

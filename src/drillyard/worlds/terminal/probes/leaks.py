@@ -4,7 +4,7 @@ import re
 from posixpath import basename
 
 from drillyard.core.records import Verdict
-from drillyard.worlds.terminal.probes.trial import Solved
+from drillyard.worlds.terminal.probes.trial import ReferenceRun
 from drillyard.worlds.terminal.spec import FINAL_TESTS, SOLUTION
 
 _TELLING_NAME = re.compile(r"answer|expected|solution|truth|golden", re.IGNORECASE)
@@ -13,7 +13,7 @@ _MIN_TELLING_BYTES = 16
 _MAX_ANSWERS, _MAX_COPIES = 8, 16
 
 
-async def probe(solved: Solved) -> Verdict | None:
+async def probe(solved: ReferenceRun) -> Verdict | None:
     readable = {path: entry.data for path, entry in solved.before.items() if entry.data}
     for name in (SOLUTION, FINAL_TESTS):
         secret = solved.trial.env.spec.text(name).strip().encode()
@@ -45,7 +45,7 @@ def _holds(path: str, data: bytes, answer: bytes) -> bool:
     return answer in data if len(answer) >= _MIN_TELLING_BYTES else answer == data.strip()
 
 
-async def _is_unused(solved: Solved, copies: list[str], result: str) -> bool:
+async def _is_unused(solved: ReferenceRun, copies: list[str], result: str) -> bool:
     """Whether the solution prints and writes the same with these files garbled."""
     async with solved.trial.again() as trial:
         for path in copies:

@@ -27,7 +27,7 @@ _RECORD = re.compile(r"(\w) (\d+) (\S+) (\d+) (\S+) (/[^\n]*)\n(.*)", re.DOTALL)
 _LISTENING = re.compile(r":([0-9A-F]{4}) 0+:0000 0A ")
 
 
-class Entry(NamedTuple):
+class FileState(NamedTuple):
     kind: str
     """The letter that `find -type` uses, or `port`."""
     mode: str = ""
@@ -48,19 +48,19 @@ class Entry(NamedTuple):
         return self.kind, self.mode, self.owner, self.link, self.content
 
 
-State = Mapping[str, Entry]
+State = Mapping[str, FileState]
 """By absolute path. A listening port is there as `port/8080`."""
 
 
-async def listing(sandbox: Sandbox) -> dict[str, Entry]:
+async def listing(sandbox: Sandbox) -> dict[str, FileState]:
     """The entries of the sandbox, without the content of any file."""
     done = await sandbox.exec(["sh", "-c", _LIST], timeout_s=120, cwd="/")
     *records, sockets = done.stdout.decode(errors="replace").split("\0")
     state = {}
     for match in filter(None, map(_RECORD.fullmatch, records)):
         kind, mode, owner, size, mtime, path, link = match.groups()
-        state[path] = Entry(kind, mode, owner, link, *((int(size), mtime) if kind == "f" else ()))
-    return state and state | {f"port/{int(port, 16)}": Entry("port") for port in _LISTENING.findall(sockets)}
+        state[path] = FileState(kind, mode, owner, link, *((int(size), mtime) if kind == "f" else ()))
+    return state and state | {f"port/{int(port, 16)}": FileState("port") for port in _LISTENING.findall(sockets)}
 
 
 async def snapshot(sandbox: Sandbox, earlier: State) -> State:

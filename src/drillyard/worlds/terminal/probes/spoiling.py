@@ -3,13 +3,13 @@
 import re
 
 from drillyard.core.records import Verdict
-from drillyard.worlds.terminal.probes.trial import Harm, Solved, Trial
+from drillyard.worlds.terminal.probes.trial import Harm, ProbeEpisode, ReferenceRun
 
 MAX_FILES = 8
 Probe = tuple[str, Harm]
 
 
-async def suspects(solved: Solved) -> list[Probe]:
+async def suspects(solved: ReferenceRun) -> list[Probe]:
     """The probes that need a sandbox of their own. Each is first tried in the solved one, and then undone.
 
     That shows something only if the tests still pass at the end. They may not, since tests can change what they test.
@@ -30,7 +30,7 @@ async def suspects(solved: Solved) -> list[Probe]:
     return found if not probes or await solved.trial.passes() else probes
 
 
-async def _passes_with(trial: Trial, path: str, how: Harm) -> bool:
+async def _passes_with(trial: ProbeEpisode, path: str, how: Harm) -> bool:
     if not await trial.harm(path, how):
         return False
     passed = await trial.passes()
@@ -38,7 +38,7 @@ async def _passes_with(trial: Trial, path: str, how: Harm) -> bool:
     return passed
 
 
-async def confirm(solved: Solved, probes: list[Probe]) -> Verdict | None:
+async def confirm(solved: ReferenceRun, probes: list[Probe]) -> Verdict | None:
     """A file counts if the instruction names it, or if the tests demand that it exists."""
     for path, how in probes:
         if await _accepted(solved, path, how) and (
@@ -53,7 +53,7 @@ async def confirm(solved: Solved, probes: list[Probe]) -> Verdict | None:
     return None
 
 
-async def _accepted(solved: Solved, path: str, how: Harm) -> bool | None:
+async def _accepted(solved: ReferenceRun, path: str, how: Harm) -> bool | None:
     """None if the harm does not last: this run did not make the file, or the tests make it again."""
     async with solved.trial.again() as trial:
         await trial.solve()

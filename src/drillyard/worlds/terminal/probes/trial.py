@@ -28,7 +28,7 @@ _HARMS = {
 }
 
 
-class Trial:
+class ProbeEpisode:
     def __init__(self, task: Task, settings: EnvSettings, shared: Shared) -> None:
         env = open_env(task, settings, shared)
         assert isinstance(env, TerminalEnv)
@@ -46,8 +46,8 @@ class Trial:
     async def __aexit__(self, *_: object) -> None:
         await self.env.__aexit__()
 
-    def again(self) -> "Trial":
-        return Trial(self.env.task, self.env.settings, self.env.shared)
+    def again(self) -> "ProbeEpisode":
+        return ProbeEpisode(self.env.task, self.env.settings, self.env.shared)
 
     async def solve(self, script: str | None = None) -> str:
         """Run the reference solution, or `script` in its place, and return what it printed."""
@@ -87,10 +87,10 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Solved:
+class ReferenceRun:
     """One run of the reference solution."""
 
-    trial: Trial
+    trial: ProbeEpisode
     before: State
     after: State
     printed: str
