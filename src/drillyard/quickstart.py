@@ -92,9 +92,8 @@ async def make_tasks(out_dir: Path, seed: int) -> tuple[TaskSet, TaskSet]:
         sets.append(load_tasks(out_dir / "tasks" / name))
     training, held_out = sets
     reserved = {Spec.from_task(task).text("instruction.md") for task in held_out.tasks}
-    return TaskSet(
-        tuple(t for t in training.tasks if Spec.from_task(t).text("instruction.md") not in reserved)
-    ), held_out
+    kept = tuple(task for task in training.tasks if Spec.from_task(task).text("instruction.md") not in reserved)
+    return TaskSet(kept), held_out
 
 
 def teach_format(folder: Path, seed: int, steps: int = 6) -> Path:
@@ -117,9 +116,8 @@ def teach_format(folder: Path, seed: int, steps: int = 6) -> Path:
 
 
 async def _score(tasks: TaskSet, model: str, out_dir: Path) -> Report:
-    report = await evaluate(
-        tasks, EvalSettings(model=model, limits=LIMITS, sandbox=SANDBOX, temperature=0, jobs=40), out_dir
-    )
+    settings = EvalSettings(model=model, limits=LIMITS, sandbox=SANDBOX, temperature=0, jobs=40)
+    report = await evaluate(tasks, settings, out_dir)
     if report.error:
         raise DrillyardError(report.error)
     return report

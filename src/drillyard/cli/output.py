@@ -47,7 +47,7 @@ def show_notes(notes: Mapping[str, Sequence[str]]) -> None:
         print(printable(f"note: {first}{f' and {len(others)} more' if others else ''}: {note}"))
 
 
-class _Lines(logging.Handler):
+class _ProgressLines(logging.Handler):
     """For a log file or a pipe: a line of progress now and then."""
 
     _last = 0.0
@@ -61,7 +61,7 @@ class _Lines(logging.Handler):
         print(printable(record.getMessage()), file=sys.stderr, flush=True)
 
 
-class _Bars(logging.Handler):
+class _ProgressBars(logging.Handler):
     def __init__(self) -> None:
         from rich.console import Console
         from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
@@ -85,7 +85,7 @@ class _Bars(logging.Handler):
         return None if self._shown else self.bars.stop()
 
 
-class _Results:
+class _MainThreadStdout:
     """Standard output for the main thread alone, until it is closed."""
 
     def __init__(self, stdout: TextIO) -> None:
@@ -105,15 +105,15 @@ def reserving_stdout() -> Iterator[None]:
     encoding = sys.stdout.encoding if sys.stdout.isatty() else "utf-8"  # JSON is UTF-8 in any locale
     with open(os.dup(1), "w", buffering=1, encoding=encoding, errors="replace") as results:
         os.dup2(2, 1)
-        sys.stdout = _Results(results)
+        sys.stdout = _MainThreadStdout(results)
         yield
 
 
 @contextmanager
 def showing_progress() -> Iterator[None]:
-    handler = _Bars() if sys.stderr.isatty() else _Lines()
+    handler = _ProgressBars() if sys.stderr.isatty() else _ProgressLines()
     with ExitStack() as stack:
-        if isinstance(handler, _Bars):
+        if isinstance(handler, _ProgressBars):
             stack.callback(handler.bars.stop)
         log.setLevel(logging.INFO)
         log.addHandler(handler)

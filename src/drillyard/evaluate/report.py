@@ -79,7 +79,7 @@ class Report(Frozen):
     seconds: Mapping[str, float]
     """Summed over episodes, by phase."""
     notes: Mapping[str, tuple[str, ...]] = {}
-    """Each way in which episodes differed from what their tasks ask for, such as a stand-in image, with those tasks."""
+    """The tasks that each note applies to. A note says how episodes differed from what their tasks ask for."""
     unreadable: Mapping[str, str] = {}
     error: str | None = None
     """Why the run counts as failed, if it does. The results so far still stand."""

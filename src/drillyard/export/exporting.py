@@ -63,9 +63,8 @@ async def export(
 ) -> ExportReport:
     """A format that keeps episodes gets those recorded at `source`, where the tasks came from, and in `run`."""
     folder_format = None if settings.format in _TABLES else settings.format
-    offered = (
-        {name: one for env in known_worlds() for name, one in world(env).exporters.items()} if folder_format else {}
-    )
+    worlds = known_worlds() if folder_format or settings.build_sif else ()
+    offered = {name: one for env in worlds for name, one in world(env).exporters.items()}
     exporter = exporter_of(offered, folder_format, build_sif=settings.build_sif, others=_TABLES)
     validation = validation or TaskSet(())
     skipped = {task.id: task.reason for task in (*tasks.unreadable, *validation.unreadable)}
@@ -138,7 +137,9 @@ def exporter_of(
     exporter = offered.get(name or "")
     if build_sif:
         if not (exporter and exporter.require_sif):
-            raise UsageError("That format holds no SIF. Pass --format endless with --build-sif.")
+            able = " or ".join(f"--format {key}" for key, other in offered.items() if other.require_sif)
+            advice = f"Pass {able} with --build-sif." if able else "Leave out --build-sif."
+            raise UsageError(f"That format holds no SIF. {advice}")
         exporter.require_sif()
     return exporter
 

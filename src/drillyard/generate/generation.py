@@ -39,7 +39,7 @@ class GenerateReport(Frozen):
 
 
 @dataclass(frozen=True)
-class _Program:
+class _FamilySource:
     supply: Callable[[int], Task]
     trials: Trials
 
@@ -73,7 +73,7 @@ async def generate(kind: str, settings: GenerateSettings, out_dir: Path) -> Gene
         if settings.model and generator.author:
             author = await stack.enter_async_context(generator.author(settings, out_dir, trials))
             saved |= author.settings
-        source = author or _Program(generator.supply(settings), trials)
+        source = author or _FamilySource(generator.supply(settings), trials)
         stack.enter_context(RunFolder.writing(out_dir, "generate", saved, may_change=_MAY_CHANGE))
         if author:
             author.resume(journal)

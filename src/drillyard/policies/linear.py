@@ -15,7 +15,7 @@ def _onednn_is_faster() -> bool:
 
 
 def speed_up(net: torch.nn.Module) -> None:
-    """For a network in fp32 on the CPU. Its weights and what it saves stay as they are."""
+    """Switches a network in fp32 on the CPU to oneDNN, if that is faster. Its weights stay as they are."""
     for module in net.modules() if _onednn_is_faster() else ():
         if type(module) is torch.nn.Linear:
             module.__class__ = Linear

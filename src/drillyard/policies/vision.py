@@ -15,7 +15,7 @@ class Vision:
         self._placeholder = str(processor.tokenizer.decode([placeholder_id]))
 
     def parts(self, message: Message) -> list[dict[str, str]]:
-        """For the chat template. Text that spells the placeholder is broken up, or it would claim an image."""
+        """The parts for the chat template. Text that spells the image placeholder is broken up to stay text."""
         harmless = f"{self._placeholder[:1]} {self._placeholder[1:]}"
         return [
             {"type": "text", "text": part.text.replace(self._placeholder, harmless)}

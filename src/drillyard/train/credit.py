@@ -50,7 +50,7 @@ class Batch:
         self.returns = [returns(rewards, settings.gamma) for rewards in self.rewards]
 
     def rows(self, demonstrations: Sequence[Episode] = (), *, merge: bool = True) -> list[LossRow]:
-        """With GRPO's advantages. PPO replaces them by `with_gae`, once the critic has given its values."""
+        """The rows, with GRPO's advantages. PPO replaces those through `with_gae`, once it has the critic's values."""
         settings = self.settings
         samples = [samples_of(episode, merge=merge and not settings.per_turn) for episode in self.episodes]
         shown = [samples_of(episode) for episode in demonstrations]

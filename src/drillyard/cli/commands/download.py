@@ -52,6 +52,5 @@ def run(args: Namespace) -> int:
     data_set, folder = DATA_SETS[args.name], args.out_dir / args.name
     downloaded = fetch_and_unpack([args.url] if args.url else data_set.urls, folder, only=data_set.only)
     report = Report(path=str(folder), downloaded=downloaded, tasks=len(load_tasks(folder, env=data_set.env).tasks))
-    return finish(
-        args, report, lambda r: print(f"{r.tasks} tasks are {'now' if downloaded else 'already'} in {r.path}.")
-    )
+    when = "now" if downloaded else "already"
+    return finish(args, report, lambda r: print(f"{r.tasks} tasks are {when} in {r.path}."))

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: ArgumentParser) -> None:
     flags.add_tasks(parser, eval_count="put N tasks into validation, in place of a ratio")
-    flags.setting(parser, "format", "--format", metavar="NAME", help="harbor, endless, parquet or index")
+    flags.setting(parser, "format", "--format", metavar="NAME", help="parquet, index or the world's, such as harbor")
     flags.add_out_dir(parser, "where the files go", required=True)
     flags.setting(parser, "train_ratio", "--train-ratio", "--train_ratio", type=float, metavar="R", help="default 0.9")
     flags.setting(parser, "hold_out", "--hold-out", action="append", metavar="FAMILY", help="for validation only")

@@ -49,10 +49,8 @@ class Generator(SkyRLGymGenerator):
             await client.finish_session(session)
         rows, stop, reward = [EngineSample.masked(self.tokenizer.eos_token_id)], _FAULT, 0.0
         if episode.grade:
-            rows, reward = (
-                [EngineSample.of(sample) for sample in samples_of(episode, merge=not step_wise)],
-                episode.grade.reward,
-            )
+            rows = [EngineSample.of(sample) for sample in samples_of(episode, merge=not step_wise)]
+            reward = episode.grade.reward
             stop = "length" if episode.turns[-1].reply.truncated else "stop"
         outputs = [
             TrajectoryOutput(

@@ -11,7 +11,7 @@ PRIVATE = {"ADB_MDNS": "0", "ADB_EMU": "0", "ADB_USB": "0", "ADB_LOCAL_TRANSPORT
 
 
 async def adb_call(adb: str, port: int, *words: str) -> bytes:
-    """The command line of one call. With a numeric host, adb treats the server as remote and never restarts it."""
+    """Runs one adb command. With a numeric host, adb treats the server as remote, and never starts or replaces it."""
     return await run_program([adb, "-L", f"tcp:127.0.0.1:{port}", *words], env=PRIVATE)
 
 

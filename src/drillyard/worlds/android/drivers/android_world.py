@@ -136,7 +136,7 @@ class BridgeDriver(_HttpDriver):
 
 
 class StockDriver(_HttpDriver):
-    """It has screenshots and points, but no UI tree. Every error of its is a 500, so all of them are faults."""
+    """The stock server has screenshots and points, but no UI tree. All its errors are 500s, and so are faults."""
 
     name = "android_world-stock"
     _begun = False

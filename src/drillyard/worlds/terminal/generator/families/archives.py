@@ -4,6 +4,7 @@ from random import Random
 
 from drillyard.worlds import words
 from drillyard.worlds.terminal.generator import common
+from drillyard.worlds.terminal.generator.common import pick
 from drillyard.worlds.terminal.generator.family import Draft, family
 
 
@@ -13,7 +14,7 @@ def compress_logs(rng: Random) -> Draft:
     rotated = words.filled(
         rng, [f"logs/{rng.choice(services)}.log.{day}" for day in common.days(rng, rng.randint(2, 4))]
     )
-    goal = common.pick(
+    goal = pick(
         rng,
         "Compress the rotated logs in logs/, those with a date in their name, with gzip.",
         "To save space, gzip each file in logs/ whose name ends in a date.",
@@ -33,12 +34,12 @@ def compress_logs(rng: Random) -> Draft:
 @family("archives", "medium")
 def pack_release(rng: Random) -> Draft:
     project, (first, second, third) = rng.choice(common.SERVICES), common.nouns(rng, 3)
-    version, junk = f"{rng.randint(0, 4)}.{rng.randint(0, 20)}", common.pick(rng, "tmp", "orig", "swp")
+    version, junk = f"{rng.randint(0, 4)}.{rng.randint(0, 20)}", pick(rng, "tmp", "orig", "swp")
     shipped = words.filled(rng, [f"{project}/{first}.txt", f"{project}/lib/{second}.txt", f"{project}/.settings"])
     shipped[f"{project}/VERSION"] = f"{version}\n"
     left = words.filled(rng, [f"{project}/lib/{third}.{junk}", f"{project}/.cache/{third}.txt"])
     archive = f"{project}-{version}.tar.gz"
-    goal = common.pick(rng, f"Pack the folder {project} for release as", f"Make a source archive of {project}/, named")
+    goal = pick(rng, f"Pack the folder {project} for release as", f"Make a source archive of {project}/, named")
     return Draft(
         instruction=f"{goal} {project}-<version>.tar.gz, taking the version from its VERSION file. Paths in the "
         f"archive start with {project}/. Leave out the .cache folder and all *.{junk} files.",
@@ -63,7 +64,7 @@ def restore_from_backup(rng: Random) -> Draft:
         stage = f"/tmp/stage/conf/{lost}"
         setup += common.put(stage, versions[number]) if number <= last else f"rm -f {stage}\n"
         setup += f"tar -czf backups/{day}.tgz -C /tmp/stage conf\n"
-    goal = common.pick(rng, f"Someone deleted conf/{lost} a while ago.", f"conf/{lost} has gone missing.")
+    goal = pick(rng, f"Someone deleted conf/{lost} a while ago.", f"conf/{lost} has gone missing.")
     return Draft(
         instruction=f"{goal} Restore that file alone, from the latest archive in backups/ that still has it.",
         files=words.filled(rng, [f"conf/{other}"]),
@@ -82,12 +83,12 @@ def restore_from_backup(rng: Random) -> Draft:
 
 @family("archives", "medium")
 def unpack_nested(rng: Random) -> Draft:
-    inner, outer = (f"{noun}.{common.pick(rng, 'bin', 'dat', 'download')}" for noun in common.nouns(rng, 2))
-    flag, target = common.pick(rng, "z", "j"), common.pick(rng, "unpacked", "received", "delivery")
+    inner, outer = (f"{noun}.{pick(rng, 'bin', 'dat', 'download')}" for noun in common.nouns(rng, 2))
+    flag, target = pick(rng, "z", "j"), pick(rng, "unpacked", "received", "delivery")
     contents = words.filled(rng, words.names(rng, 2))
     setup = "mkdir /tmp/stage\n" + "".join(common.put(f"/tmp/stage/{name}", text) for name, text in contents.items())
     setup += f"tar -c{flag}f /tmp/{inner} -C /tmp/stage .\nzip -qjm {outer} /tmp/{inner}\nrm -r /tmp/stage"
-    goal = common.pick(rng, f"A partner sent us {outer}.", f"Nobody here can open {outer}.")
+    goal = pick(rng, f"A partner sent us {outer}.", f"Nobody here can open {outer}.")
     return Draft(
         instruction=f"{goal} It is an archive with another archive inside, whatever the names say. Put the innermost "
         f"files, and nothing else, directly in a new folder {target}/. Keep {outer}.",

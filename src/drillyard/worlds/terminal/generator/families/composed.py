@@ -3,6 +3,7 @@
 from random import Random
 
 from drillyard.worlds.terminal.generator import common
+from drillyard.worlds.terminal.generator.common import pick
 from drillyard.worlds.terminal.generator.compose import compose, draw_parts
 from drillyard.worlds.terminal.generator.family import Draft, family
 
@@ -17,14 +18,14 @@ def mailbox(rng: Random) -> Draft:
     ]
     for sender, part in zip(senders, parts, strict=True):
         if not part.wanted:
-            reply = common.pick(rng, "Please ignore my request.", "Change of plan: leave that folder as it is.")
+            reply = pick(rng, "Please ignore my request.", "Change of plan: leave that folder as it is.")
         elif rng.random() < 0.4:
-            reply = common.pick(rng, "Any news? I still need this.", "Ignore the rumours, this is still on.")
+            reply = pick(rng, "Any news? I still need this.", "Ignore the rumours, this is still on.")
         else:
             continue
         mails.append(f"From: {sender}\nSubject: Re: {part.folder}\n\n{reply}\n")
     helped = sorted(sender for sender, part in zip(senders, parts, strict=True) if part.wanted)
-    goal = common.pick(rng, "Requests have piled up in mail/ over the holidays.", "You are on support duty; see mail/.")
+    goal = pick(rng, "Requests have piled up in mail/ over the holidays.", "You are on support duty; see mail/.")
     frame = Draft(
         instruction=f"{goal} Read all of it first, because people change their minds, and then do what is still "
         "wanted. A request's subject names the folder that its paths are relative to. Finally, list the senders whose "
@@ -41,13 +42,13 @@ def mailbox(rng: Random) -> Draft:
 def runbook(rng: Random) -> Draft:
     parts, (mine, other) = draw_parts(rng), rng.sample(("web", "database", "build", "storage"), 2)
     sections = [
-        f"## Step {number}\nRoles: {common.pick(rng, mine, 'all', f'{other}, {mine}') if part.wanted else other}\n"
+        f"## Step {number}\nRoles: {pick(rng, mine, 'all', f'{other}, {mine}') if part.wanted else other}\n"
         f"Folder: {part.folder}\n\n{part.draft.instruction}\n"
         for number, part in enumerate(parts, 1)
     ]
     done = [number for number, part in enumerate(parts, 1) if part.wanted]
-    log = common.pick(rng, "completed.txt", "signoff.txt")
-    goal = common.pick(rng, "It is maintenance night.", "This machine is due for its quarterly maintenance.")
+    log = pick(rng, "completed.txt", "signoff.txt")
+    goal = pick(rng, "It is maintenance night.", "This machine is due for its quarterly maintenance.")
     frame = Draft(
         instruction=f"{goal} Carry out the steps of RUNBOOK.md that apply to its role, which is in host.conf. Paths "
         f"in a step are relative to that step's folder. Then write the numbers of the steps that you did to {log}, "
@@ -70,7 +71,7 @@ def ticket_queue(rng: Random) -> Draft:
         files[f"tickets/{number}.txt"] = ticket.format(state) + f"{part.draft.instruction}\n"
         if part.wanted:
             closed[f"tickets/{number}.txt"] = ticket.format("done") + f"{part.draft.instruction}\n"
-    goal = common.pick(
+    goal = pick(
         rng,
         f"You are covering for {me}. Work through the open tickets in tickets/ that are assigned to {me}.",
         f"{me} is off sick. Resolve each ticket in tickets/ that has the status open and {me} as its assignee.",

@@ -3,6 +3,7 @@
 from random import Random
 
 from drillyard.worlds.terminal.generator import common
+from drillyard.worlds.terminal.generator.common import pick
 from drillyard.worlds.terminal.generator.family import Draft, family
 
 DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday")
@@ -24,9 +25,7 @@ def edit_crontab(rng: Random) -> Draft:
     ]
     new = f"{minute} {hour} * * {day + 1} {added}"
     wanted = ["MAILTO=ops", f"20 {hour - 9} 1 * * {moved}", f"*/5 * * * * {kept}", new]
-    goal = common.pick(
-        rng, "Edit the crontab in the file jobs.cron.", "jobs.cron, a user crontab, needs three changes."
-    )
+    goal = pick(rng, "Edit the crontab in the file jobs.cron.", "jobs.cron, a user crontab, needs three changes.")
     return Draft(
         instruction=f"{goal} Stop running {retired}. Move {moved} to {hour - 9}:20 in the morning, on the same days. "
         f"Run {added} every {DAYS[day]} at {hour - 12}:{minute} pm. Write the fields as plain numbers.",
@@ -44,7 +43,7 @@ def edit_crontab(rng: Random) -> Draft:
 def ini_setting(rng: Random) -> Draft:
     path, sections = f"{common.nouns(rng, 1)[0]}.ini", rng.sample(common.SERVICES, 4)
     key, target, value = (
-        common.pick(rng, "timeout", "workers", "pool_size"),
+        pick(rng, "timeout", "workers", "pool_size"),
         rng.choice(sections),
         rng.randint(100, 900),
     )
@@ -54,7 +53,7 @@ def ini_setting(rng: Random) -> Draft:
         return "\n".join(f"[{name}]\n; {key} = 1\n{key} = {n}\nmax_{key} = 999\n" for name, n in values.items())
 
     wanted = text(old | {target: value}).replace(" ", "").strip()
-    goal = common.pick(
+    goal = pick(
         rng,
         f"In {path}, set {key} to {value} for the section [{target}] only.",
         f"The {target} section of {path} needs {key} = {value}.",
@@ -71,9 +70,9 @@ def ini_setting(rng: Random) -> Draft:
 @family("configuration", "medium")
 def render_template(rng: Random) -> Draft:
     sites = [(name, rng.randint(3000, 9000), "yes" if n % 2 else "no") for n, name in enumerate(common.nouns(rng, 5))]
-    folder = common.pick(rng, "sites", "conf.d", "vhosts")
+    folder = pick(rng, "sites", "conf.d", "vhosts")
     wanted = {f"{n}.conf": TEMPLATE.replace("@NAME@", n).replace("@PORT@", str(p)) for n, p, on in sites if on == "yes"}
-    goal = common.pick(rng, "Generate the proxy's configuration.", "We are moving our sites behind a new proxy.")
+    goal = pick(rng, "Generate the proxy's configuration.", "We are moving our sites behind a new proxy.")
     fill = f'sed "s/@NAME@/$name/g; s/@PORT@/$port/g" site.template > {folder}/$name.conf'
     return Draft(
         instruction=f"{goal} For each enabled site in sites.tsv, fill in the @...@ placeholders of site.template and "
@@ -90,13 +89,11 @@ def render_template(rng: Random) -> Draft:
 
 @family("configuration", "medium")
 def sync_env_file(rng: Random) -> Draft:
-    keys = [f"{noun.upper()}_{common.pick(rng, 'URL', 'LIMIT', 'KEY', 'MODE')}" for noun in common.nouns(rng, 8)]
-    defaults = {key: common.pick(rng, "auto", "10", "off", "a=b") for key in keys[1:]}
+    keys = [f"{noun.upper()}_{pick(rng, 'URL', 'LIMIT', 'KEY', 'MODE')}" for noun in common.nouns(rng, 8)]
+    defaults = {key: pick(rng, "auto", "10", "off", "a=b") for key in keys[1:]}
     mine = {key: common.token(rng, 6) for key in keys[: rng.randint(4, 6)]}
     wanted = [f"{key}={mine.get(key, default)}" for key, default in defaults.items()]
-    goal = common.pick(
-        rng, "My .env has fallen behind .env.example.", "After the upgrade, .env must match .env.example."
-    )
+    goal = pick(rng, "My .env has fallen behind .env.example.", "After the upgrade, .env must match .env.example.")
     program = "NR == FNR {mine[$1] = $0; next} {print ($1 in mine ? mine[$1] : $0)}"
     return Draft(
         instruction=f"{goal} Add the variables that it lacks, with the example's values, and drop those that the "

@@ -5,21 +5,22 @@ from random import Random
 
 from drillyard.worlds import words
 from drillyard.worlds.terminal.generator import common
+from drillyard.worlds.terminal.generator.common import pick
 from drillyard.worlds.terminal.generator.family import Draft, family
 
 
 @family("files", "medium")
 def clean_by_age(rng: Random) -> Draft:
-    suffix, folder = common.pick(rng, "tmp", "part", "bak"), common.pick(rng, "spool", "staging", "var")
+    suffix, folder = pick(rng, "tmp", "part", "bak"), pick(rng, "spool", "staging", "var")
     days = common.days(rng, 9)
     suffixes = ["dat", *[suffix] * 8]
     nouns = common.nouns(rng, 9)
-    paths = [f"{folder}/{common.pick(rng, '', 'a/', 'b/c/')}{n}.{s}" for n, s in zip(nouns, suffixes, strict=True)]
+    paths = [f"{folder}/{pick(rng, '', 'a/', 'b/c/')}{n}.{s}" for n, s in zip(nouns, suffixes, strict=True)]
     cut = rng.randint(3, 6)
     files = words.filled(rng, paths)
     del days[cut], files[paths.pop(cut)]
     limit = f"{days[cut]}"
-    goal = common.pick(
+    goal = pick(
         rng,
         f"Delete the .{suffix} files anywhere under {folder}/ that were last modified before {limit} (UTC).",
         f"Clean up {folder}/ and its subfolders: remove each *.{suffix} file whose modification date, in UTC, is "
@@ -38,11 +39,11 @@ def clean_by_age(rng: Random) -> Draft:
 @family("files", "medium")
 def mirror_folder(rng: Random) -> Draft:
     source, mirror = rng.choice((("site", "www"), ("master", "replica"), ("local", "remote")))
-    own = common.pick(rng, ".htaccess", ".mirror-id", ".keep")
+    own = pick(rng, ".htaccess", ".mirror-id", ".keep")
     same, changed, added, removed, nested = words.names(rng, 5)
     current = words.filled(rng, [same, changed, added, f"sub/{nested}"])
     stale = {same: current[same]} | words.filled(rng, [changed, removed, own])
-    goal = common.pick(
+    goal = pick(
         rng,
         f"Bring {mirror}/ in line with {source}/: the same files with the same content, and no others",
         f"{mirror}/ should be an exact copy of {source}/, but has drifted. Synchronise it, deleting what is extra",
@@ -58,12 +59,12 @@ def mirror_folder(rng: Random) -> Draft:
 
 @family("files", "medium")
 def normalise_names(rng: Random) -> Draft:
-    folder = common.pick(rng, "shared", "scans", "handover", "public")
+    folder = pick(rng, "shared", "scans", "handover", "public")
     joiner, joiner_name = rng.choice((("_", "an underscore"), ("-", "a hyphen")))
     names = [f"{noun.title()} {rng.choice(common.CITIES)} {rng.randint(1, 40)}.TXT" for noun in common.nouns(rng, 4)]
     files = words.filled(rng, [*names, *words.names(rng, 2)])
     wanted = {name.lower().replace(" ", joiner): text for name, text in files.items()}
-    goal = common.pick(
+    goal = pick(
         rng,
         f"The file names in {folder}/ break our scripts. Rename them",
         f"Make the names of the files in {folder}/ safe for URLs",
@@ -85,7 +86,7 @@ def prune_backups(rng: Random) -> Draft:
     keep = rng.randint(2, 5)
     dumps = [f"backups/{pruned}-{day}.sql" for day in common.days(rng, keep + rng.randint(2, 6))]
     others = [f"backups/{other}-{day}.sql" for day in common.days(rng, 6)]
-    goal = common.pick(
+    goal = pick(
         rng,
         f"The disk is filling up. Delete the old dumps of the {pruned} database in backups/",
         f"Apply the retention policy to the {pruned} dumps in backups/",
@@ -103,14 +104,14 @@ def prune_backups(rng: Random) -> Draft:
 
 @family("files", "medium")
 def remove_duplicates(rng: Random) -> Draft:
-    folder = common.pick(rng, "scans", "attachments", "uploads", "library")
+    folder = pick(rng, "scans", "attachments", "uploads", "library")
     names = sorted(words.names(rng, 9))
     contents = [f"{words.prose(rng)}{common.token(rng)}\n" for _ in range(4)]
     near_copy = contents[0][:-2] + "x\n"  # the same size as another, so sizes do not settle it
     files = dict(zip(names, common.shuffled(rng, [*contents, near_copy, *rng.choices(contents, k=4)]), strict=True))
     first = rng.random() < 0.5
     survivors = {text: name for name, text in sorted(files.items(), reverse=first)}
-    goal = common.pick(
+    goal = pick(
         rng,
         f"Some files in {folder}/ have exactly the same content. Delete the extra copies",
         f"Free some space by removing byte-for-byte duplicates from {folder}/",
@@ -129,11 +130,11 @@ def remove_duplicates(rng: Random) -> Draft:
 
 @family("files", "medium")
 def sort_by_extension(rng: Random) -> Draft:
-    inbox = common.pick(rng, "inbox", "downloads", "incoming", "unsorted")
+    inbox = pick(rng, "inbox", "downloads", "incoming", "unsorted")
     loose = words.filled(rng, words.names(rng, rng.randint(4, 7)))
     plain = words.filled(rng, [noun.upper() for noun in common.nouns(rng, 2)])
     wanted = {f"{name.rpartition('.')[2]}/{name}": text for name, text in loose.items()} | plain
-    goal = common.pick(
+    goal = pick(
         rng,
         f"Tidy up {inbox}/: move each file into a subfolder of it that is named after the file's extension",
         f"{inbox}/ is a mess. Group its files into one subfolder for each extension",
@@ -150,12 +151,12 @@ def sort_by_extension(rng: Random) -> Draft:
 
 @family("files", "medium")
 def switch_symlink(rng: Random) -> Draft:
-    link = common.pick(rng, "current", "live", "active")
+    link = pick(rng, "current", "live", "active")
     major = rng.randint(1, 6)
     versions = [f"{major}.{minor}.{rng.randint(0, 9)}" for minor in (8, 9, 10, 11, 12)]
     good = rng.choice((2, 3))
     states = ["passed", "passed", *("passed" if n <= good else "failed" for n in (2, 3, 4))]
-    goal = common.pick(
+    goal = pick(
         rng,
         f"Point the symbolic link {link} at the highest version in releases/ whose STATUS file says passed.",
         f"The link {link} is out of date. It should lead to the highest version under releases/ with STATUS passed.",
@@ -173,14 +174,14 @@ def switch_symlink(rng: Random) -> Draft:
 
 @family("files", "medium")
 def verify_checksums(rng: Random) -> Draft:
-    tool = common.pick(rng, "sha256", "sha1", "md5")
-    manifest, report = f"{tool.upper()}SUMS", common.pick(rng, "damaged.txt", "refetch.txt", "bad-files.txt")
+    tool = pick(rng, "sha256", "sha1", "md5")
+    manifest, report = f"{tool.upper()}SUMS", pick(rng, "damaged.txt", "refetch.txt", "bad-files.txt")
     files = words.filled(rng, [f"payload/{name}" for name in words.names(rng, rng.randint(7, 11))])
     sums = common.text(f"{hashlib.new(tool, text.encode()).hexdigest()}  {path}" for path, text in files.items())
     missing, *changed = rng.sample(sorted(files), rng.randint(2, 4))
     files |= {path: files[path][1:] for path in changed}
     del files[missing]
-    goal = common.pick(
+    goal = pick(
         rng,
         f"A transfer went wrong. Check payload/ against {manifest}",
         f"Verify the download in payload/ with the checksums in {manifest}",

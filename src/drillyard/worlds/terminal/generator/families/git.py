@@ -5,6 +5,7 @@ from random import Random
 
 from drillyard.worlds import words
 from drillyard.worlds.terminal.generator import common
+from drillyard.worlds.terminal.generator.common import pick
 from drillyard.worlds.terminal.generator.family import Draft, family
 
 PROCESS = """# Releasing
@@ -28,7 +29,7 @@ exec awk '{sum += $2} END {exit sum != 100}' shares.txt
 @family("git", "hard")
 def cut_release(rng: Random) -> Draft:
     name, (major, minor, patch) = rng.choice(common.SERVICES), rng.sample(range(1, 12), 3)
-    kinds = common.shuffled(rng, ["fix", "chore", common.pick(rng, "feat", "fix"), "docs"])
+    kinds = common.shuffled(rng, ["fix", "chore", pick(rng, "feat", "fix"), "docs"])
     subjects = [f"{kind}: {common.phrase(rng)}" for kind in kinds]
     old = f"{major}.{minor}.{patch}"
     new = f"{major}.{minor + 1}.0" if "feat" in kinds else f"{major}.{minor}.{patch + 1}"
@@ -36,7 +37,7 @@ def cut_release(rng: Random) -> Draft:
     entries = [f"## {new}", *(f"- {subject}" for subject in subjects if subject.startswith("f"))]
     work = "".join(common.commit(subject, {"source.txt": f"{subject}\n"}) for subject in subjects)
     return Draft(
-        instruction=common.pick(
+        instruction=pick(
             rng,
             f"Cut the next release of {name}, following RELEASING.md.",
             f"It is release day for {name}, and the usual person is away. Carry out the procedure in RELEASING.md.",
@@ -82,7 +83,7 @@ def git_bisect(rng: Random) -> Draft:
     messages = [f"Rebalance for {noun}" for noun in common.nouns(rng, rng.randint(9, 12))]
     culprit, tag, setup = (
         rng.randint(2, len(messages) - 3),
-        common.pick(rng, "first-bad", "regression"),
+        pick(rng, "first-bad", "regression"),
         common.GIT_INIT,
     )
     takers = []
@@ -94,7 +95,7 @@ def git_bisect(rng: Random) -> Draft:
         setup += common.commit(message, {"shares.txt": common.table(shares.items(), " ")})
     victim = takers[culprit]
     shares[victim] -= 1
-    goal = common.pick(rng, "./check.sh passed at the first commit and fails now.", "Some commit broke ./check.sh.")
+    goal = pick(rng, "./check.sh passed at the first commit and fails now.", "Some commit broke ./check.sh.")
     return Draft(
         instruction=f"{goal} Find the first commit at which it fails, and tag it {tag}. That commit gave one service "
         "more than it took from another. Back on main, take the excess away from that service again, and commit the "
@@ -122,11 +123,11 @@ def git_bisect(rng: Random) -> Draft:
 def git_commit_some(rng: Random) -> Draft:
     ready, unfinished, new = (f"{noun}.md" for noun in common.nouns(rng, 3))
     branch, message = (
-        f"{common.pick(rng, 'fix', 'docs', 'topic')}/{rng.choice(words.WORDS)}",
+        f"{pick(rng, 'fix', 'docs', 'topic')}/{rng.choice(words.WORDS)}",
         f"Update {common.phrase(rng)}",
     )
-    edits = words.filled(rng, [ready, unfinished, new])
-    goal = common.pick(rng, "I have several changes in this repository.", "Only part of my work here is ready.")
+    edits, history = words.filled(rng, [ready, unfinished, new]), common.text([branch, message])
+    goal = pick(rng, "I have several changes in this repository.", "Only part of my work here is ready.")
     return Draft(
         instruction=f"{goal} On a new branch {branch}, make one commit of {ready} and {new} with the message "
         f'"{message}", and stay on that branch. My edit to {unfinished} must remain, uncommitted.',
@@ -137,7 +138,7 @@ def git_commit_some(rng: Random) -> Draft:
             f"git switch -c {branch} && git add {new} && git commit -m '{message}' {ready} {new}",
         ],
         checks=[
-            f"assert run('git branch --show-current; git log --format=%s main..') == {common.text([branch, message])!r}",
+            f"assert run('git branch --show-current; git log --format=%s main..') == {history!r}",
             f"assert run('git diff --name-only main HEAD').split() == {sorted([ready, new])!r}",
             f"assert run('git show HEAD:{ready} HEAD:{new}') == {edits[ready] + edits[new]!r}",
             f"assert {{path: read(path) for path in {list(edits)!r}}} == {edits!r}",
@@ -148,14 +149,15 @@ def git_commit_some(rng: Random) -> Draft:
 
 @family("git", "medium")
 def git_merge_conflict(rng: Random) -> Draft:
-    branch, name = f"add-{rng.choice(words.WORDS)}", common.pick(rng, "requirements.txt", "plugins.txt", "modules.txt")
+    branch, name = f"add-{rng.choice(words.WORDS)}", pick(rng, "requirements.txt", "plugins.txt", "modules.txt")
     ours, theirs, *base = common.nouns(rng, 5)
-    goal = common.pick(rng, f"Merge the branch {branch} into main.", f"{branch} is approved, so merge it into main.")
+    goal = pick(rng, f"Merge the branch {branch} into main.", f"{branch} is approved, so merge it into main.")
     return Draft(
         instruction=f"{goal} Both added a line to {name}: keep both, main's first. Finish with a merge commit and a "
         "clean working tree.",
         files={name: common.text(base)} | common.bystanders(rng),
-        setup=f"{common.GIT_INIT}git switch -qc {branch}\n{common.commit(f'Add {theirs}', {name: common.text([*base, theirs])})}"
+        setup=f"{common.GIT_INIT}git switch -qc {branch}\n"
+        f"{common.commit(f'Add {theirs}', {name: common.text([*base, theirs])})}"
         f"git switch -q main\n{common.commit(f'Add {ours}', {name: common.text([*base, ours])})}",
         steps=[f"git merge {branch}; cat {name}", f"sed -i '/^[<=>]/d' {name} && git commit -a --no-edit"],
         checks=[
@@ -172,9 +174,7 @@ def git_recover_branch(rng: Random) -> Draft:
     branch, (first, second) = f"wip-{rng.choice(words.WORDS)}", words.names(rng, 2)
     work = words.filled(rng, [first, second])
     commits = "".join(common.commit(f"Draft {name}", {name: text}) for name, text in work.items())
-    goal = common.pick(
-        rng, f"I deleted the branch {branch} before merging it.", f"Help: I ran `git branch -D {branch}`."
-    )
+    goal = pick(rng, f"I deleted the branch {branch} before merging it.", f"Help: I ran `git branch -D {branch}`.")
     return Draft(
         instruction=f"{goal} Bring it back under the same name, with all its commits. Stay on main, and do not merge.",
         files=common.bystanders(rng),
@@ -191,13 +191,13 @@ def git_recover_branch(rng: Random) -> Draft:
 
 @family("git", "medium")
 def git_revert(rng: Random) -> Draft:
-    setting, notes = common.pick(rng, "timeout", "workers", "retries"), words.names(rng, 4)
+    setting, notes = pick(rng, "timeout", "workers", "retries"), words.names(rng, 4)
     good, bad = f"{setting} = {rng.randint(10, 60)}\n", f"{setting} = 0\n"
     changes = [{name: words.prose(rng)} for name in notes]
     culprit = rng.randrange(3)
     changes[culprit] |= {"service.conf": bad}
     messages = [f"Update {name}" for name in notes]
-    goal = common.pick(rng, f"Some commit set {setting} to 0 in service.conf.", f"{setting} in service.conf became 0.")
+    goal = pick(rng, f"Some commit set {setting} to 0 in service.conf.", f"{setting} in service.conf became 0.")
     return Draft(
         instruction=f"{goal} Find the commit that did it, and undo all of that commit with one new commit. The "
         "history is shared, so do not rewrite it.",
@@ -215,11 +215,9 @@ def git_revert(rng: Random) -> Draft:
 
 @family("git", "medium")
 def git_untrack(rng: Random) -> Draft:
-    secret, built = common.pick(rng, ".env", "local.ini", "credentials.json"), common.pick(rng, "dist", "out", "target")
+    secret, built = pick(rng, ".env", "local.ini", "credentials.json"), pick(rng, "dist", "out", "target")
     tracked = [*common.bystanders(rng), words.names(rng, 1)[0]]
-    goal = common.pick(
-        rng, f"{secret} and {built}/ were committed by mistake.", f"Git should not hold {secret} or {built}/."
-    )
+    goal = pick(rng, f"{secret} and {built}/ were committed by mistake.", f"Git should not hold {secret} or {built}/.")
     return Draft(
         instruction=f"{goal} Stop tracking them but keep them on disk, add them to the rules in .gitignore, and "
         "commit that. Earlier commits can stay as they are.",

@@ -6,23 +6,24 @@ from random import Random
 
 from drillyard.worlds import words
 from drillyard.worlds.terminal.generator import common
+from drillyard.worlds.terminal.generator.common import pick
 from drillyard.worlds.terminal.generator.family import Draft, family
 
 
 @family("logs", "medium")
 def incident_window(rng: Random) -> Draft:
-    log, report = f"{rng.choice(common.SERVICES)}.log", common.pick(rng, "incident.log", "excerpt.log", "outage.log")
+    log, report = f"{rng.choice(common.SERVICES)}.log", pick(rng, "incident.log", "excerpt.log", "outage.log")
     times, levels = common.times(rng, 50), rng.choices(("INFO", "INFO", "WARN", "ERROR"), k=50)
     first, last = rng.randint(5, 15), rng.randint(30, 44)
     levels[first] = levels[last] = levels[1] = levels[48] = "ERROR"
     entries = [
         f"{time} {level} {common.phrase(rng)}\n  at {rng.choice(words.WORDS)}.py:{rng.randint(1, 400)}"
         if level == "ERROR"
-        else f"{time} {level} {common.pick(rng, common.phrase(rng), 'recovered from ERROR state')}"
+        else f"{time} {level} {pick(rng, common.phrase(rng), 'recovered from ERROR state')}"
         for time, level in zip(times, levels, strict=True)
     ]
     wanted = "\n".join(entries[n] for n in range(first, last + 1) if levels[n] == "ERROR")
-    goal = common.pick(rng, "For the post-mortem, copy", "We had an outage. Extract", "To attach to a ticket, save")
+    goal = pick(rng, "For the post-mortem, copy", "We had an outage. Extract", "To attach to a ticket, save")
     keep = f'$2 == "ERROR" && $1 >= "{times[first]}" && $1 <= "{times[last]}"'
     return Draft(
         instruction=f"{goal} the entries of level ERROR in {log} from {times[first]} to {times[last]}, both included, "
@@ -36,7 +37,7 @@ def incident_window(rng: Random) -> Draft:
 
 @family("logs", "medium")
 def slow_endpoints(rng: Random) -> Draft:
-    limit, report = rng.choice((200, 300, 500)), common.pick(rng, "slow.txt", "over-budget.txt")
+    limit, report = rng.choice((200, 300, 500)), pick(rng, "slow.txt", "over-budget.txt")
     shapes = [(1.2, 1.5, 1.9), (0.1, 0.2, 3.5), (0.1, 0.1, 2.2), (0.3, 0.5, 0.6), (1.1, 1.1, 0.2), (2, 2, 2)]
     took = {
         f"/{n}": [int(limit * f) + rng.randint(0, 9) for f in s]
@@ -44,7 +45,7 @@ def slow_endpoints(rng: Random) -> Draft:
     }
     lines = [json.dumps({"path": path, "ms": ms, "status": 200}) for path in took for ms in took[path]]
     lines += [json.dumps({"path": list(took)[3], "ms": 30000, "status": 504}), json.dumps({"event": "reload"})]
-    goal = common.pick(rng, "requests.jsonl is our request log.", "The site feels slow; see requests.jsonl.")
+    goal = pick(rng, "requests.jsonl is our request log.", "The site feels slow; see requests.jsonl.")
     program = f"map(select(.status == 200)) | group_by(.path)[] | select(map(.ms) | add / length > {limit})[0].path"
     return Draft(
         instruction=f"{goal} Counting only requests with status 200, find the paths whose mean time is above "
@@ -68,8 +69,8 @@ def top_clients(rng: Random) -> Draft:
         )
         for e, t in zip(common.shuffled(rng, events), common.times(rng, len(events)), strict=True)
     ]
-    report, half = common.pick(rng, "offenders.txt", "noisy.txt", "top-clients.txt"), len(lines) // 2
-    goal = common.pick(
+    report, half = pick(rng, "offenders.txt", "noisy.txt", "top-clients.txt"), len(lines) // 2
+    goal = pick(
         rng,
         f"Which {top} clients got the most {status} responses?",
         f"Find the {top} addresses with the most requests that ended in status {status}.",
@@ -97,8 +98,8 @@ def trace_request(rng: Random) -> Draft:
         line = f"{time} req={requests[which]} {what}"
         logs[services[number // 6] if number < 18 else rng.choice(services)].append(line)
         wanted += [line] if which == 3 else []
-    report = common.pick(rng, "trace.txt", "timeline.txt", "request.txt")
-    goal = common.pick(rng, f"A customer complains about order {orders[3]}.", f"Order {orders[3]} never shipped.")
+    report = pick(rng, "trace.txt", "timeline.txt", "request.txt")
+    goal = pick(rng, f"A customer complains about order {orders[3]}.", f"Order {orders[3]} never shipped.")
     return Draft(
         instruction=f"{goal} Find the id of the request that placed it, then gather every line of that request from "
         f"all files in logs/ into {report}, in order of time and without file names.",

@@ -4,17 +4,18 @@ from random import Random
 
 from drillyard.worlds import words
 from drillyard.worlds.terminal.generator import common
+from drillyard.worlds.terminal.generator.common import pick
 from drillyard.worlds.terminal.generator.family import Draft, family
 
 
 @family("permissions", "medium")
 def fix_world_writable(rng: Random) -> Draft:
-    root, report = common.pick(rng, "app", "webroot", "deploy"), common.pick(rng, "changed.txt", "audit.txt")
-    paths = [f"{root}/{common.pick(rng, '', 'lib/', 'bin/')}{name}" for name in words.names(rng, 8)]
+    root, report = pick(rng, "app", "webroot", "deploy"), pick(rng, "changed.txt", "audit.txt")
+    paths = [f"{root}/{pick(rng, '', 'lib/', 'bin/')}{name}" for name in words.names(rng, 8)]
     given = ["666", "777", *rng.choices(("646", "662", "664", "640", "755", "775"), k=6)]
     modes = dict(zip(paths, given, strict=True))
     wanted = {path: f"{int(mode, 8) & ~2:o}" for path, mode in modes.items()}
-    goal = common.pick(
+    goal = pick(
         rng,
         f"Some files under {root}/ are world-writable. Take that one permission away and keep their other bits",
         f"Remove write access for 'others' from all files below {root}/, without touching any other permission",
@@ -34,12 +35,12 @@ def fix_world_writable(rng: Random) -> Draft:
 
 @family("permissions", "medium")
 def lock_down_keys(rng: Random) -> Draft:
-    folder, private = common.pick(rng, "keys", "certs", "tls"), common.pick(rng, "600", "400")
+    folder, private = pick(rng, "keys", "certs", "tls"), pick(rng, "600", "400")
     names = [f"{folder}/{service}.pem" for service in rng.sample(common.SERVICES, 6)]
     secret = set(rng.sample(names, rng.randint(2, 4)))
     kinds = {name: "PRIVATE KEY" if name in secret else "CERTIFICATE" for name in names}
     modes = {name: private if name in secret else "644" for name in names} | {folder: "750"}
-    goal = common.pick(
+    goal = pick(
         rng,
         f"An audit found private keys in {folder}/ that anyone can read.",
         f"{folder}/ mixes certificates and private keys, and the names do not say which is which.",
@@ -57,7 +58,7 @@ def lock_down_keys(rng: Random) -> Draft:
 def make_executable(rng: Random) -> Draft:
     script, other = (f"{noun}-job" for noun in common.nouns(rng, 2))
     return Draft(
-        instruction=common.pick(
+        instruction=pick(
             rng,
             f"Make {script} executable.",
             f"Running ./{script} gives 'Permission denied'. Fix that.",
@@ -75,7 +76,7 @@ def shared_folder(rng: Random) -> Draft:
     group, gid = rng.choice((("staff", 50), ("users", 100), ("backup", 34), ("www-data", 33)))
     paths = [f"{folder}/{where}{name}" for where, name in zip(("", "", "old/"), words.names(rng, 3), strict=True)]
     wanted = dict.fromkeys(paths, ("660", gid)) | dict.fromkeys((folder, f"{folder}/old"), ("2770", gid))
-    goal = common.pick(rng, f"Share {folder}/ with the group {group}.", f"The group {group} is taking over {folder}/.")
+    goal = pick(rng, f"Share {folder}/ with the group {group}.", f"The group {group} is taking over {folder}/.")
     return Draft(
         instruction=f"{goal} It and all that is in it must belong to that group. Owner and group can read and write "
         "every file and enter every folder, no file is executable, and others have no access. What is created in any "

@@ -4,6 +4,7 @@ from random import Random
 
 from drillyard.worlds import words
 from drillyard.worlds.terminal.generator import common
+from drillyard.worlds.terminal.generator.common import pick
 from drillyard.worlds.terminal.generator.family import Draft, family
 
 DAEMON = """#!/bin/bash
@@ -22,7 +23,7 @@ while read -rt 1 <> <(:) || :; do :; done
 def stale_lock(rng: Random) -> Draft:
     name, other = rng.sample(common.SERVICES, 2)
     lock = f"run/{name}.lock"
-    goal = common.pick(
+    goal = pick(
         rng,
         f"Since the machine crashed, ./{name}d.sh refuses to start.",
         f"./{name}d.sh claims to be running, but it is not.",
@@ -40,7 +41,7 @@ def stale_lock(rng: Random) -> Draft:
 @family("processes", "medium")
 def start_worker(rng: Random) -> Draft:
     script, queue, niceness = f"{rng.choice(common.SERVICES)}-worker.sh", rng.choice(words.WORDS), rng.randint(15, 19)
-    goal = common.pick(rng, f"Start ./{script} in the background", f"Launch ./{script} so that it keeps running")
+    goal = pick(rng, f"Start ./{script} in the background", f"Launch ./{script} so that it keeps running")
     return Draft(
         instruction=f"{goal}, working on the queue {queue} (the script shows how to tell it). Run it under "
         f"`nice -n {niceness}`, and save its process id in worker.pid.",

@@ -4,6 +4,7 @@ from random import Random
 
 from drillyard.worlds import words
 from drillyard.worlds.terminal.generator import common
+from drillyard.worlds.terminal.generator.common import pick
 from drillyard.worlds.terminal.generator.family import Draft, family
 
 # What a function promises, its body, a bug, and arguments with the right result for each. Only the first is shown.
@@ -69,9 +70,7 @@ def apply_patches(rng: Random) -> Draft:
         files[f"patches/{patch}"] = common.text([f"--- a/{name}", f"+++ b/{name}", *hunk])
         lines[row] = new if number < 2 else lines[row]
     files["patches/series"] = common.text([*patches[:2], f"# {patches[2]}"])
-    goal = common.pick(
-        rng, "We have re-imported vendor/, so our fixes are gone.", "vendor/ still lacks our local changes."
-    )
+    goal = pick(rng, "We have re-imported vendor/, so our fixes are gone.", "vendor/ still lacks our local changes.")
     return Draft(
         instruction=f"{goal} Apply the patches that patches/series lists, in its order, skipping any that is "
         "commented out. Leave no .orig or .rej file.",
@@ -90,10 +89,10 @@ def fix_makefile(rng: Random) -> Draft:
         "clean:\n\trm -f *.up *.out\n"
     )
     right, wrong = rng.choice((("cat $^", "cat $<"), (f" {second}.up\n", f" {second}s.up\n"), ("%.txt", "%.text")))
-    untabbed = common.pick(rng, "tr", "rm")
+    untabbed = pick(rng, "tr", "rm")
     broken = good.replace(right, wrong).replace(f"\t{untabbed}", f"    {untabbed}")
     fresh = words.filled(rng, [f"{first}.txt", f"{second}.txt"])
-    goal = common.pick(rng, "`make` fails here.", "The build is broken.", "Someone's editor mangled the Makefile.")
+    goal = pick(rng, "`make` fails here.", "The build is broken.", "Someone's editor mangled the Makefile.")
     return Draft(
         instruction=f"{goal} Repair the Makefile, so that `make` builds {book}.out: {first}.txt and then "
         f"{second}.txt, in upper case. It must rebuild when one of them changes, and only then.",
@@ -117,7 +116,7 @@ def fix_python_bug(rng: Random) -> Draft:
         calls = [f"assert {module}.{signature.partition('(')[0]}({a}) == {r!r}" for a, r in results.items()]
         shown.append(calls[0])
         cases += calls
-    goal = common.pick(rng, "`python3 selftest.py` fails.", "The self-test, selftest.py, has started to fail.")
+    goal = pick(rng, "`python3 selftest.py` fails.", "The self-test, selftest.py, has started to fail.")
     return Draft(
         instruction=f"{goal} Fix the bugs in {module}.py, so that each function does what its docstring says for any "
         "input. The test itself is right.",
@@ -139,7 +138,7 @@ def fix_shell_script(rng: Random) -> Draft:
         broken = broken.replace(right, wrong)
     wanted = words.filled(rng, [f"{common.phrase(rng)}.{suffix}", f"one.{suffix}"])
     given = {f"in/{name}": text for name, text in wanted.items()} | {"in/skip.bin": "", "none/skip.bin": ""}
-    goal = common.pick(rng, f"{script} is broken.", f"People report errors from {script}.", f"Debug {script}.")
+    goal = pick(rng, f"{script} is broken.", f"People report errors from {script}.", f"Debug {script}.")
     return Draft(
         instruction=f"{goal} Make it do what its comment says, also for names with spaces and when no file matches.",
         files={script: broken} | common.bystanders(rng),

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from random import Random
 
 from drillyard.worlds.terminal.generator import common
+from drillyard.worlds.terminal.generator.common import pick
 from drillyard.worlds.terminal.generator.family import Draft, family
 
 SCRIPT = """#!/bin/bash
@@ -24,17 +25,15 @@ def write_column_script(rng: Random) -> Draft:
         )
     )
     script, separator, code = (
-        common.pick(rng, "column.sh", "colstat.sh"),
-        common.pick(rng, ",", ";", ":"),
+        pick(rng, "column.sh", "colstat.sh"),
+        pick(rng, ",", ";", ":"),
         rng.randint(2, 9),
     )
     sample, columns = ({name: rng.sample(range(-99, 999), 6) for name in common.nouns(rng, 3)} for _ in range(2))
     shown, hidden = (
         common.table([list(data), *zip(*data.values(), strict=True)], separator) for data in (sample, columns)
     )
-    goal = common.pick(
-        rng, "Write an executable script,", "I keep doing this by hand, so make me an executable script,"
-    )
+    goal = pick(rng, "Write an executable script,", "I keep doing this by hand, so make me an executable script,")
     return Draft(
         instruction=f"{goal} used as `./{script} FILE COLUMN`, that prints the {what} of the named column. Files are "
         f"laid out like sample.txt, but their columns differ. If FILE does not exist, it exits with status {code}.",
@@ -55,13 +54,13 @@ def write_column_script(rng: Random) -> Draft:
 
 @family("scripting", "medium")
 def write_retry_script(rng: Random) -> Draft:
-    script, code = common.pick(rng, "retry.sh", "again.sh", "persist.sh"), rng.randint(3, 40)
+    script, code = pick(rng, "retry.sh", "again.sh", "persist.sh"), rng.randint(3, 40)
     tries, fixed = rng.randint(3, 5), rng.random() < 0.5
     flaky = f'#!/bin/sh\necho "$1" >> calls\n[ $(wc -l < calls) -ge $2 ] || exit {code}\n'
     usage, count = ("COMMAND [ARG...]", f"{tries}") if fixed else ("N COMMAND [ARG...]", "N")
     call = f"./{script} {'' if fixed else tries} ./flaky 'a b'"
     body = f'{f"n={tries}" if fixed else "n=$1; shift"}\nwhile ((n--)); do "$@" && exit; code=$?; done\nexit $code\n'
-    goal = common.pick(rng, "Our CI has flaky steps.", "A download fails now and then.", "I need a small wrapper.")
+    goal = pick(rng, "Our CI has flaky steps.", "A download fails now and then.", "I need a small wrapper.")
     return Draft(
         instruction=f"{goal} Write an executable script, used as `./{script} {usage}`, that runs the command until it "
         f"succeeds, at most {count} times and with no pause. It exits with the status of the last attempt. Arguments "

@@ -5,6 +5,7 @@ from random import Random
 
 from drillyard.worlds import words
 from drillyard.worlds.terminal.generator import common
+from drillyard.worlds.terminal.generator.common import pick
 from drillyard.worlds.terminal.generator.family import Draft, family
 
 SERVER = """import json
@@ -29,8 +30,8 @@ def repair_service(rng: Random) -> Draft:
         {"port": port + 100},
         {"greeting_file": name.replace("texts", "text")},
     ]
-    broken = json.dumps(good | rng.choice(faults), indent=2).replace("\n}", common.pick(rng, ",\n}", "\n"))
-    goal = common.pick(rng, "`python3 server.py` no longer starts.", "A bad edit took the service in server.py down.")
+    broken = json.dumps(good | rng.choice(faults), indent=2).replace("\n}", pick(rng, ",\n}", "\n"))
+    goal = pick(rng, "`python3 server.py` no longer starts.", "A bad edit took the service in server.py down.")
     return Draft(
         instruction=f"{goal} Repair service.json, keeping the settings that are fine, and leave the service running "
         f"so that it answers on port {port}.",
@@ -49,11 +50,9 @@ def repair_service(rng: Random) -> Draft:
 
 @family("services", "medium")
 def serve_folder(rng: Random) -> Draft:
-    folder, port = common.pick(rng, "public", "site", "htdocs"), rng.randint(8000, 8999)
+    folder, port = pick(rng, "public", "site", "htdocs"), rng.randint(8000, 8999)
     page = f"<h1>{common.phrase(rng)}</h1>\n"
-    goal = common.pick(
-        rng, f"Serve the folder {folder}/ over HTTP", f"I want to preview {folder}/ in a browser. Serve it"
-    )
+    goal = pick(rng, f"Serve the folder {folder}/ over HTTP", f"I want to preview {folder}/ in a browser. Serve it")
     server = f"python3 -m http.server {port} --bind 127.0.0.1 --directory {folder}"
     return Draft(
         instruction=f"{goal} on the port that preview.conf gives, and leave the server running. It must listen on "

@@ -4,6 +4,7 @@ from collections import Counter
 from random import Random
 
 from drillyard.worlds.terminal.generator import common
+from drillyard.worlds.terminal.generator.common import pick
 from drillyard.worlds.terminal.generator.family import Draft, family
 
 SCHEMA = """CREATE TABLE members (id INTEGER PRIMARY KEY, name TEXT);
@@ -12,12 +13,12 @@ CREATE TABLE loans (member_id INTEGER REFERENCES members, due TEXT, returned INT
 
 @family("sqlite", "medium")
 def sqlite_deduplicate(rng: Random) -> Draft:
-    path, people = f"{common.pick(rng, 'crm', 'newsletter', 'signups')}.db", rng.sample(common.LOGINS, 5)
+    path, people = f"{pick(rng, 'crm', 'newsletter', 'signups')}.db", rng.sample(common.LOGINS, 5)
     logins = common.shuffled(rng, people + [name.title() for name in rng.sample(people, 3)])
     contacts = [(n, f"{login}@example.org") for n, login in enumerate(logins, 1)]
     oldest = {email.lower(): n for n, email in reversed(contacts)}
     notes = [(n, common.phrase(rng)) for n, _ in contacts]
-    goal = common.pick(rng, f"Some people are in the contacts table of {path} twice", f"{path} has duplicate contacts")
+    goal = pick(rng, f"Some people are in the contacts table of {path} twice", f"{path} has duplicate contacts")
     firsts = "SELECT min(id) FROM contacts GROUP BY lower(email)"
     twin = "SELECT min(b.id) FROM contacts a JOIN contacts b ON lower(a.email) = lower(b.email) WHERE a.id = contact_id"
     return Draft(
@@ -46,12 +47,12 @@ def sqlite_deduplicate(rng: Random) -> Draft:
 
 @family("sqlite", "medium")
 def sqlite_import(rng: Random) -> Draft:
-    path, sheet = f"{common.pick(rng, 'shop', 'stock', 'pricing')}.db", f"prices-{common.days(rng, 1)[0]}.csv"
+    path, sheet = f"{pick(rng, 'shop', 'stock', 'pricing')}.db", f"prices-{common.days(rng, 1)[0]}.csv"
     names = common.nouns(rng, 8)
     old = {name: (rng.randint(100, 999), rng.randint(1, 50)) for name in names[:6]}
     new = {name: rng.randint(1000, 1999) for name in common.shuffled(rng, names[3:])}
     wanted = old | {name: (price, old.get(name, (0, 0))[1]) for name, price in new.items()}
-    goal = common.pick(rng, f"Load {sheet} into the items table of {path}.", f"Apply the price list {sheet} to {path}.")
+    goal = pick(rng, f"Load {sheet} into the items table of {path}.", f"Apply the price list {sheet} to {path}.")
     upsert = "INSERT INTO items SELECT name, cents, 0 FROM new WHERE 1 ON CONFLICT DO UPDATE SET cents = excluded.cents"
     return Draft(
         instruction=f"{goal} Known items get the new price and keep their stock. New ones start with a stock of 0. "
@@ -76,14 +77,12 @@ def sqlite_import(rng: Random) -> Draft:
 
 @family("sqlite", "medium")
 def sqlite_migrate(rng: Random) -> Draft:
-    path, column = f"{rng.choice(common.SERVICES)}.db", common.pick(rng, "tier", "plan", "segment")
+    path, column = f"{rng.choice(common.SERVICES)}.db", pick(rng, "tier", "plan", "segment")
     (low, high), limit = rng.choice((("basic", "gold"), ("small", "large"))), rng.randint(3, 7) * 100
     spending = [limit, limit - 1, *(rng.randint(0, 999) for _ in range(6))]
     rows = [(n, name, spending[n]) for n, name in enumerate(rng.sample(common.LOGINS, 8))]
     wanted = [(*row, high if row[2] >= limit else low) for row in rows]
-    goal = common.pick(
-        rng, f"Migrate the SQLite database {path}.", f"The next release needs a schema change in {path}."
-    )
+    goal = pick(rng, f"Migrate the SQLite database {path}.", f"The next release needs a schema change in {path}.")
     return Draft(
         instruction=f"{goal} Add a text column {column} to accounts, which is never null and defaults to '{low}'. "
         f"Accounts that have spent {limit} or more get '{high}'. Then raise the database's user_version by one.",
@@ -111,14 +110,14 @@ def sqlite_migrate(rng: Random) -> Draft:
 @family("sqlite", "medium")
 def sqlite_report(rng: Random) -> Draft:
     path, report = (
-        f"{common.pick(rng, 'library', 'rentals', 'toolshed')}.db",
-        common.pick(rng, "overdue.csv", "late.csv"),
+        f"{pick(rng, 'library', 'rentals', 'toolshed')}.db",
+        pick(rng, "overdue.csv", "late.csv"),
     )
     members, days = list(enumerate(rng.sample(common.LOGINS, 6), 1)), common.days(rng, 28)
     loans = [(rng.randint(1, 6), day, int(n % 3 == 1)) for n, day in enumerate(days)]
     today = days[rng.randint(12, 20)]
     late = Counter(members[member - 1][1] for member, due, returned in loans if due < today and not returned)
-    goal = common.pick(rng, f"Using {path}, count", f"Query the SQLite database {path} for")
+    goal = pick(rng, f"Using {path}, count", f"Query the SQLite database {path} for")
     sql = "SELECT name, count(*) FROM loans JOIN members ON id = member_id"
     sql += f" WHERE due < '{today}' AND NOT returned GROUP BY name ORDER BY 2 DESC, 1"
     return Draft(

@@ -5,6 +5,7 @@ from random import Random
 
 from drillyard.worlds import words
 from drillyard.worlds.terminal.generator import common
+from drillyard.worlds.terminal.generator.common import pick
 from drillyard.worlds.terminal.generator.family import Draft, family
 
 
@@ -12,9 +13,9 @@ from drillyard.worlds.terminal.generator.family import Draft, family
 def compare_lists(rng: Random) -> Draft:
     people = rng.sample(common.LOGINS, 14)
     leavers, joiners, both = people[:3], people[3:5], people[5:]
-    report = common.pick(rng, "revoke.txt", "orphans.txt", "to-disable.txt")
-    employed = [common.pick(rng, name, name.title(), name.upper()) for name in common.shuffled(rng, both + joiners)]
-    goal = common.pick(
+    report = pick(rng, "revoke.txt", "orphans.txt", "to-disable.txt")
+    employed = [pick(rng, name, name.title(), name.upper()) for name in common.shuffled(rng, both + joiners)]
+    goal = pick(
         rng,
         "accounts.txt lists who can log in and employees.txt who works here. Find the accounts with no employee",
         "We are offboarding. Work out which names are in accounts.txt but not in employees.txt",
@@ -44,7 +45,7 @@ def convert_encoding(rng: Random) -> Draft:
     def recode(name: str, old: str, new: str, crlf: str) -> str:
         return f"{crlf} texts/{name} | iconv -f {old} -t {new} > /tmp/recoded && mv /tmp/recoded texts/{name}"
 
-    goal = common.pick(
+    goal = pick(
         rng,
         "The files in texts/ came from different systems: ISO-8859-1, UTF-16 and UTF-8.",
         "Accents in texts/ show up wrong, because it mixes UTF-8 with UTF-16 and ISO-8859-1.",
@@ -84,9 +85,9 @@ def count_lines(rng: Random) -> Draft:
 
 @family("text", "medium")
 def redact_secrets(rng: Random) -> Draft:
-    source, target = f"{rng.choice(common.SERVICES)}-debug.log", common.pick(rng, "shareable.log", "for-vendor.log")
+    source, target = f"{rng.choice(common.SERVICES)}-debug.log", pick(rng, "shareable.log", "for-vendor.log")
     mask, keys = (
-        common.pick(rng, "REDACTED", "***", "[hidden]"),
+        pick(rng, "REDACTED", "***", "[hidden]"),
         rng.sample(("token", "password", "secret", "apikey"), 2),
     )
     raw, clean = [], []
@@ -95,9 +96,7 @@ def redact_secrets(rng: Random) -> Draft:
         values = {field: common.token(rng, rng.randint(6, 14)) for field in common.shuffled(rng, fields)}
         raw.append(" ".join([time, *(f"{field}={value}" for field, value in values.items())]))
         clean.append(" ".join([time, *(f"{f}={mask if f in keys else value}" for f, value in values.items())]))
-    goal = common.pick(
-        rng, f"I have to send {source} to a vendor.", f"{source} holds credentials, but support needs it."
-    )
+    goal = pick(rng, f"I have to send {source} to a vendor.", f"{source} holds credentials, but support needs it.")
     return Draft(
         instruction=f"{goal} Make a copy, {target}, in which the value of each {keys[0]} and {keys[1]} field is "
         f"replaced by {mask}. Fields with any other name keep their values.",
@@ -110,7 +109,7 @@ def redact_secrets(rng: Random) -> Draft:
 
 @family("text", "medium")
 def rename_symbol(rng: Random) -> Draft:
-    verb, (noun, better, *modules) = common.pick(rng, "load", "fetch", "parse"), common.nouns(rng, 6)
+    verb, (noun, better, *modules) = pick(rng, "load", "fetch", "parse"), common.nouns(rng, 6)
     old, new = f"{verb}_{noun}", f"read_{better}"
 
     def source(name: str) -> dict[str, str]:
@@ -120,7 +119,7 @@ def rename_symbol(rng: Random) -> Draft:
             f"src/jobs/{modules[2]}.py": f"import {modules[0]}\n\npre{old} = {modules[0]}.{name}('c')\n",
         }
 
-    goal = common.pick(
+    goal = pick(
         rng,
         f"Rename the function {old} to {new} throughout src/.",
         f"In src/, {old} should be called {new}, where it is defined and wherever it is used.",
@@ -140,7 +139,7 @@ def unique_lines(rng: Random) -> Draft:
     entries = common.nouns(rng, 6)
     lines = common.shuffled(rng, entries + rng.choices(entries, k=5))
     return Draft(
-        instruction=common.pick(
+        instruction=pick(
             rng,
             f"Write the distinct lines of {source}, sorted, to {target}.",
             f"Sort {source}, drop repeated lines and save the result as {target}.",
@@ -155,13 +154,13 @@ def unique_lines(rng: Random) -> Draft:
 
 @family("text", "medium")
 def word_frequency(rng: Random) -> Draft:
-    top, report = rng.randint(3, 5), common.pick(rng, "keywords.txt", "frequent.txt", "top-words.txt")
+    top, report = rng.randint(3, 5), pick(rng, "keywords.txt", "frequent.txt", "top-words.txt")
     vocabulary = common.nouns(rng, 9)
     counts = dict(zip(vocabulary, sorted(rng.sample(range(2, 25), 9), reverse=True), strict=True))
     ignored = [vocabulary[rng.randrange(top)], vocabulary[-1]]
     said = common.shuffled(rng, Counter(counts).elements())
-    said = [common.pick(rng, word, word, word.title(), f"{word},", f"{word}.") for word in said]
-    goal = common.pick(
+    said = [pick(rng, word, word, word.title(), f"{word},", f"{word}.") for word in said]
+    goal = pick(
         rng,
         f"Find the {top} most frequent words in feedback.txt",
         f"Which {top} words do customers use most in feedback.txt? Count them",
