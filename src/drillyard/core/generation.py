@@ -25,7 +25,7 @@ class GenerateSettings(CheckSettings):
     """Empty means all."""
     repeats: PositiveInt = Field(default=2, le=1000)
     max_attempts: PositiveInt | None = None
-    """None means twice `num_tasks` plus 20, and allows five times `num_tasks` when a model writes them."""
+    """None means twice `num_tasks` plus 20, or with a model five times `num_tasks` plus 20."""
     format: str | None = None
     """One of the world's export formats. None is the world's own."""
     build_sif: bool = False

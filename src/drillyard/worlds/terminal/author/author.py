@@ -29,7 +29,7 @@ _REPAIRS = {
     "container": ("dockerfile", "initial_tests"),
     "check": ("dockerfile", "initial_tests", "final_tests", "solution"),
 }
-Trial = Callable[[Candidate], Awaitable[Verdict | None]]
+_Validator = Callable[[Candidate], Awaitable[Verdict | None]]
 
 
 class ModelAuthor:
@@ -77,7 +77,7 @@ class ModelAuthor:
     async def attempt(self, index: int) -> Attempt:
         seed = seed_of(self._settings.seed, index) >> 15
         candidate = Candidate(index, seed, self.topics.draw(seed), self._name)
-        trials: dict[str, Trial] = {"container": self._set_up, "check": self._check}
+        trials: dict[str, _Validator] = {"container": self._set_up, "check": self._check}
         for stage in STAGES:
             if stage == "novelty":
                 finding = self._claim(candidate)
@@ -99,7 +99,7 @@ class ModelAuthor:
         self._novelty.add(candidate.id, candidate.parts["task"])
         return None
 
-    async def _write(self, candidate: Candidate, stage: str, trial: Trial | None) -> Verdict | None:
+    async def _write(self, candidate: Candidate, stage: str, trial: _Validator | None) -> Verdict | None:
         """Has the model write and repair one stage. Returns what is still wrong after the last repair, if anything."""
         names = _WRITES.get(stage, (stage,))
         finding = await trial(candidate) if trial and not names else None  # what the last trial found
