@@ -15,10 +15,8 @@ from typing import Any
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
-import datasets
 import torch
 import transformers
-import trl
 
 from drillyard.core.records import Episode, Grade, Message, Reply, Step, Task, Turn
 from drillyard.policies.sampling import Request, sample
@@ -95,6 +93,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=3)
     steps = parser.parse_args().steps
+    import datasets  # the peer is not among our dependencies
+    import trl
+
     turns = TakingTurns(Learner(TrainSettings(model=MODEL, train_embeddings=True, precision="fp32")))
     error = gradient_error(turns.learner)
     with tempfile.TemporaryDirectory() as scratch:

@@ -3,6 +3,7 @@
 python benchmarks/phone_pixels.py
 """
 
+import argparse
 import asyncio
 import dataclasses
 import io
@@ -79,4 +80,5 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     asyncio.run(main())
