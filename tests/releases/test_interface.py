@@ -15,11 +15,13 @@ from drillyard.cli.main import build_parser
 from drillyard.core.generation import GenerateSettings
 from drillyard.core.settings import CheckSettings, _keys
 from drillyard.evaluate.evaluation import EvalSettings
+from drillyard.policies.scripted import Script
 from drillyard.serve.catalog import Catalog
 from drillyard.serve.pool import Pool
 from drillyard.serve.server import make_app
 from drillyard.serve.settings import ServeSettings
 from drillyard.train.settings import TrainSettings
+from drillyard.worlds import registry
 
 ADAPTERS = {
     "harbor/__init__.py": ("Agent", "Environment"),
@@ -84,3 +86,22 @@ def test_adapters_stay_where_the_manual_names_them():
         offered = {getattr(node, "name", None) or getattr(node, "value", None) for node in ast.walk(tree)}
         assert set(names) <= offered, path
     assert all(find_spec(f"drillyard.integrations.{engine}.__main__") for engine in ("skyrl", "areal", "verl"))
+
+
+async def test_a_world_keeps_an_attribute_of_its_own_that_is_called_shared(monkeypatch):
+    class Older(drillyard.Env):
+        def __init__(self, task, settings):
+            super().__init__(task, settings)
+            self.shared = "a folder"
+
+        async def reset(self):
+            return [drillyard.Message.of("user", "Go.")]
+
+        async def step(self, text):
+            return drillyard.Step(done=True)
+
+        async def grade(self):
+            return drillyard.Grade(passed=self.shared == "a folder", reward=1)
+
+    monkeypatch.setattr(registry, "world", lambda name: drillyard.World(env=Older, load=lambda path, split: None))
+    assert (await drillyard.run_episode(make_task(), Script("x"))).passed

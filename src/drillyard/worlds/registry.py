@@ -73,7 +73,8 @@ def open_env(task: Task, settings: EnvSettings, shared: Shared | None = None) ->
     if home.settings:
         settings.options_for(task.env, home.settings)
     env = home.env(task, settings)
-    env.shared = shared or env.shared
+    if shared and isinstance(getattr(env, "shared", None), Shared):  # an older world may have its own use for the name
+        env.shared = shared
     return env
 
 
