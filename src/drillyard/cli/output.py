@@ -1,12 +1,13 @@
 """Results go to standard output, progress to standard error. Text from tasks and agents is shown as text."""
 
+import asyncio
 import logging
 import os
 import sys
 import threading
 import time
 from argparse import Namespace
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
@@ -24,8 +25,9 @@ def complain(message: str) -> None:
     print(f"drillyard: {printable(message)}", file=sys.stderr)
 
 
-def finish(args: Namespace, report: R, show: Callable[[R], None]) -> int:
-    """Print a report, and return 1 if its `error` is set."""
+def finish(args: Namespace, job: R | Coroutine[Any, Any, R], show: Callable[[R], None]) -> int:
+    """Print a report, given itself or the job that makes it. Return 1 if its `error` is set."""
+    report = asyncio.run(job) if isinstance(job, Coroutine) else job
     if args.json:
         print(report.model_dump_json())
     else:

@@ -158,10 +158,10 @@ def validate(model: type[M], values: Mapping[str, Any], *, prefix: str = "") -> 
         path = [str(part) for part in problem["loc"]]
         key = prefix + ".".join(path)
         if problem["type"] == "extra_forbidden":
-            keys = (prefix + known for known in _keys(model))
+            keys = [prefix + known for known in _keys(model)]
             nested = [known for known in keys if known.rpartition(".")[2] == path[-1]]
-            hint = suggest(key, [prefix + known for known in _keys(model)])
-            raise UsageError(f"Unknown setting {key!r}. {f'Did you mean {nested[0]!r}?' if nested else hint}") from None
+            hint = f"Did you mean {nested[0]!r}?" if nested else suggest(key, keys)
+            raise UsageError(f"Unknown setting {key!r}. {hint}") from None
         if problem["type"] == "missing":
             raise UsageError(f"The setting {key!r} is required. Pass it as a flag or in --config.") from None
         message = problem["msg"].removeprefix("Value error, ")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from drillyard.core.records import Episode, Fault, Task
+from drillyard.core.records import Episode, Task
 from drillyard.evaluate.failures import failure_kinds
 from drillyard.rollout.run_folder import Slot
 
@@ -131,12 +131,8 @@ class Index:
 
     def _add_episode(self, offset: int, line: Any) -> None:
         episode = Episode.model_validate({**line["episode"], "task": _NO_TASK})
-        outcome = episode.outcome
-        result = (
-            ("fault", None)
-            if isinstance(outcome, Fault)
-            else ("passed" if outcome.passed else "failed", outcome.reward)
-        )
+        grade = episode.grade
+        result = ("passed" if grade.passed else "failed", grade.reward) if grade else ("fault", None)
         facts = episode.stop, len(episode.turns), " ".join(failure_kinds(episode))
         self._insert("episodes", offset, *_key(line["slot"]), *result, *facts, *map(episode.seconds.get, PHASES))
 

@@ -2,7 +2,7 @@
 
 import base64
 import json
-from functools import cache, partial
+from functools import partial
 from typing import Any
 from urllib.parse import urlencode
 
@@ -29,24 +29,21 @@ def _tap(info: dict[str, Any]) -> list[float] | None:
     return None
 
 
-@cache
-def _templates() -> jinja2.Environment:
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("drillyard.view", "pages"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters |= {
-        "printable": printable,
-        "base64": lambda data: base64.b64encode(data).decode(),
-        "json": partial(json.dumps, ensure_ascii=False),
-    }
-    templates.globals |= {"charts": charts, "generation_of": generation_of, "episodes_url": _episodes_url, "tap": _tap}
-    templates.globals |= {"failure_kinds": failure_kinds, "KINDS": KINDS, "POLICY": POLICY}
-    return templates
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("drillyard.view", "pages"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters |= {
+    "printable": printable,
+    "base64": lambda data: base64.b64encode(data).decode(),
+    "json": partial(json.dumps, ensure_ascii=False),
+}
+_TEMPLATES.globals |= {"charts": charts, "generation_of": generation_of, "episodes_url": _episodes_url, "tap": _tap}
+_TEMPLATES.globals |= {"failure_kinds": failure_kinds, "KINDS": KINDS, "POLICY": POLICY}
 
 
 def page(name: str, **values: Any) -> str:
-    return _templates().get_template(f"{name}.html").render(values).encode(errors="replace").decode()
+    return _TEMPLATES.get_template(f"{name}.html").render(values).encode(errors="replace").decode()

@@ -16,12 +16,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    import asyncio
-
     from drillyard.cli.output import finish
     from drillyard.upkeep.doctor import diagnose
 
-    return finish(args, asyncio.run(diagnose(build=args.build, sandbox=args.sandbox)), _show)
+    return finish(args, diagnose(build=args.build, sandbox=args.sandbox), _show)
 
 
 def _show(report: "Diagnosis") -> None:

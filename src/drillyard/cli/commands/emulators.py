@@ -57,12 +57,10 @@ def _start(args: Namespace) -> int:
 
 
 def _write_tasks(args: Namespace) -> int:
-    import asyncio
-
     from drillyard.cli.output import finish
     from drillyard.worlds.android.suite import SuiteSettings, write_suite
 
     if not args.out_dir:
         raise UsageError("Say where the tasks go with --out-dir.")
-    report = asyncio.run(write_suite(flags.settings_of(SuiteSettings, args), args.out_dir))
-    return finish(args, report, lambda r: print(f"{r.tasks} tasks of {r.types} types in {args.out_dir}."))
+    job = write_suite(flags.settings_of(SuiteSettings, args), args.out_dir)
+    return finish(args, job, lambda r: print(f"{r.tasks} tasks of {r.types} types in {args.out_dir}."))

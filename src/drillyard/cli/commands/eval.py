@@ -26,17 +26,15 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    import asyncio
-
     from drillyard.cli.output import finish
     from drillyard.evaluate.evaluation import EvalSettings, evaluate
 
     if args.harbor is not None:
-        return finish(args, asyncio.run(_on_harbor(args)), _show)
+        return finish(args, _on_harbor(args), _show)
     if hasattr(args, ":harbor.env"):
         raise UsageError("--harbor-env needs --harbor DATASET.")
     settings = flags.settings_of(EvalSettings, args)
-    return finish(args, asyncio.run(evaluate(flags.tasks_of(args), settings, args.out_dir)), _show)
+    return finish(args, evaluate(flags.tasks_of(args), settings, args.out_dir), _show)
 
 
 async def _on_harbor(args: Namespace) -> "Report":

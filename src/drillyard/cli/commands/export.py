@@ -30,8 +30,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    import asyncio
-
     from drillyard.cli.output import finish
     from drillyard.export.exporting import ExportSettings, export
     from drillyard.rollout.task_sets import load_tasks
@@ -44,7 +42,7 @@ def run(args: Namespace) -> int:
     if args.validation_tasks or args.validation_split:
         validation = load_tasks(args.validation_tasks or source, env=args.env, split=args.validation_split)
     job = export(tasks, settings, args.out_dir, validation=validation, source=source, run=args.filter_run)
-    return finish(args, asyncio.run(job), _show)
+    return finish(args, job, _show)
 
 
 def _show(report: "ExportReport") -> None:

@@ -34,14 +34,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    import asyncio
-
     from drillyard.cli.output import finish
     from drillyard.core.generation import GenerateSettings
     from drillyard.generate.generation import generate
 
-    report = asyncio.run(generate(args.world, flags.settings_of(GenerateSettings, args), args.out_dir))
-    return finish(args, report, lambda report: _show(report, args))
+    job = generate(args.world, flags.settings_of(GenerateSettings, args), args.out_dir)
+    return finish(args, job, lambda report: _show(report, args))
 
 
 def _show(report: "GenerateReport", args: Namespace) -> None:

@@ -20,17 +20,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    import asyncio
-
     from drillyard.cli.output import finish
     from drillyard.policies.choose import require_torch
 
     require_torch()
     from drillyard.quickstart import quickstart
 
-    return finish(
-        args, asyncio.run(quickstart(args.out_dir, seed=args.seed, shuffle_rewards=args.shuffle_rewards)), _show
-    )
+    return finish(args, quickstart(args.out_dir, seed=args.seed, shuffle_rewards=args.shuffle_rewards), _show)
 
 
 def _show(report: "QuickstartReport") -> None:

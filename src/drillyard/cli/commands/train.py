@@ -46,8 +46,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    import asyncio
-
     from drillyard.cli.output import finish
     from drillyard.policies.choose import require_torch
     from drillyard.train.settings import TrainSettings
@@ -66,8 +64,8 @@ def run(args: Namespace) -> int:
     require_torch()
     from drillyard.train.training import train
 
-    report = asyncio.run(train(tasks, settings, args.out_dir))
-    return finish(args, report, lambda r: print(f"{r.steps} steps. The model is in {r.model}"))
+    job = train(tasks, settings, args.out_dir)
+    return finish(args, job, lambda r: print(f"{r.steps} steps. The model is in {r.model}"))
 
 
 def _held_out_defaults(args: Namespace) -> dict[str, str]:

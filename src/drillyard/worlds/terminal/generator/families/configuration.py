@@ -42,11 +42,9 @@ def edit_crontab(rng: Random) -> Draft:
 @family("configuration", "medium")
 def ini_setting(rng: Random) -> Draft:
     path, sections = f"{common.nouns(rng, 1)[0]}.ini", rng.sample(common.SERVICES, 4)
-    key, target, value = (
-        pick(rng, "timeout", "workers", "pool_size"),
-        rng.choice(sections),
-        rng.randint(100, 900),
-    )
+    key = pick(rng, "timeout", "workers", "pool_size")
+    target = rng.choice(sections)
+    value = rng.randint(100, 900)
     old = {section: rng.randint(1, 9) for section in sections}
 
     def text(values: dict[str, int]) -> str:

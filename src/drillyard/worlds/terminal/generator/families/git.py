@@ -81,11 +81,9 @@ def git_bisect(rng: Random) -> Draft:
     shares = dict.fromkeys(rng.sample(common.SERVICES, 4), 25)
     files = {"check.sh": CHECK, "shares.txt": common.table(shares.items(), " ")}
     messages = [f"Rebalance for {noun}" for noun in common.nouns(rng, rng.randint(9, 12))]
-    culprit, tag, setup = (
-        rng.randint(2, len(messages) - 3),
-        pick(rng, "first-bad", "regression"),
-        common.GIT_INIT,
-    )
+    culprit = rng.randint(2, len(messages) - 3)
+    tag = pick(rng, "first-bad", "regression")
+    setup = common.GIT_INIT
     takers = []
     for number, message in enumerate(messages):
         (giver, taker), moved = rng.sample(list(shares), 2), rng.randint(1, 2)
@@ -122,10 +120,8 @@ def git_bisect(rng: Random) -> Draft:
 @family("git", "medium")
 def git_commit_some(rng: Random) -> Draft:
     ready, unfinished, new = (f"{noun}.md" for noun in common.nouns(rng, 3))
-    branch, message = (
-        f"{pick(rng, 'fix', 'docs', 'topic')}/{rng.choice(words.WORDS)}",
-        f"Update {common.phrase(rng)}",
-    )
+    branch = f"{pick(rng, 'fix', 'docs', 'topic')}/{rng.choice(words.WORDS)}"
+    message = f"Update {common.phrase(rng)}"
     edits, history = words.filled(rng, [ready, unfinished, new]), common.text([branch, message])
     goal = pick(rng, "I have several changes in this repository.", "Only part of my work here is ready.")
     return Draft(

@@ -24,11 +24,9 @@ def write_column_script(rng: Random) -> Draft:
             ("smallest value", "if (NR == 2 || $c < r) r = $c", min),
         )
     )
-    script, separator, code = (
-        pick(rng, "column.sh", "colstat.sh"),
-        pick(rng, ",", ";", ":"),
-        rng.randint(2, 9),
-    )
+    script = pick(rng, "column.sh", "colstat.sh")
+    separator = pick(rng, ",", ";", ":")
+    code = rng.randint(2, 9)
     sample, columns = ({name: rng.sample(range(-99, 999), 6) for name in common.nouns(rng, 3)} for _ in range(2))
     shown, hidden = (
         common.table([list(data), *zip(*data.values(), strict=True)], separator) for data in (sample, columns)

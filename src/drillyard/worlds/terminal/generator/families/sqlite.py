@@ -109,10 +109,8 @@ def sqlite_migrate(rng: Random) -> Draft:
 
 @family("sqlite", "medium")
 def sqlite_report(rng: Random) -> Draft:
-    path, report = (
-        f"{pick(rng, 'library', 'rentals', 'toolshed')}.db",
-        pick(rng, "overdue.csv", "late.csv"),
-    )
+    path = f"{pick(rng, 'library', 'rentals', 'toolshed')}.db"
+    report = pick(rng, "overdue.csv", "late.csv")
     members, days = list(enumerate(rng.sample(common.LOGINS, 6), 1)), common.days(rng, 28)
     loans = [(rng.randint(1, 6), day, int(n % 3 == 1)) for n, day in enumerate(days)]
     today = days[rng.randint(12, 20)]

@@ -86,10 +86,8 @@ def count_lines(rng: Random) -> Draft:
 @family("text", "medium")
 def redact_secrets(rng: Random) -> Draft:
     source, target = f"{rng.choice(common.SERVICES)}-debug.log", pick(rng, "shareable.log", "for-vendor.log")
-    mask, keys = (
-        pick(rng, "REDACTED", "***", "[hidden]"),
-        rng.sample(("token", "password", "secret", "apikey"), 2),
-    )
+    mask = pick(rng, "REDACTED", "***", "[hidden]")
+    keys = rng.sample(("token", "password", "secret", "apikey"), 2)
     raw, clean = [], []
     for number, time in enumerate(common.times(rng, 12)):
         fields = [*rng.sample(("trace", "session", f"{keys[0]}_id"), 2), *keys[: number % 3]]
