@@ -5,9 +5,10 @@ from hypothesis import strategies as st
 
 from drillyard.core.errors import Refused, TaskError
 from drillyard.core.settings import SandboxSettings
+from drillyard.sandbox import compose
+from drillyard.sandbox.compose import compose_file
+from drillyard.sandbox.compose.compose_file import parse_env_file
 from drillyard.sandbox.image import Image
-from drillyard.sandbox.images import compose, compose_file
-from drillyard.sandbox.images.compose_file import parse_env_file
 
 
 def service(body, **variables):
@@ -144,7 +145,7 @@ async def test_only_the_main_service_needs_pytest(monkeypatch):
         asked[text] = needs_pytest
         return Image(())
 
-    monkeypatch.setattr(compose, "build_image", build_image)
+    monkeypatch.setattr(compose.plan, "build_image", build_image)
     services = compose.parse("services: {main: {image: a}, db: {image: b}}", {})
     await compose.build(services, {}, SandboxSettings(), main="main", timeout_s=60, needs_pytest=True)
     assert asked == {"FROM a": True, "FROM b": False}

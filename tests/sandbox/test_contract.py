@@ -10,12 +10,12 @@ from support import make_task, play, seen
 
 from drillyard.core.errors import FaultError, Refused, TaskError
 from drillyard.core.settings import SandboxSettings
+from drillyard.sandbox import compose
 from drillyard.sandbox.backends.choose import BACKENDS, open_sandbox
 from drillyard.sandbox.backends.interface import MAX_OUTPUT_BYTES
 from drillyard.sandbox.backends.shell import Shell
 from drillyard.sandbox.file import File, OnDisk
-from drillyard.sandbox.grading.guard import Guard
-from drillyard.sandbox.images import compose
+from drillyard.sandbox.guard import Guard
 from drillyard.sandbox.images.build import build_image
 
 

@@ -7,13 +7,12 @@ import pytest
 
 from drillyard.core.errors import TaskError
 from drillyard.core.settings import SandboxSettings
-from drillyard.sandbox import network
+from drillyard.sandbox import compose, network
 from drillyard.sandbox.backends import bubblewrap, services
 from drillyard.sandbox.backends.choose import open_sandbox
 from drillyard.sandbox.file import File
-from drillyard.sandbox.grading.guard import Guard
+from drillyard.sandbox.guard import Guard
 from drillyard.sandbox.image import Healthcheck
-from drillyard.sandbox.images import compose
 
 SETTINGS = SandboxSettings()
 

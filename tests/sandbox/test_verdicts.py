@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from drillyard.sandbox.grading.breakage import unreached_hosts
-from drillyard.sandbox.grading.guard import asked_names
 from drillyard.sandbox.grading.rewards import main_reward, read_rewards, read_summary
+from drillyard.sandbox.guard import asked_names
 
 
 @pytest.mark.parametrize(

@@ -14,10 +14,11 @@ import pytest
 
 from drillyard.core.errors import Ungradable, Unreachable
 from drillyard.core.settings import SandboxSettings
+from drillyard.core.shared import Shared
 from drillyard.sandbox.backends.choose import open_sandbox
 from drillyard.sandbox.file import File, OnDisk
-from drillyard.sandbox.grading.guard import Guard
 from drillyard.sandbox.grading.verifier import Verifier, prepare
+from drillyard.sandbox.guard import Guard
 from drillyard.sandbox.images.build import build_image
 from drillyard.sandbox.store import store_dir
 
@@ -54,7 +55,7 @@ async def grader(script, *, files=(), setup="", instruction="", settings=(), **m
         return open_sandbox(image, settings)
 
     verifier = Verifier(Guard(files, instruction=instruction), **more)
-    prepared = await prepare(verifier, image, settings, untouched, timeout_s=300)
+    prepared = await prepare(verifier, image, settings, untouched, Shared(), timeout_s=300)
 
     async def grade(command="true", **shell):
         async with open_sandbox(image, settings) as sandbox:

@@ -7,7 +7,7 @@ from drillyard.core.errors import UsageError
 from drillyard.core.settings import EnvSettings, SandboxSettings
 from drillyard.policies.scripted import Script
 from drillyard.rollout.runners import run_episode
-from drillyard.sandbox.backends.user_ids import id_map
+from drillyard.sandbox.user_ids import id_map
 from drillyard.worlds.vimgolf import typists
 from drillyard.worlds.vimgolf.challenge import GYM, MULTI_TURN, SINGLE_TURN, Challenge
 

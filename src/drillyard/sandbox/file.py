@@ -3,7 +3,7 @@
 import hashlib
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import BinaryIO
@@ -68,3 +68,14 @@ class File:
             return open(self.content.path, "rb")
         except OSError as error:
             raise TaskError(f"Cannot read {self.content.path}: {error.strerror}. Load the task again.") from None
+
+
+@dataclass(frozen=True)
+class Copy:
+    origin: str
+    """Where a recipe asks for it, for messages."""
+    files: Mapping[str, File]
+    """By absolute path in the image. A mode may mark a folder, or a link whose data is its target."""
+    owner: str | None = None
+    name: str | None = None
+    """What a single file is called if its path turns out to be a folder."""

@@ -15,8 +15,8 @@ from typing import IO
 import platformdirs
 
 from drillyard.core.errors import DrillyardError
-from drillyard.sandbox.backends.interface import require_linux
-from drillyard.sandbox.backends.user_ids import id_map
+from drillyard.sandbox.host import require_linux
+from drillyard.sandbox.user_ids import id_map
 
 if sys.platform == "linux":
     import fcntl

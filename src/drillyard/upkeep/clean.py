@@ -8,13 +8,12 @@ from pathlib import Path
 
 from drillyard.core.errors import UsageError
 from drillyard.core.records import Frozen
-from drillyard.sandbox import store
+from drillyard.sandbox import builtin, store
 from drillyard.sandbox.backends import limits
 from drillyard.sandbox.backends.choose import backend
 from drillyard.sandbox.backends.containers import Docker
 from drillyard.sandbox.backends.engine import Engine
 from drillyard.sandbox.backends.launcher import run_on_store
-from drillyard.sandbox.images import base_image
 
 
 class Cleaned(Frozen):
@@ -49,7 +48,7 @@ async def clean(
 
 
 def _prune(root: Path, bases: bool, used_before: float) -> None:
-    kept = set() if bases else {base_image.LAYER}
+    kept = set() if bases else {builtin.LAYER}
     for record in [] if bases else (root / "bases").glob("*.json"):
         with suppress(ValueError, KeyError):
             kept.add(json.loads(record.read_text())["layer"])

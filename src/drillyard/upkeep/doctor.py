@@ -7,15 +7,16 @@ from typing import Literal
 from drillyard.core.errors import DrillyardError
 from drillyard.core.records import Frozen
 from drillyard.core.settings import SandboxSettings
+from drillyard.core.shared import Shared
 from drillyard.policies.choose import INSTALL_TRAINING
-from drillyard.sandbox import store
+from drillyard.sandbox import builtin, store
 from drillyard.sandbox.backends.choose import backend, open_sandbox
 from drillyard.sandbox.backends.interface import Need
 from drillyard.sandbox.backends.launcher import run_on_store
 from drillyard.sandbox.backends.shell import Shell, ShellLost
 from drillyard.sandbox.file import File
 from drillyard.sandbox.grading.grader import run_tests
-from drillyard.sandbox.grading.guard import Guard
+from drillyard.sandbox.guard import Guard
 from drillyard.sandbox.images import base_image
 from drillyard.worlds.android.sdk import diagnose_android
 
@@ -60,14 +61,14 @@ async def diagnose(*, build: bool = False, sandbox: str = "bubblewrap") -> Diagn
 async def _sandbox(build: bool, settings: SandboxSettings) -> Finding:
     try:
         await run_on_store(["true"])
-        if not (build or store.has_layer(base_image.LAYER)):
+        if not (build or store.has_layer(builtin.LAYER)):
             return Finding(
                 status="note", detail="Namespaces work. The base image is built on first use, or by --build."
             )
         async with open_sandbox(await base_image.base_image(), settings) as sandbox, Shell(sandbox) as shell:
             await shell.run("rm -r /var/log && mkdir /var/log && echo hello > /var/log/probe", timeout_s=30)
             probe = File(b"def test_probe(): assert open('/var/log/probe').read() == 'hello\\n'")
-            outcome = await run_tests(sandbox, "test_probe.py", Guard({"test_probe.py": probe}), timeout_s=30)
+            outcome = await run_tests(sandbox, "test_probe.py", Guard({"test_probe.py": probe}), Shared(), timeout_s=30)
     except (DrillyardError, ShellLost) as error:
         return Finding(status="fail", detail=str(error))
     if not outcome.passed:

@@ -15,6 +15,7 @@ from harbor.environments.options import EnvironmentOptions
 from drillyard.core.errors import TaskError
 from drillyard.core.settings import SandboxSettings
 from drillyard.integrations.harbor import transfer
+from drillyard.integrations.lifetime import loop_runner
 from drillyard.sandbox.backends.interface import Sandbox
 from drillyard.sandbox.backends.shell import Shell
 from drillyard.sandbox.file import File
@@ -51,7 +52,9 @@ class _Running:
         guard = guard_of(self.spec, self.spec.stages[0], tests, machine.image.workdir)
         verifier = Verifier(guard, timeout_s=_UNLIMITED_S, env=env, user=user or machine.image.user)
         timeout_s = self.spec.config.environment.build_timeout_sec
-        prepared = await prepare(verifier, machine.image, machine.settings, machine.start_main, timeout_s=timeout_s)
+        prepared = await prepare(
+            verifier, machine.image, machine.settings, machine.start_main, machine.shared, timeout_s=timeout_s
+        )
         return await prepared.grade(self.sandbox)
 
 
@@ -94,7 +97,8 @@ class Environment(BaseEnvironment):
         chosen = self.options.model_dump(include=set(SandboxSettings.model_fields))
         settings = SandboxSettings(**{**chosen, "network": self.options.network and not self._network_disabled})
         spec, resources = self._spec(), AsyncExitStack()
-        machine = (await build_machine(spec, settings)).with_env(self._startup_env())
+        shared = (await loop_runner()).shared
+        machine = (await build_machine(spec, settings, shared)).with_env(self._startup_env())
         self._running = _Running(spec, machine, await resources.enter_async_context(machine.start_main()), resources)
 
     async def stop(self, delete: bool) -> None:

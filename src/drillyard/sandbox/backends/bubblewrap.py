@@ -4,7 +4,6 @@ The program makes a sandbox's namespaces and mounts. The warden then puts each p
 """
 
 import asyncio
-import hashlib
 import itertools
 import os
 import re
@@ -21,20 +20,15 @@ from typing import Any, Self
 
 from drillyard.core.errors import FaultError
 from drillyard.core.settings import SandboxSettings
-from drillyard.sandbox import network, store
-from drillyard.sandbox.backends import limits, programs
-from drillyard.sandbox.backends import messages as requests
-from drillyard.sandbox.backends import user_ids as ids
+from drillyard.sandbox import builtin, network, store, user_ids
+from drillyard.sandbox.backends import limits, messages, programs
 from drillyard.sandbox.backends.interface import COPY_S, MAX_OUTPUT_BYTES, Exec, Need, Process, Sandbox
 from drillyard.sandbox.backends.launcher import Ticket, run_on_store, store_job
 from drillyard.sandbox.backends.pipes import Capture, End, HeadAndTail, feeding, pipe, received_listener
 from drillyard.sandbox.backends.wiring import Wiring
-from drillyard.sandbox.file import File
-from drillyard.sandbox.grading.cold import cold_pytest
-from drillyard.sandbox.grading.guard import Guard, guarded_env, view
+from drillyard.sandbox.file import Copy, File
+from drillyard.sandbox.guard import Guard, guarded_env, view_request
 from drillyard.sandbox.image import DEFAULT_PATH, Image
-from drillyard.sandbox.images import base_image
-from drillyard.sandbox.images.recipe import Copy
 from drillyard.sandbox.inside import linux, seccomp
 
 if sys.platform == "linux":
@@ -180,7 +174,7 @@ class Bubblewrap(Sandbox):
             user=user,
             cwd=cwd or self.image.workdir,
             env=guarded_env(variables) if guard else variables,
-            guard=guard and view(guard, self.settings.disk_mb),
+            guard=guard and view_request(guard, self.settings.disk_mb),
             processes=self.settings.processes,
             uncover=self.covered,
             data_mb=self.settings.memory_mb if "memory limit" in self.lacks() else None,
@@ -202,8 +196,8 @@ class Bubblewrap(Sandbox):
 
     async def copy(self, step: Copy, *, timeout_s: float) -> Exec:
         """Needs no program of the image's."""
-        request = self._entry("spawn", None, "/", None, None) | {"copy": requests.copy(step)}
-        async with feeding(requests.contents([step])) as stdin:
+        request = self._entry("spawn", None, "/", None, None) | {"copy": messages.copy(step)}
+        async with feeding(messages.contents([step])) as stdin:
             return await self._run(request, stdin, timeout_s)
 
     async def write_files(self, files: Mapping[str, File]) -> None:
@@ -245,16 +239,17 @@ class Bubblewrap(Sandbox):
         self._open.append(ticket)
         return _Process(ticket, *ours)
 
-    async def pytest(self, test_file: str, guard: Guard, *, timeout_s: float, env: Mapping[str, str]) -> Exec:
+    async def preloaded_pytest(
+        self, test_file: str, guard: Guard, compiled: bytearray, *, timeout_s: float, env: Mapping[str, str]
+    ) -> Exec | None:
         if not _has_builtin_python(self._layers(guard), self.image.env["PATH"]):
-            return await cold_pytest(self, test_file, guard, timeout_s, env)
+            return None
         pipes = os.pipe(), pipe()  # the results pipe is not for reopening
         results, output = (self._own(reader) for reader, _ in pipes)
         lines, printed = HeadAndTail(MAX_OUTPUT_BYTES), HeadAndTail(8192)
         output.drain(printed.add)
         request = self._entry("pytest", None, None, env, guard) | {"test_file": test_file}
-        known = _compiled(test_file, hashlib.sha256(guard.files[test_file].data).digest())
-        code = self._own(linux.memory_file(bytes(known)))
+        code = self._own(linux.memory_file(bytes(compiled)))
         ticket = Ticket(request, [*(writer for _, writer in pipes), os.dup(code.fd)])
         timed_out = False
         try:
@@ -266,8 +261,8 @@ class Bubblewrap(Sandbox):
                         clock.reschedule(asyncio.get_running_loop().time() + timeout_s)
                     lines.add(data)
                     if data.endswith(b'{"finished": true}\n'):
-                        if not known and (size := os.fstat(code.fd).st_size) <= _MAX_COMPILED_BYTES:
-                            known[:] = os.pread(code.fd, size, 0)
+                        if not compiled and (size := os.fstat(code.fd).st_size) <= _MAX_COMPILED_BYTES:
+                            compiled[:] = os.pread(code.fd, size, 0)
                         break
         except TimeoutError:
             timed_out = True
@@ -337,8 +332,8 @@ def _program(name: str) -> str:
 @cache
 def _lacks() -> dict[Need, str]:
     lacks: dict[Need, str] = {}
-    if not ids.id_map().several_users:
-        lacks["several users"] = lacks["sudo"] = ids.advice()
+    if not user_ids.id_map().several_users:
+        lacks["several users"] = lacks["sudo"] = user_ids.advice()
     elif "NoNewPrivs:\t1" in Path("/proc/self/status").read_text():
         lacks["sudo"] = "drillyard was started with no-new-privileges, which sandboxes inherit."
     if "memory" not in limits.available().homes:
@@ -360,14 +355,8 @@ def _lacks() -> dict[Need, str]:
     return lacks
 
 
-@lru_cache(maxsize=256)
-def _compiled(name: str, digest: bytes) -> bytearray:
-    """Where a test file's code is kept once a grader has made it. See `inside/compiled.py`."""
-    return bytearray()
-
-
 @lru_cache(maxsize=4096)
 def _has_builtin_python(layers: tuple[str, ...], path: str) -> bool:
     """Whether `python3` in this image is the program that the waiting pytest runs on."""
     above = (f"{store.store_dir() / layer}{folder}/python3" for layer in layers[1:] for folder in path.split(":"))
-    return layers[0] == base_image.LAYER and not any(map(os.path.lexists, above))
+    return layers[0] == builtin.LAYER and not any(map(os.path.lexists, above))

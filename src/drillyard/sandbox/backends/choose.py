@@ -7,8 +7,9 @@ from drillyard.core.progress import log
 from drillyard.core.settings import SandboxSettings
 from drillyard.sandbox.backends.bubblewrap import MAX_IN_MEMORY_MB, Apptainer, Bubblewrap
 from drillyard.sandbox.backends.containers import Docker, Podman
-from drillyard.sandbox.backends.interface import Need, Sandbox, require_linux
+from drillyard.sandbox.backends.interface import Need, Sandbox
 from drillyard.sandbox.backends.wiring import Wiring
+from drillyard.sandbox.host import require_linux
 from drillyard.sandbox.image import Image
 
 BACKENDS: dict[str, type[Sandbox]] = {kind.name: kind for kind in (Bubblewrap, Apptainer, Docker, Podman)}

@@ -20,7 +20,7 @@ from typing import Self
 
 from drillyard.core.errors import FaultError
 from drillyard.core.settings import SandboxSettings
-from drillyard.sandbox import network, store
+from drillyard.sandbox import builtin, network, store
 from drillyard.sandbox.backends import programs, transfer
 from drillyard.sandbox.backends.engine import MOUNTED, Engine
 from drillyard.sandbox.backends.interface import COPY_S, Exec, Need, Process, Sandbox
@@ -28,10 +28,8 @@ from drillyard.sandbox.backends.pipes import Capture, End, received_listener
 from drillyard.sandbox.backends.programs import Program
 from drillyard.sandbox.backends.wiring import Wiring
 from drillyard.sandbox.file import File
-from drillyard.sandbox.grading.cold import cold_pytest
-from drillyard.sandbox.grading.guard import Guard, guarded_env, view
+from drillyard.sandbox.guard import Guard, guarded_env, view_request
 from drillyard.sandbox.image import Image
-from drillyard.sandbox.images import base_image
 from drillyard.sandbox.inside import cgroups, launch, linux
 
 if sys.platform == "linux":
@@ -76,6 +74,7 @@ class _Process:
 
 class Docker(Sandbox):
     name = "docker"
+    needs_builtin_image = True
 
     def __init__(self, image: Image, settings: SandboxSettings, wiring: Wiring | None = None) -> None:
         super().__init__(image, settings, wiring)
@@ -166,7 +165,7 @@ class Docker(Sandbox):
     async def _sidecar(self, name: str, job: str, layers: Sequence[str] = (), volumes: Sequence[str] = ()) -> list[str]:
         """The command that runs a function of `inside/sidecar.py`, on the image with `layers` above it."""
         tag = await self._engine.load((*self.image.layers, *layers)) if layers else self._tag
-        base = store.store_dir() / (await base_image.base_image()).layers[0]
+        base = store.store_dir() / builtin.LAYER
         libraries = next((base / "usr/lib").glob("*-linux-gnu*")).relative_to(base)
         loader = next((base / libraries).glob("ld-linux*")).name
         argv = self._run(name, _SIDECAR_CAPABILITIES, cgroups.SPARE_PROCESSES + self.settings.processes)
@@ -194,7 +193,7 @@ class Docker(Sandbox):
         sidecar = f"{self._container}-{secrets.token_hex(4)}"
         if guard:
             request = {"argv": list(argv), "user": user, "cwd": cwd or self.image.workdir}
-            asked = view(guard, self.settings.disk_mb, MOUNTED)
+            asked = view_request(guard, self.settings.disk_mb, MOUNTED)
             body = json.dumps(request | {"env": guarded_env(self._variables(env)), "guard": asked}).encode()
             command, stdin = await self._sidecar(sidecar, "main", guard.layers), b"%16d%s%s" % (len(body), body, stdin)
         else:
@@ -268,9 +267,6 @@ class Docker(Sandbox):
             process.input.close()
             if await process.wait():
                 raise FaultError(f"Could not copy files into the sandbox: {await said}")
-
-    async def pytest(self, test_file: str, guard: Guard, *, timeout_s: float, env: Mapping[str, str]) -> Exec:
-        return await cold_pytest(self, test_file, guard, timeout_s, env)
 
     async def listen(self, port: int = 0) -> socket.socket:
         with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as ours:

@@ -2,9 +2,7 @@
 
 import asyncio
 import os
-import platform
 import socket
-import sys
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Coroutine, Mapping, Sequence
@@ -18,11 +16,9 @@ from drillyard.core.settings import SandboxSettings
 from drillyard.sandbox.backends import transfer
 from drillyard.sandbox.backends.wiring import Wiring
 from drillyard.sandbox.file import File
-from drillyard.sandbox.grading.guard import Guard
+from drillyard.sandbox.guard import Guard
 from drillyard.sandbox.image import Image
 
-ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
-"""As container images name it."""
 MAX_OUTPUT_BYTES = 4 << 20
 _IMAGE_MB = 4096  # what is copied out may have come with the image
 Need = Literal[
@@ -42,15 +38,6 @@ _T = TypeVar("_T")
 _PACK = """exec 2>/dev/null </dev/null; cd /
 for path; do shift; if [ -e "$path" ] || [ -L "$path" ]; then set -- "$@" "./$path"; fi; done
 [ $# = 0 ] || tar -cf - "$@" || [ $? = 1 ]"""
-
-
-def require_linux() -> None:
-    if sys.platform != "linux":
-        raise DrillyardError(
-            "Sandboxes need Linux, and the terminal, AgentBench OS and VimGolf run in them. Use WSL 2 or a Linux "
-            "virtual machine, or run `drillyard serve` on Linux and pass its URL as the tasks. "
-            "What works here: `eval` and `train` on such a URL, the simulated phone, and `view`."
-        )
 
 
 @dataclass(frozen=True)
@@ -85,6 +72,8 @@ class Sandbox(ABC):
     """A throw-away copy of an image, used with `async with`. A failure of the back end raises FaultError."""
 
     name: ClassVar[str]
+    needs_builtin_image: ClassVar[bool] = False
+    """Whether `guard` and `listen` need drillyard/base in the store, whichever image runs."""
 
     def __init__(self, image: Image, settings: SandboxSettings, wiring: Wiring | None = None) -> None:
         self.image = image
@@ -142,9 +131,14 @@ class Sandbox(ABC):
     ) -> Process:
         """Start a program to talk to. With `tty` it gets an 80x24 terminal."""
 
-    @abstractmethod
-    async def pytest(self, test_file: str, guard: Guard, *, timeout_s: float, env: Mapping[str, str]) -> Exec:
-        """Run /tests/<test_file> in the grader's view. `stdout` holds the lines of `inside/report.py`."""
+    async def preloaded_pytest(
+        self, test_file: str, guard: Guard, compiled: bytearray, *, timeout_s: float, env: Mapping[str, str]
+    ) -> Exec | None:
+        """Run /tests/<test_file> in the grader's view with a pytest that has started already, or None if none fits.
+
+        `stdout` holds the lines of `inside/report.py`. `compiled` holds the file's code, and is filled if it is empty.
+        """
+        return None
 
     @abstractmethod
     async def listen(self, port: int = 0) -> socket.socket:

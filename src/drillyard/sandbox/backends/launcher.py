@@ -19,10 +19,10 @@ from drillyard.core.errors import DrillyardError, FaultError
 from drillyard.core.text import printable
 from drillyard.sandbox.backends import limits
 from drillyard.sandbox.backends.pipes import Capture, End
-from drillyard.sandbox.backends.user_ids import id_map
 from drillyard.sandbox.image import DEFAULT_PATH
 from drillyard.sandbox.inside import linux
 from drillyard.sandbox.store import store_dir
+from drillyard.sandbox.user_ids import id_map
 
 if sys.platform == "linux":
     import resource

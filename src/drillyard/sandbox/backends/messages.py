@@ -6,8 +6,7 @@ import stat
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from drillyard.sandbox.file import File
-from drillyard.sandbox.images.recipe import Copy
+from drillyard.sandbox.file import Copy, File
 
 _INLINE_BYTES = 4096
 

@@ -3,7 +3,7 @@
 import re
 from urllib.parse import urlsplit
 
-from drillyard.sandbox.grading.guard import asked_names
+from drillyard.sandbox.guard import asked_names
 
 _PYTEST_RAN = re.compile(r"= test session starts =|\b\d+ (passed|failed|errors?)\b.* in \d|while loading conftest")
 _NO_COMMAND = re.compile(

@@ -1,13 +1,17 @@
 """Turns what pytest reported into a verdict. Only "every test was collected, ran and passed" is a pass."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
 
 from drillyard.core.errors import FaultError
+from drillyard.core.shared import Shared
 from drillyard.core.text import printable
 from drillyard.sandbox.backends.interface import Exec, Sandbox
-from drillyard.sandbox.grading.guard import Guard
+from drillyard.sandbox.grading.image_pytest import image_pytest
+from drillyard.sandbox.guard import Guard
 
 _MAX_EVIDENCE = 4000
 
@@ -30,11 +34,23 @@ class Outcome:
         return 1.0 if self.passed else self.partial
 
 
+class _Known:
+    """What one grading finds out and the job's later ones reuse. Each entry starts empty."""
+
+    def __init__(self) -> None:
+        self.compiled: Callable[..., bytearray] = lru_cache(256)(lambda name, sha256: bytearray())
+        self.python: Callable[..., dict[str, Any]] = lru_cache(4096)(lambda layers, path: {})
+
+
 async def run_tests(
-    sandbox: Sandbox, test_file: str, guard: Guard, *, timeout_s: float, env: Mapping[str, str] | None = None
+    sandbox: Sandbox, test_file: str, guard: Guard, shared: Shared, *, timeout_s: float, env: Mapping[str, str] = {}
 ) -> Outcome:
     """Raises FaultError if the grader never started. Whatever goes wrong after that is the sandbox's doing."""
-    return judge(await sandbox.pytest(test_file, guard, timeout_s=timeout_s, env=env or {}))
+    known, source = shared.get(_Known), guard.files.get(test_file)
+    compiled = known.compiled(test_file, source.sha256) if source else bytearray()
+    run = await sandbox.preloaded_pytest(test_file, guard, compiled, timeout_s=timeout_s, env=env)
+    python = known.python(sandbox.image.layers, sandbox.image.env["PATH"])
+    return judge(run or await image_pytest(sandbox, test_file, guard, python, timeout_s, env))
 
 
 def judge(run: Exec) -> Outcome:

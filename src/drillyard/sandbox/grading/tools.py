@@ -11,7 +11,6 @@ import re
 import secrets
 import shlex
 import time
-import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
@@ -19,6 +18,7 @@ from pathlib import Path
 
 from drillyard.core.errors import Ungradable
 from drillyard.core.settings import SandboxSettings
+from drillyard.core.shared import Shared
 from drillyard.core.text import printable
 from drillyard.sandbox import downloads, network, store
 from drillyard.sandbox.backends.bubblewrap import builder
@@ -26,7 +26,7 @@ from drillyard.sandbox.backends.interface import Sandbox
 from drillyard.sandbox.backends.launcher import run_on_store, store_job
 from drillyard.sandbox.file import File
 from drillyard.sandbox.grading import breakage
-from drillyard.sandbox.grading.guard import LENT, Guard, sources
+from drillyard.sandbox.guard import LENT, Guard, sources
 from drillyard.sandbox.image import Image
 from drillyard.sandbox.inside.tools import FOLDER
 
@@ -51,9 +51,12 @@ _SET_UP = f"""
 mkdir -p /logs/verifier {FOLDER}/venvs {FOLDER}/saved && cd {FOLDER} && : >commands && : >installed && : >busy
 chmod 777 . venvs saved /logs/verifier && chmod 666 busy commands installed
 """
-_TRIALS = 4
-_slots: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = weakref.WeakKeyDictionary()
 ENV = {"UV_CACHE_DIR": f"{FOLDER}/uv", "UV_PYTHON_INSTALL_DIR": f"{FOLDER}/python", "UV_NO_PROGRESS": "1"}
+
+
+class _TrialSlots(asyncio.Semaphore):
+    def __init__(self) -> None:
+        super().__init__(4)
 
 
 @dataclass(frozen=True)
@@ -110,38 +113,33 @@ async def with_stored_files(guard: Guard, image: Image, settings: SandboxSetting
     return replace(guard, files=small, layers=(*guard.layers, layer))
 
 
-async def prepare_tools(trial: Trial, image: Image, settings: SandboxSettings, timeout_s: float) -> Tools:
+async def prepare_tools(
+    trial: Trial, image: Image, settings: SandboxSettings, timeout_s: float, shared: Shared
+) -> Tools:
     """Raises Unreachable if a download fails. Nothing is kept then."""
     served = {url: downloads.identity(path) for url, path in settings.downloads.items()}
     scripts = sources(trial.files, _SHELL)
-    setup: list[object] = [
-        FORMAT,
-        _WRAPPERS.decode(),
-        trial.argv,
-        {**image.env, **trial.env},
-        trial.user,
-        image.workdir,
-    ]
-    setup += network.index(), {url: file for url, file in served.items() if url in scripts}
+    setup: list[object] = [FORMAT, _WRAPPERS.decode(), trial.argv, {**image.env, **trial.env}, trial.user]
+    setup += image.workdir, network.index(), {url: file for url, file in served.items() if url in scripts}
     # Installs that read no file of the task's depend only on the layers that hold programs.
     paths = (*_SYSTEM, *(f"./{image.workdir}/{name}" for name in _UV_READS))
     system = [layer for layer in image.layers if any(os.path.lexists(store.store_dir() / layer / at) for at in paths)]
-    shared = store.layer_name("tools", setup, system, re.sub(r"(?m)^\s*#.*\n|^\s*\n", "", scripts))
+    common = store.layer_name("tools", setup, system, re.sub(r"(?m)^\s*#.*\n|^\s*\n", "", scripts))
     own = store.layer_name("tools", setup, image.layers, {name: file.sha256 for name, file in trial.files.items()})
     # An install may have failed for a passing reason, so such a result is not trusted for long.
-    names = {"own": own, "shared": shared, "failed": store.layer_name(own, time.time() // _RETRY_S)}
+    names = {"own": own, "common": common, "failed": store.layer_name(own, time.time() // _RETRY_S)}
 
     def found() -> str | None:
         return next(filter(store.has_layer, names.values()), None)
 
     if not (layer := found()):
-        async with store.locked(shared):
+        async with store.locked(common):
             if not (layer := found()):
-                partial = f"partial/{Path(shared).name}.{secrets.token_hex(4)}"
+                partial = f"partial/{Path(common).name}.{secrets.token_hex(4)}"
                 latest = store.store_dir() / "locks" / f"{Path(store.layer_name(scripts)).name}.latest"
                 sibling = next(filter(store.has_layer, latest.read_text().split() if latest.exists() else ()), None)
                 try:
-                    async with _slots.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(_TRIALS)):
+                    async with shared.get(_TrialSlots):
                         layer = names[await _fill(trial, image, settings, timeout_s, partial, sibling)]
                     (store.store_dir() / partial).rename(store.store_dir() / layer)
                     latest.write_text(layer)
@@ -154,7 +152,7 @@ async def prepare_tools(trial: Trial, image: Image, settings: SandboxSettings, t
 async def _fill(
     trial: Trial, image: Image, settings: SandboxSettings, timeout_s: float, target: str, sibling: str | None
 ) -> str:
-    """Returns `shared`, `own` if the result depends on the task's own files, or `failed`."""
+    """Returns `common`, `own` if the result depends on the task's own files, or `failed`."""
     responses = store.store_dir() / (target + _RESPONSES)
     async with builder(settings.backend)(image, _LIMITS) as sandbox:
         printed, unreached = await _run(sandbox, trial, settings, timeout_s, responses)
@@ -176,7 +174,7 @@ async def _fill(
     (layer / _MANIFEST).write_text(json.dumps({"failed": failed, "keeps_venvs": keeps_venvs}))
     # Without pytest at its end, the script may have stopped early on this task's files.
     is_own = is_local or recorded or not breakage.pytest_ran(printed) or (layer / FOLDER[1:] / "project").exists()
-    return "failed" if failed else "own" if is_own else "shared"
+    return "failed" if failed else "own" if is_own else "common"
 
 
 def _failures(commands: Sequence[Sequence[str]], printed: str) -> list[str]:

@@ -13,13 +13,14 @@ from typing import Literal
 
 from drillyard.core.errors import Ungradable, Unreachable
 from drillyard.core.settings import SandboxSettings
+from drillyard.core.shared import Shared
 from drillyard.core.text import printable
 from drillyard.sandbox import downloads, network
 from drillyard.sandbox.backends.interface import Sandbox
 from drillyard.sandbox.file import File
 from drillyard.sandbox.grading import breakage, rewards, tools
 from drillyard.sandbox.grading.grader import Outcome
-from drillyard.sandbox.grading.guard import LENT, Guard, sources
+from drillyard.sandbox.guard import LENT, Guard, sources
 from drillyard.sandbox.image import Image
 
 Opener = Callable[[], AbstractAsyncContextManager[Sandbox]]
@@ -182,7 +183,13 @@ async def _scripts_in_image(open_untouched: Opener) -> dict[str, File]:
 
 
 async def prepare(
-    verifier: Verifier, image: Image, settings: SandboxSettings, open_untouched: Opener, *, timeout_s: float
+    verifier: Verifier,
+    image: Image,
+    settings: SandboxSettings,
+    open_untouched: Opener,
+    shared: Shared,
+    *,
+    timeout_s: float,
 ) -> Prepared:
     """Keep the result for as long as the task is in use. Raises Unreachable if the script's downloads fail."""
     files, script = dict(verifier.guard.files), verifier.script
@@ -207,7 +214,7 @@ async def prepare(
     guard, installed = replace(verifier.guard, files=files, reward_folder=True), None
     if installs:
         trial = tools.Trial(files, argv, env, verifier.user)
-        installed = await tools.prepare_tools(trial, image, settings, max(timeout_s, verifier.timeout_s))
+        installed = await tools.prepare_tools(trial, image, settings, max(timeout_s, verifier.timeout_s), shared)
         guard = replace(guard, layers=(*guard.layers, installed.layer))
     guard = await tools.with_stored_files(guard, image, settings)
     tests_download = any(url in sources(files, (".py",)) for url in settings.downloads)

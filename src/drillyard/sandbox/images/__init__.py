@@ -1,1 +1,1 @@
-"""Builds images from Dockerfiles, Apptainer definitions and Compose files."""
+"""Builds images from Dockerfiles and Apptainer definitions."""

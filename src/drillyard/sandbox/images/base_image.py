@@ -14,29 +14,14 @@ from drillyard.core.errors import DrillyardError
 from drillyard.core.progress import log
 from drillyard.core.settings import SandboxSettings
 from drillyard.sandbox import network, store
+from drillyard.sandbox.backends.bubblewrap import builder
 from drillyard.sandbox.backends.launcher import run_on_store, store_job
-from drillyard.sandbox.backends.user_ids import id_map
+from drillyard.sandbox.builtin import FINISH, LAYER, PACKAGES, SUITE
 from drillyard.sandbox.image import Image
 from drillyard.sandbox.images import bases
+from drillyard.sandbox.user_ids import id_map
 
 NAME = "drillyard/base"
-SUITE = "bookworm"
-PACKAGES = (
-    "bc bzip2 ca-certificates curl file gawk git iproute2 jq less make netbase patch procps psmisc python-is-python3 "
-    "python3 python3-pip python3-pytest python3-venv sqlite3 tree unzip vim wget xxd xz-utils zip"
-)
-# Run from the image's root. Debian's Python refuses `pip install`, which recipes written for Ubuntu 22.04 rely on.
-# Without an archive, every program that starts opens a dozen locale files.
-FINISH = r"""
-rm -f etc/apt/apt.conf.d/99mmdebstrap usr/lib/python3*/EXTERNALLY-MANAGED etc/resolv.conf
-: > etc/resolv.conf
-echo sandbox > etc/hostname
-printf '127.0.0.1 localhost sandbox\n::1 localhost\n' > etc/hosts
-printf '#!/bin/sh\nexit 101\n' > usr/sbin/policy-rc.d
-chmod 755 usr/sbin/policy-rc.d
-echo 'APT::Sandbox::User "root";' > etc/apt/apt.conf.d/50drillyard
-chroot . localedef --replace --add-to-archive /usr/lib/locale/C.utf8
-"""
 DEBIAN = "docker://debian:bookworm-slim"
 _INSTALL = f"""
 grep -qx VERSION_CODENAME={SUITE} /etc/os-release || {{ echo "It is not Debian 12." >&2; exit 1; }}
@@ -47,7 +32,6 @@ if ! dpkg -s {PACKAGES} >/dev/null 2>&1; then
     rm -rf /var/lib/apt/lists/*
 fi
 {FINISH}"""
-LAYER = store.layer_name(SUITE, PACKAGES, FINISH)
 # What Docker's own Debian images have, beyond the packages that Debian requires.
 _FINISH_MINIMAL = r"""
 rm -f etc/apt/apt.conf.d/99mmdebstrap etc/resolv.conf
@@ -95,8 +79,6 @@ async def _build(partial: str) -> None:
 
 
 async def _from_debian(source: str, partial: str) -> None:
-    from drillyard.sandbox.backends.bubblewrap import builder  # which needs LAYER
-
     remedy = "Install mmdebstrap, or set DRILLYARD_DEBIAN to a Debian 12 image: a name, a folder, a tar file or a SIF."
     try:
         debian = await bases.load(bases.source_of(source, trusted=True))

@@ -22,9 +22,9 @@ from drillyard.core.progress import log
 from drillyard.sandbox import store
 from drillyard.sandbox.backends import programs
 from drillyard.sandbox.backends.launcher import run_on_store, store_job
-from drillyard.sandbox.backends.user_ids import id_map
 from drillyard.sandbox.file import File
 from drillyard.sandbox.image import Healthcheck, Image
+from drillyard.sandbox.user_ids import id_map
 
 _TRANSPORTS = ("docker://", "docker-daemon:", "containers-storage:")
 _FILE_TRANSPORTS = ("oci:", "oci-archive:", "docker-archive:")

@@ -5,13 +5,13 @@ import itertools
 import os
 import re
 import shutil
-import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
 
 from drillyard.core.errors import DrillyardError, TaskError, Unreachable
 from drillyard.core.progress import log
 from drillyard.core.settings import SandboxSettings
+from drillyard.core.shared import Shared
 from drillyard.core.text import printable
 from drillyard.sandbox import store
 from drillyard.sandbox.backends.bubblewrap import builder
@@ -30,11 +30,7 @@ _APT_UPDATE = re.compile(r"\bapt(-get)?\s+(-\S+\s+)*update\b")
 _EXPORTS = f'for f in {ENV_FOLDER}/[1-8]*.sh {ENV_FOLDER}/9[0-4]*.sh; do [ ! -f "$f" ] || . "$f"; done >&2; env -0'
 _SHELL_VARIABLES = ("_", "PWD", "OLDPWD", "SHLVL")
 _BUILTIN = "builtin"
-_RETRY_S = 300
 _STAND_IN_S = 3600
-_failures: dict[str, tuple[float, type[TaskError], str]] = {}
-"""So that each episode of a task that does not build need not find that out for itself."""
-_bases: dict[str, Image] = {}
 
 
 async def build_image(
@@ -46,60 +42,66 @@ async def build_image(
     args: Mapping[str, str] = {},
     target: str | None = None,
     needs_pytest: bool = False,
+    shared: Shared | None = None,
 ) -> Image:
     """Raises Unreachable if a download fails, and else TaskError with the end of the failing step's output."""
     read = partial(parse_dockerfile, dockerfile, context, args=args, target=target)
-    return await build_recipe(read, settings, timeout_s=timeout_s, needs_pytest=needs_pytest)
+    return await build_recipe(read, settings, timeout_s=timeout_s, needs_pytest=needs_pytest, shared=shared)
 
 
 async def build_recipe(
-    read: Callable[[Image], Recipe], settings: SandboxSettings, *, timeout_s: float = 600, needs_pytest: bool = False
+    read: Callable[[Image], Recipe],
+    settings: SandboxSettings,
+    *,
+    timeout_s: float = 600,
+    needs_pytest: bool = False,
+    shared: Shared | None = None,
 ) -> Image:
     """`read` gives the recipe as it is on top of a base image, whose variables it may use.
 
     `needs_pytest` says that the image's own pytest grades the task. If the recipe installs none, `builtin` then means
-    `drillyard/base`, which has it, and not a closer stand-in. So it does for every Apptainer definition.
+    `drillyard/base`, which has it, and not a closer stand-in. The same holds for every Apptainer definition.
+
+    Builds with the same `shared` take turns, load each base once and remember a recent failure.
     """
-    backend(settings.backend)
+    if backend(settings.backend).needs_builtin_image:
+        await base_image.base_image()
     recipe = read(Image(()))
     lacks_pytest = needs_pytest and not any("pytest" in _script(step) for step in recipe.steps)
-    build = _Build(read, settings, timeout_s, closely=not (recipe.exports or lacks_pytest))
+    build = _Build(read, settings, timeout_s, shared or Shared(), use_stand_ins=not (recipe.exports or lacks_pytest))
     image = await build.stage(recipe)
     return await _with_exports(image, settings) if recipe.exports else image
 
 
+@dataclasses.dataclass
 class _Build:
-    def __init__(
-        self,
-        read: Callable[[Image], Recipe],
-        settings: SandboxSettings,
-        timeout_s: float,
-        *,
-        closely: bool = False,
-        given: Mapping[str, Image] = {},
-    ) -> None:
-        """`closely` asks for the stand-in of each base that has one, and `given` holds bases by name."""
-        self._read, self._settings, self._timeout_s = read, settings, timeout_s
-        self._closely, self._given = closely, given
-        self._built: dict[str, Image] = {}
+    read: Callable[[Image], Recipe]
+    settings: SandboxSettings
+    timeout_s: float
+    shared: Shared
+    use_stand_ins: bool = False
+    given_bases: Mapping[str, Image] = dataclasses.field(default_factory=dict)
+    built: dict[str, Image] = dataclasses.field(default_factory=dict)
 
     async def stage(self, whole: Recipe, name: str | None = None) -> Image:
         """One of the recipe's stages or, without a name, the recipe itself."""
         recipe = whole.stages[name] if name else whole
         base = await self._base(recipe)
         if not recipe.exact and dataclasses.replace(base, layers=(), stand_in_for=None) != Image(()):
-            whole = self._read(base)
+            whole = self.read(base)
             recipe = whole.stages[name] if name else whole
         stages = {}
         for needed in _needs(recipe):
-            if needed not in self._built or not _needs(whole.stages[needed]):  # which costs little to ask for again
-                self._built[needed] = await self.stage(whole, needed)
-            stages[needed] = self._built[needed]
+            if needed not in self.built or not _needs(whole.stages[needed]):  # which costs little to ask for again
+                self.built[needed] = await self.stage(whole, needed)
+            stages[needed] = self.built[needed]
         layers = base.layers
         for steps in self._grouped(recipe):
-            layer = Layer(layers, steps, stages, self._settings, self._timeout_s)
+            layer = Layer(layers, steps, stages, self.settings, self.timeout_s, self.shared)
             layers = (*layers, key := layer.name)
-            await store.ensure_layer(key, partial(_once, f"{key} {self._settings.downloads}", layer.fill))
+            if not store.has_layer(key):
+                attempt = Layer, key, str(self.settings.downloads)
+                await self.shared.once(attempt, partial(store.ensure_layer, key, layer.fill))
         for used in layers:
             store.note_use(used)
         config = {field: getattr(recipe, field) for field in ("start", "user", "entrypoint", "command", "healthcheck")}
@@ -107,24 +109,24 @@ class _Build:
         return Image(layers, recipe.env, recipe.workdir, **config, stand_in_for=replaced)
 
     async def _base(self, recipe: Recipe) -> Image:
-        name, other = recipe.base, self._settings.base_image
-        if name in self._given:
-            return self._given[name]
+        name, other = recipe.base, self.settings.base_image
+        if name in self.given_bases:
+            return self.given_bases[name]
         if name == SCRATCH:
             return await (bases.from_archive(recipe.archive) if recipe.archive else bases.scratch())
-        stand_in = stand_ins.find(name) if other == _BUILTIN and (self._closely or recipe.exact) else None
+        stand_in = stand_ins.find(name) if other == _BUILTIN and (self.use_stand_ins or recipe.exact) else None
         if stand_in and _can_bootstrap():
-            image = await _stand_in(name, stand_in, self._settings)
+            image = await _stand_in(name, stand_in, self.settings, self.shared)
         elif other and not recipe.exact:
-            image = await _named(other, self._settings, trusted=True)
+            image = await _named(other, self.settings, self.shared, trusted=True)
         else:
-            return await _named(name, self._settings, trusted=False)
+            return await _named(name, self.settings, self.shared, trusted=False)
         return image if base_image.is_named(name) else dataclasses.replace(image, stand_in_for=name)
 
     def _grouped(self, recipe: Recipe) -> Iterator[Sequence[Step]]:
         """The steps of each layer. Those that open a recipe by installing packages, as many do alike, get their own."""
-        is_ours = base_image.is_named(self._settings.base_image or recipe.base) and recipe.base != SCRATCH
-        has_lists = not is_ours or recipe.base in self._given
+        is_ours = base_image.is_named(self.settings.base_image or recipe.base) and recipe.base != SCRATCH
+        has_lists = not is_ours or recipe.base in self.given_bases
         for start, end in itertools.pairwise((0, *recipe.inherited, len(recipe.steps))):
             steps = recipe.steps[start:end]
             # With the package lists in a layer beneath, `apt-get update` only asks whether they have changed.
@@ -166,7 +168,7 @@ def _can_bootstrap() -> bool:
     return found
 
 
-async def _stand_in(name: str, stand_in: stand_ins.StandIn, settings: SandboxSettings) -> Image:
+async def _stand_in(name: str, stand_in: stand_ins.StandIn, settings: SandboxSettings, shared: Shared) -> Image:
     """As one layer, so that a task's own layers and a verifier's fit above it."""
 
     async def fill(target: str) -> None:
@@ -174,7 +176,7 @@ async def _stand_in(name: str, stand_in: stand_ins.StandIn, settings: SandboxSet
         read = partial(parse_dockerfile, stand_in.dockerfile, stand_in.context)
         given = {"debian": await base_image.minimal(stand_in.suite)}
         try:
-            image = await _Build(read, settings, _STAND_IN_S, given=given).stage(read(Image(())))
+            image = await _Build(read, settings, _STAND_IN_S, shared, given_bases=given).stage(read(Image(())))
         except Unreachable as error:
             raise Unreachable(f"Cannot build the stand-in for {name}. {error}") from None
         except TaskError as error:  # the recipe is ours, and not the task's
@@ -186,32 +188,17 @@ async def _stand_in(name: str, stand_in: stand_ins.StandIn, settings: SandboxSet
     return dataclasses.replace(stand_in.config, layers=(layer,))
 
 
-async def _named(name: str, settings: SandboxSettings, *, trusted: bool) -> Image:
+async def _named(name: str, settings: SandboxSettings, shared: Shared, *, trusted: bool) -> Image:
     if base_image.is_named(name):
         return await base_image.base_image()
     source = bases.source_of(name, trusted=trusted)
 
-    async def load(source: str) -> None:
+    async def load() -> Image:
         image = await bases.load(source)
         from_apptainer = os.path.lexists(f"{store.store_dir() / image.layers[0]}{ENV_FOLDER}")
-        _bases[source] = await _with_exports(image, settings) if from_apptainer else image
+        return await _with_exports(image, settings) if from_apptainer else image
 
-    if source not in _bases or not store.has_layer(_bases[source].layers[0]):
-        await _once(source, load, source)
-    return _bases[source]
-
-
-async def _once(key: str, make: Callable[[str], Awaitable[None]], argument: str) -> None:
-    failed_at, kind, reason = _failures.get(key, (-_RETRY_S, TaskError, ""))
-    if reason and time.monotonic() - failed_at < _RETRY_S:
-        raise kind(reason)
-    try:
-        await make(argument)
-    except TaskError as error:
-        for old in [old for old, (when, *_) in _failures.items() if time.monotonic() - when > _RETRY_S]:
-            del _failures[old]
-        _failures[key] = time.monotonic(), type(error), str(error)
-        raise
+    return await shared.once((_named, source), load)
 
 
 async def _with_exports(image: Image, settings: SandboxSettings) -> Image:

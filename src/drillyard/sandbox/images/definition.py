@@ -6,10 +6,10 @@ import shlex
 from collections.abc import Iterator, Mapping
 
 from drillyard.core.errors import TaskError
-from drillyard.sandbox.file import File
+from drillyard.sandbox.file import Copy, File
 from drillyard.sandbox.image import DEFAULT_PATH, Image
 from drillyard.sandbox.images.context import is_file, matches
-from drillyard.sandbox.images.recipe import Copy, Recipe, Run
+from drillyard.sandbox.images.recipe import Recipe, Run
 
 ENV_FOLDER = "/.singularity.d/env"
 """Scripts here are run once an image is built, and what they export becomes its environment."""

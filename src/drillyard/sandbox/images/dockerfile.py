@@ -12,13 +12,13 @@ from dataclasses import replace
 from typing import Any
 
 from drillyard.core.errors import Refused, TaskError, suggest
-from drillyard.sandbox.backends.interface import ARCHITECTURE
-from drillyard.sandbox.file import File
+from drillyard.sandbox.file import Copy, File
+from drillyard.sandbox.host import ARCHITECTURE
 from drillyard.sandbox.image import Healthcheck, Image
-from drillyard.sandbox.images import url_sources as remote
+from drillyard.sandbox.images import url_sources
 from drillyard.sandbox.images.context import is_file, matches, unignored
 from drillyard.sandbox.images.expansion import expand_text, expand_word
-from drillyard.sandbox.images.recipe import SCRATCH, Copy, CopyFrom, MakeFolder, Mount, Recipe, Run, Step
+from drillyard.sandbox.images.recipe import SCRATCH, CopyFrom, MakeFolder, Mount, Recipe, Run, Step
 
 MAX_STAGES = 100
 # A sandbox publishes no ports and keeps no volumes, so these have no effect.
@@ -348,10 +348,10 @@ class _Stage:
             self.steps.append(replace(step, stage=self._need(flags["from"])))
             return
         for source in sources:
-            if remote.is_url(source):
+            if url_sources.is_url(source):
                 if verb == "COPY":
                     raise ValueError("COPY cannot take a URL. Use ADD")
-                recipe, path = remote.recipe_for(source, flags, origin)
+                recipe, path = url_sources.recipe_for(source, flags, origin)
                 self.steps.append(replace(step, stage=self._source(recipe), sources=(path,)))
                 continue
             if not (found := matches(source, self.reader.context)) and not re.search(r"[*?[]", source):

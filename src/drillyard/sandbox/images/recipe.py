@@ -4,7 +4,7 @@ import stat
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from drillyard.sandbox.file import File
+from drillyard.sandbox.file import Copy, File
 from drillyard.sandbox.image import Healthcheck
 
 
@@ -31,16 +31,6 @@ class Run:
     cwd: str = "/"
     user: str | None = None
     mounts: tuple[Mount, ...] = ()
-
-
-@dataclass(frozen=True)
-class Copy:
-    origin: str
-    files: Mapping[str, File]
-    """By absolute path in the image. A mode may mark a folder, or a link whose data is its target."""
-    owner: str | None = None
-    name: str | None = None
-    """What a single file is called if its path turns out to be a folder."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ import json
 import os
 import re
 import secrets
-import weakref
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -16,15 +15,17 @@ from urllib.parse import urlsplit
 
 from drillyard.core.errors import FaultError, TaskError
 from drillyard.core.settings import SandboxSettings
+from drillyard.core.shared import Shared
 from drillyard.core.text import printable
 from drillyard.sandbox import downloads, store
-from drillyard.sandbox.backends import messages as requests
+from drillyard.sandbox.backends import messages
 from drillyard.sandbox.backends.bubblewrap import Bubblewrap, builder
 from drillyard.sandbox.backends.interface import Exec
 from drillyard.sandbox.backends.launcher import store_job
 from drillyard.sandbox.backends.pipes import feeding
+from drillyard.sandbox.file import Copy, OnDisk
 from drillyard.sandbox.image import Image
-from drillyard.sandbox.images.recipe import Copy, CopyFrom, Run, Step
+from drillyard.sandbox.images.recipe import CopyFrom, Run, Step
 
 PACKAGE_LISTS = Run("apt-get update", ("sh", "-c", "apt-get update --error-on=any"), Image(()).env)
 _LIMITS = SandboxSettings(network=True, disk_mb=16384, memory_mb=16384 + 4096, processes=4096)
@@ -38,7 +39,11 @@ _NO_SUCH_HOST = re.compile(
     r"|([\w-]+(?:\.[\w-]+)+): (?:Temporary failure in name resolution|Name or service not known)"
 )
 _HUB_REFUSES = re.compile(r"HfHubHTTPError|LocalEntryNotFoundError")  # the proxy cannot see a refusal inside TLS
-_slots: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = weakref.WeakKeyDictionary()
+
+
+class _BuildSlots(asyncio.Semaphore):
+    def __init__(self) -> None:
+        super().__init__(max(4, len(os.sched_getaffinity(0))))
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,7 @@ class Layer:
     """The built stages that the steps take files from."""
     settings: SandboxSettings
     timeout_s: float
+    shared: Shared
 
     @property
     def name(self) -> str:
@@ -71,8 +77,8 @@ class Layer:
 
     async def fill(self, target: str) -> None:
         if not any(isinstance(step, Run) for step in self.steps):
-            copies = [requests.copy(step) if isinstance(step, Copy) else self._request(step) for step in self.steps]
-            contents = requests.contents(step for step in self.steps if isinstance(step, Copy))
+            copies = [messages.copy(step) if isinstance(step, Copy) else self._request(step) for step in self.steps]
+            contents = messages.contents(step for step in self.steps if isinstance(step, Copy))
             size = sum(file.size for step in self.steps if isinstance(step, Copy) for file in step.files.values())
             on_disk = size > _IN_MEMORY_BYTES and "disk storage" not in Bubblewrap.lacks()
             job = {"layers": self.below, "disk_mb": _LIMITS.disk_mb, "copies": copies, "target": target}
@@ -80,8 +86,7 @@ class Layer:
                 await store_job("add", stdin=stdin, stdout=None, on_disk=on_disk, **job)
             return
         # A build's clock starts when it gets a slot, so that a crowd of builds does not time each other out.
-        slots = _slots.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(max(4, len(os.sched_getaffinity(0)))))
-        start = builder(self.settings.backend)
+        slots, start = self.shared.get(_BuildSlots), builder(self.settings.backend)
         async with slots, start(Image(self.below), _LIMITS) as sandbox, downloads.serving(self.settings) as lent:
             await sandbox.write_files(lent.files)
             await self._run_steps(sandbox, lent)
@@ -144,8 +149,7 @@ def _in_full(urls: Sequence[str], script: str) -> list[str]:
 
 def _digest(path: str) -> str:
     try:
-        with open(path, "rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return OnDisk.of(path).sha256
     except OSError:  # the proxy says what is wrong with it
         return ""
 

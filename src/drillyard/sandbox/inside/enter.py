@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from . import cgroups, linux, seccomp, users, view
+from . import cgroups, grader_view, linux, seccomp, users
 
 # Docker's defaults, less MKNOD.
 AGENT_CAPABILITIES = (0, 1, 3, 4, 5, 6, 7, 8, 10, 13, 18, 29, 31)
@@ -76,7 +76,7 @@ def enter(request: dict[str, Any], init: int, doors: list[int], image: int | Non
             for path in request["uncover"]:
                 linux.detach(path)
             if image is not None:
-                view.build(image, request["guard"])
+                grader_view.build(image, request["guard"])
             cgroups.join(doors)
             linux.setns(init, linux.NEWUSER)
         except OSError as error:

@@ -10,7 +10,7 @@ import socket
 import sys
 import warnings  # noqa: F401 - os.execvpe imports it, at a moment when nothing may be imported
 
-from . import enter, linux, sockets, view
+from . import enter, grader_view, linux, sockets
 
 
 def _read(size: int) -> bytes:
@@ -34,8 +34,8 @@ def main() -> None:
         for name, flag in (("uts", linux.NEWUTS), ("mnt", linux.NEWNS)):
             linux.setns(os.open(f"/proc/1/ns/{name}", os.O_RDONLY), flag)
         try:
-            view.build(image, request["guard"])
-        except view.Wrecked as error:
+            grader_view.build(image, request["guard"])
+        except grader_view.Wrecked as error:
             os.write(1, b"0\n")
             raise SystemExit(f"The sandbox cannot be graded: {error}.") from None
         os.write(1, b"0\n")  # from here on, a failure is the sandbox's doing

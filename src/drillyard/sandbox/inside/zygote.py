@@ -17,7 +17,7 @@ from typing import Any
 
 import pytest
 
-from . import compiled, enter, linux, report, view
+from . import compiled, enter, grader_view, linux, report
 
 _COMMON = ("csv", "datetime", "hashlib", "sqlite3", "subprocess", "tarfile", "zipfile", "encodings.idna")
 # pytest keeps the copies it has loaded. Tests import afresh, since their image may have installed newer ones.
@@ -49,7 +49,7 @@ class Zygote(report.Reporter):
             enter.redirect([0, output, output])
             try:
                 env = enter.enter(request, init, doors, image)
-            except view.Wrecked as error:
+            except grader_view.Wrecked as error:
                 self.say(wrecked=str(error))
                 return
             except Exception as error:

@@ -37,7 +37,7 @@ async def prepare(
     lines += [f"RUN {json.dumps(['bash', '-c', f'cd {options.workdir}; {script.code}'])}" for script in installs]
     recipe = "\n".join(lines)
     image = await shared.once(
-        (prepare, recipe, settings), lambda: build_image(recipe, {}, settings, timeout_s=_BUILD_S)
+        (prepare, recipe, settings), lambda: build_image(recipe, {}, settings, timeout_s=_BUILD_S, shared=shared)
     )
     return dataclasses.replace(image, workdir=options.workdir), problem.init[len(installs) :]
 

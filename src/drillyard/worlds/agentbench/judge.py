@@ -13,7 +13,7 @@ from drillyard.core.records import Grade
 from drillyard.core.text import printable
 from drillyard.sandbox.backends.choose import open_sandbox
 from drillyard.sandbox.backends.interface import Exec, Sandbox
-from drillyard.sandbox.grading.guard import Guard
+from drillyard.sandbox.guard import Guard
 from drillyard.worlds.agentbench.problem import AgentBenchOptions, Problem, ProblemScript
 
 MAX_ANSWER_BYTES = 100_000

@@ -27,7 +27,9 @@ class TerminalEnv(Env):
     async def reset(self) -> list[Message]:
         self.spec = Spec.from_task(self.task)
         sandbox = self.settings.sandbox
-        self._setup = await self.shared.once((Setup, self.task.digest, sandbox), lambda: set_up(self.spec, sandbox))
+        self._setup = await self.shared.once(
+            (Setup, self.task.digest, sandbox), lambda: set_up(self.spec, sandbox, self.shared)
+        )
         self._sandboxes = await self.resources.enter_async_context(self._setup.machine.start())
         self.sandbox = self._sandboxes[MAIN]
         self._outcomes: list[Outcome] = []

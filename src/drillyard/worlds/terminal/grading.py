@@ -12,9 +12,9 @@ from drillyard.sandbox.backends.shell import Shell, ShellLost
 from drillyard.sandbox.backends.transfer import NoArchive
 from drillyard.sandbox.file import File
 from drillyard.sandbox.grading.grader import Outcome, run_tests
-from drillyard.sandbox.grading.guard import Guard
 from drillyard.sandbox.grading.tools import with_stored_files
 from drillyard.sandbox.grading.verifier import Verifier, prepare
+from drillyard.sandbox.guard import Guard
 from drillyard.worlds.terminal import allowance, artifacts, machine, variables
 from drillyard.worlds.terminal.config import MAIN, Artifact
 from drillyard.worlds.terminal.machine import BuiltEnv
@@ -107,7 +107,8 @@ async def pytest_grader(spec: Spec, agents: BuiltEnv, test_file: str) -> Grader:
     guard = guard_of(spec, stage, spec.tests_of(stage), agents.image.workdir)
     guard = await with_stored_files(guard, agents.image, agents.settings)
     env, name = variables.filled(stage.verifier.env, agents.settings), posixpath.basename(test_file)
-    return Grader(stage, lambda sandbox: run_tests(sandbox, name, guard, timeout_s=stage.verifier.timeout_sec, env=env))
+    timeout_s = stage.verifier.timeout_sec
+    return Grader(stage, lambda sandbox: run_tests(sandbox, name, guard, agents.shared, timeout_s=timeout_s, env=env))
 
 
 async def grader_of(spec: Spec, stage: Stage, agents: BuiltEnv, settings: SandboxSettings) -> Grader:
@@ -120,7 +121,9 @@ async def grader_of(spec: Spec, stage: Stage, agents: BuiltEnv, settings: Sandbo
         own = stage.verifier.environment
         ready = spec.config.environment.docker_image if folder == "environment" else own and own.docker_image
         wanted = wanted.model_copy(update={"docker_image": ready})
-        separate = await machine.build(spec, folder, wanted, allowance.sandbox_for(spec, settings, stage))
+        separate = await machine.build(
+            spec, folder, wanted, allowance.sandbox_for(spec, settings, stage), agents.shared
+        )
         tests = tests if folder == "environment" else {}  # an image of its own holds them
     place = separate or agents
     verifier = Verifier(
@@ -132,6 +135,6 @@ async def grader_of(spec: Spec, stage: Stage, agents: BuiltEnv, settings: Sandbo
         stage.verifier.user or place.image.user,
     )
     ready_to_run = await prepare(
-        verifier, place.image, place.settings, place.start_main, timeout_s=wanted.build_timeout_sec
+        verifier, place.image, place.settings, place.start_main, place.shared, timeout_s=wanted.build_timeout_sec
     )
     return Grader(stage, ready_to_run.grade, separate, agents)

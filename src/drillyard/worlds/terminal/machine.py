@@ -8,13 +8,14 @@ from typing import Any
 
 from drillyard.core.errors import Refused, TaskError, Unbuildable, Unreachable
 from drillyard.core.settings import SandboxSettings
+from drillyard.core.shared import Shared
+from drillyard.sandbox import compose
 from drillyard.sandbox.backends import services
 from drillyard.sandbox.backends.choose import open_sandbox
 from drillyard.sandbox.backends.interface import Sandbox
 from drillyard.sandbox.backends.wiring import Wiring
 from drillyard.sandbox.file import File
 from drillyard.sandbox.image import Healthcheck, Image
-from drillyard.sandbox.images import compose
 from drillyard.sandbox.images.build import build_image, build_recipe
 from drillyard.worlds.terminal import config, terminal_bench, variables
 from drillyard.worlds.terminal.config import MAIN, Environment
@@ -37,6 +38,7 @@ class BuiltEnv:
     image: Image
     """The image of the sandbox that the agent, or a separate verifier, works in."""
     settings: SandboxSettings
+    shared: Shared
     plan: compose.Plan | None = None
     files: Mapping[str, File] = dataclasses.field(default_factory=dict)
     """Files to put into that sandbox once it runs."""
@@ -96,18 +98,18 @@ def healthcheck_of(check: config.Healthcheck) -> Healthcheck:
     return Healthcheck(("bash", "-c", check.command), *timing, check.retries)
 
 
-async def build(spec: Spec, folder: str, wanted: Environment, settings: SandboxSettings) -> BuiltEnv:
+async def build(spec: Spec, folder: str, wanted: Environment, settings: SandboxSettings, shared: Shared) -> BuiltEnv:
     """`folder` is the part of the task that holds the Dockerfile or the Compose file, if there is one."""
     ready, has_recipe = wanted.docker_image, f"{folder}/Dockerfile" in spec.files or DEFINITION in spec.files
     if ready and has_recipe and settings.base_image:
         ready = None  # a stand-in can replace a recipe's base, but not a finished image
     with _as_build_failure():
         try:
-            machine = await _build(spec, folder, wanted, settings, ready)
+            machine = await _build(spec, folder, wanted, settings, shared, ready)
         except Unreachable:
             if not (ready and has_recipe):
                 raise
-            ready, machine = None, await _build(spec, folder, wanted, settings, None)
+            ready, machine = None, await _build(spec, folder, wanted, settings, shared, None)
     images = machine.plan.images.values() if machine.plan else [machine.image]
     notes = [f"A stand-in replaced the base image {image.stand_in_for}." for image in images if image.stand_in_for]
     if wanted.docker_image and not ready:
@@ -127,22 +129,26 @@ async def build(spec: Spec, folder: str, wanted: Environment, settings: SandboxS
 
 
 async def _build(
-    spec: Spec, folder: str, wanted: Environment, settings: SandboxSettings, ready: str | None
+    spec: Spec, folder: str, wanted: Environment, settings: SandboxSettings, shared: Shared, ready: str | None
 ) -> BuiltEnv:
     context, timeout_s = spec.under(folder), wanted.build_timeout_sec
-    options: dict[str, Any] = {"timeout_s": timeout_s, "needs_pytest": spec.reward_file == FINAL_TESTS}
+    options: dict[str, Any] = {
+        "timeout_s": timeout_s,
+        "needs_pytest": spec.reward_file == FINAL_TESTS,
+        "shared": shared,
+    }
     if "docker-compose.yaml" in context:
         known = _compose_variables(spec, wanted, settings, ready)
         known = compose.defaults_in(context, known) | known
         listed, main = _services(spec, folder, known, settings, ready)
         plan = await compose.build(listed, context, settings, main=main, variables=known, **options)
-        return BuiltEnv(plan.images[main], settings, plan)
+        return BuiltEnv(plan.images[main], settings, shared, plan)
     if ready:
-        return BuiltEnv(await build_image(f"FROM {ready}", {}, settings, **options), settings)
+        return BuiltEnv(await build_image(f"FROM {ready}", {}, settings, **options), settings, shared)
     if folder == "environment" and spec.recipe_file == DEFINITION:
-        return BuiltEnv(await build_recipe(spec.recipe, settings, **options), settings)
+        return BuiltEnv(await build_recipe(spec.recipe, settings, **options), settings, shared)
     dockerfile = spec.text(f"{folder}/Dockerfile")
-    return BuiltEnv(await build_image(dockerfile, context, settings, **options), settings)
+    return BuiltEnv(await build_image(dockerfile, context, settings, **options), settings, shared)
 
 
 def _compose_variables(spec: Spec, wanted: Environment, settings: SandboxSettings, ready: str | None) -> dict[str, str]:

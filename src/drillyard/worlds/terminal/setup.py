@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from drillyard.core.errors import TaskError, Unreachable
 from drillyard.core.settings import SandboxSettings
+from drillyard.core.shared import Shared
 from drillyard.sandbox import network
 from drillyard.sandbox.backends.choose import require
 from drillyard.worlds.terminal import allowance, grading, machine, terminal_bench
@@ -28,9 +29,9 @@ class Setup:
     """Terminal-Bench's `run_tests_in_same_shell`."""
 
 
-async def set_up(spec: Spec, settings: SandboxSettings) -> Setup:
+async def set_up(spec: Spec, settings: SandboxSettings, shared: Shared) -> Setup:
     """Raises TaskError, before any agent has spent time on it, if the task cannot be run or graded."""
-    agents = await build_machine(spec, settings)
+    agents = await build_machine(spec, settings, shared)
     if spec.text(INITIAL_TESTS).strip() and spec.reward_file == FINAL_TESTS:
         async with agents.start_main() as sandbox:  # of their own, so that nothing they write is left for the agent
             outcome = await (await grading.pytest_grader(spec, agents, INITIAL_TESTS)).run(sandbox)
@@ -39,7 +40,7 @@ async def set_up(spec: Spec, settings: SandboxSettings) -> Setup:
     try:
         graders = tuple([await grading.grader_of(spec, stage, agents, settings) for stage in spec.stages])
     except Unreachable as error:
-        if not (plain := await _without_script(spec, settings)):
+        if not (plain := await _without_script(spec, settings, shared)):
             raise
         return replace(plain, notes=(*plain.notes, f"{FINAL_TESTS} was run directly, in place of test.sh. {error}"))
     notes = [note for grader in graders if grader.separate for note in grader.separate.notes]
@@ -47,13 +48,14 @@ async def set_up(spec: Spec, settings: SandboxSettings) -> Setup:
     return Setup(agents, graders, tuple(dict.fromkeys([*agents.notes, *notes])), in_shell)
 
 
-async def build_machine(spec: Spec, settings: SandboxSettings) -> BuiltEnv:
+async def build_machine(spec: Spec, settings: SandboxSettings, shared: Shared) -> BuiltEnv:
     allowance.refuse_what_we_lack(spec, settings)
     if any(stage.agent.user not in (None, "root", "0") for stage in spec.stages):
         if re.search(r"\bsudo\b", spec.instruction + spec.text(SOLUTION)):
             require("sudo", settings)
         require("several users", settings)
-    built = await machine.build(spec, "environment", spec.config.environment, allowance.sandbox_for(spec, settings))
+    allowed = allowance.sandbox_for(spec, settings)
+    built = await machine.build(spec, "environment", spec.config.environment, allowed, shared)
     return await _after_login(built) if spec.is_terminal_bench else built
 
 
@@ -68,13 +70,13 @@ async def _after_login(built: BuiltEnv) -> BuiltEnv:
     return replace(built, image=replace(built.image, workdir=exports.get("PWD", built.image.workdir))).with_env(env)
 
 
-async def _without_script(spec: Spec, settings: SandboxSettings) -> Setup | None:
+async def _without_script(spec: Spec, settings: SandboxSettings, shared: Shared) -> Setup | None:
     """Endless Terminals' tasks for Harbor fetch a pytest only to run test_final_state.py, as the image's own can."""
     runs = set(re.findall(r"/tests/[\w./-]+", spec.text(TEST_SCRIPT)))
     if spec.config.steps or spec.config.verifier.mode == "separate" or runs != {f"/{FINAL_TESTS}"}:
         return None
     plain = Spec({name: file for name, file in spec.files.items() if name != TEST_SCRIPT}, spec.config)
-    async with (await build_machine(plain, settings)).start_main() as sandbox:
+    async with (await build_machine(plain, settings, shared)).start_main() as sandbox:
         if (await sandbox.exec(["python3", "-c", "import pytest"], timeout_s=60)).code:
             return None
-    return await set_up(plain, settings)
+    return await set_up(plain, settings, shared)

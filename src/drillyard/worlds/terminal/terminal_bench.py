@@ -8,8 +8,8 @@ import yaml
 from pydantic import BaseModel, PositiveFloat, TypeAdapter, ValidationError
 
 from drillyard.core.errors import TaskError
+from drillyard.sandbox import compose
 from drillyard.sandbox.file import File
-from drillyard.sandbox.images import compose
 from drillyard.worlds.terminal import keystrokes
 from drillyard.worlds.terminal.config import MAX_CONFIG_BYTES, invalid
 from drillyard.worlds.terminal.spec import COMPOSE, SOLUTION, TERMINAL_BENCH_CONFIG, TERMINAL_BENCH_SCRIPT

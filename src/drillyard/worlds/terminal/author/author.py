@@ -12,7 +12,7 @@ from drillyard.core.generation import Attempt, GenerateSettings, StageCounts, Tr
 from drillyard.core.records import Verdict
 from drillyard.core.text import render, seed_of
 from drillyard.policies.chat_api import ChatApi
-from drillyard.sandbox.images import base_image
+from drillyard.sandbox import builtin
 from drillyard.worlds.terminal.author import STAGES
 from drillyard.worlds.terminal.author.candidate import Candidate
 from drillyard.worlds.terminal.author.ledger import ReplyLog
@@ -116,7 +116,7 @@ class ModelAuthor:
                 wanted=wanted,
                 finding=finding,
                 unusable=unusable,
-                packages=base_image.PACKAGES,
+                packages=builtin.PACKAGES,
             )
             try:
                 reply = await self._ledger.ask(candidate.index, stage, round, prompt)

@@ -9,11 +9,12 @@ import stat
 from collections.abc import Iterator
 
 from drillyard.core.errors import TaskError
-from drillyard.sandbox.file import File
+from drillyard.sandbox import builtin
+from drillyard.sandbox.file import Copy, File
 from drillyard.sandbox.image import DEFAULT_PATH, Image
 from drillyard.sandbox.images import base_image
 from drillyard.sandbox.images.definition import ENV_FOLDER
-from drillyard.sandbox.images.recipe import Copy, CopyFrom, MakeFolder, Recipe, Run, Step
+from drillyard.sandbox.images.recipe import CopyFrom, MakeFolder, Recipe, Run, Step
 from drillyard.worlds.terminal import endless
 
 _MAX_INLINE_BYTES = 32 << 10
@@ -23,9 +24,9 @@ _UNQUOTABLE = re.compile(r"(?mi)^\s*(%|bootstrap:)|\{\{|[\x00-\x08\x0b-\x1f\ufff
 _PAIR = r"""\w+=(?:"(?:[^"`$]|\$(?!\())*"|'[^']*'|[^\s"'`;(])*"""
 _ASSIGNMENTS = re.compile(rf"\s*(?:export\s+)?((?:{_PAIR}(?:\s+|$))*)(?:#.*)?")
 _OWNED = 'owned_folder() { [ -d "$1" ] || { owned_folder "$(dirname "$1")" "$2"; mkdir "$1"; chown "$2" "$1"; }; }\n'
-_DEBIAN = f"debian:{base_image.SUITE}-slim"
+_DEBIAN = f"debian:{builtin.SUITE}-slim"
 _INSTALL_BASE = (
-    f"apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends {base_image.PACKAGES}"
+    f"apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends {builtin.PACKAGES}"
     " && rm -f /usr/lib/python3*/EXTERNALLY-MANAGED"
 )
 BASE_DOCKERFILE = f"# docker build -t {base_image.NAME} - < base.Dockerfile\nFROM {_DEBIAN}\nRUN {_INSTALL_BASE}\n"

@@ -13,10 +13,11 @@ from pathlib import Path
 from drillyard.core.errors import DrillyardError, FaultError
 from drillyard.core.records import Task
 from drillyard.core.settings import EnvSettings
+from drillyard.core.shared import Shared
 from drillyard.sandbox.backends import programs
 from drillyard.sandbox.backends.choose import open_sandbox
-from drillyard.sandbox.backends.interface import ARCHITECTURE
 from drillyard.sandbox.file import File
+from drillyard.sandbox.host import ARCHITECTURE
 from drillyard.sandbox.image import Image
 from drillyard.worlds.terminal import endless
 from drillyard.worlds.terminal.files import write_files
@@ -42,7 +43,8 @@ async def write_with_sif(task: Task, files: Mapping[str, File], folder: Path, se
         (folder / name).is_file() and (folder / name).read_bytes() == file.data for name, file in files.items()
     ):
         return
-    image = (await set_up(Spec.from_task(task), settings.sandbox)).machine.image
+    async with Shared() as shared:
+        image = (await set_up(Spec.from_task(task), settings.sandbox, shared)).machine.image
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as name:
         scratch = Path(name).absolute()

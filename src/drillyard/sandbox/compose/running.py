@@ -1,150 +1,26 @@
-"""Builds the services of a Compose file, and runs each in a sandbox of its own."""
+"""Runs each built service of a Compose file in a sandbox of its own."""
 
 import asyncio
 import hashlib
 import ipaddress
-import json
-import re
 import secrets
 import stat
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from dataclasses import dataclass, field, replace
-from functools import partial
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
 
-from drillyard.core.errors import Refused, TaskError
-from drillyard.core.files import decode
+from drillyard.core.errors import TaskError
 from drillyard.core.settings import SandboxSettings
 from drillyard.sandbox import downloads
-from drillyard.sandbox.backends import services as processes
+from drillyard.sandbox.backends import services
 from drillyard.sandbox.backends.choose import backend, open_sandbox
 from drillyard.sandbox.backends.interface import Sandbox
 from drillyard.sandbox.backends.wiring import HOSTNAME, Port, SharedFolder, Tmpfs, Wiring
+from drillyard.sandbox.compose.compose_file import Mount, Service
+from drillyard.sandbox.compose.plan import Plan, naming_service
 from drillyard.sandbox.file import File
-from drillyard.sandbox.image import Healthcheck, Image
-from drillyard.sandbox.images.build import build_image
-from drillyard.sandbox.images.compose_file import EMPTY, Mount, Service, parse, parse_env_file
-
-__all__ = ["EMPTY", "Plan", "Service", "build", "defaults_in", "parse", "up"]
 
 _COMPLETION_S = 600
-_OPENING_INSTALL = re.compile(
-    r"\s*((?:python3? -m )?pip3? install"
-    r"(?: +(?:-q|--quiet|--no-cache-dir|--break-system-packages|\w[\w\[\],-]*(?:==[\w.]+)?))+)\s*&&"
-)
-
-
-@dataclass(frozen=True)
-class Plan:
-    services: Mapping[str, Service]
-    images: Mapping[str, Image]
-    """Each has its service's variables, user, working folder, commands and health check."""
-    main: str
-    bound: Mapping[str, Mapping[str, File]] = field(default_factory=dict)
-    """For the source of each bind mount, its files by path within it. A lone file's path is empty."""
-
-
-def defaults_in(files: Mapping[str, File], variables: Mapping[str, str]) -> dict[str, str]:
-    """The variables of the `.env` beside the Compose file, which count where the harness gives none."""
-    is_file = ".env" in files and not stat.S_ISDIR(files[".env"].mode)
-    return parse_env_file(".env", _text(".env", files), variables) if is_file else {}
-
-
-async def build(
-    services: Mapping[str, Service],
-    files: Mapping[str, File],
-    settings: SandboxSettings,
-    *,
-    main: str,
-    timeout_s: float,
-    variables: Mapping[str, str] = {},
-    needs_pytest: bool = False,
-) -> Plan:
-    """`files` is the Compose file's folder. Raises TaskError if a service is refused or does not build.
-
-    `variables` are for the services' `env_file`s, and `needs_pytest` is about the image of `main`.
-    """
-    if main not in services:
-        raise TaskError(f"The Compose file has no service {main!r}, in which the agent works.")
-    for name, service in services.items():
-        if service.refusals:
-            asked = " and ".join(dict.fromkeys(service.refusals))
-            raise Refused(f"The Compose file's service {name!r} asks for {asked}. A sandbox cannot give that.")
-    if len(services) > 1 and (reason := backend(settings.backend).lacks().get("several services")):
-        raise Refused(f"The task has several services. {reason}")
-    builders = {service.image: service for service in services.values() if service.build and service.image}
-    images = {}
-    for name, service in services.items():
-        with _naming(name, services):
-            maker = service if service.build else builders.get(service.image or "", service)
-            make = partial(
-                build_image, settings=settings, timeout_s=timeout_s, needs_pytest=needs_pytest and name == main
-            )
-            images[name] = _configured(await _image(maker, service, files, make), service, files, variables)
-    sources = {mount.source for service in services.values() for mount in service.mounts if mount.kind == "bind"}
-    bound = {source: _under(source, files) for source in sources}
-    return Plan(services, images, main, bound)
-
-
-@contextmanager
-def _naming(name: str, services: Mapping[str, Service]) -> Iterator[None]:
-    try:
-        yield
-    except TaskError as error:
-        if len(services) > 1:
-            error.args = (f"Service {name!r}: {error}",)
-        raise
-
-
-async def _image(
-    maker: Service, service: Service, files: Mapping[str, File], make: Callable[..., Awaitable[Image]]
-) -> Image:
-    # Packages that the command installs first are put in the image, so that it finds them there with no network.
-    script = service.command[2] if service.command and service.command[1:2] == ("-c",) and service.command[2:] else ""
-    opening = _OPENING_INSTALL.match(script)
-    install = f"\nRUN {json.dumps(['/bin/sh', '-c', opening[1]])}\n" if opening else ""
-    if not (recipe := maker.build):
-        if not re.fullmatch(r"\S+", maker.image or ""):
-            raise TaskError(f"{maker.image!r} is not the name of an image.")
-        return await make(f"FROM {maker.image}{install}", {})
-    text = _text(recipe.dockerfile, files) if recipe.inline is None else recipe.inline
-    context = _under(recipe.context, files)
-    return await make(text + install, context, args=recipe.args, target=recipe.target)
-
-
-def _text(path: str, files: Mapping[str, File]) -> str:
-    if path not in files:
-        raise TaskError(f"The task has no {path}. Add it, or correct the path in the Compose file.")
-    try:
-        return decode(files[path].data)
-    except UnicodeDecodeError:
-        raise TaskError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-
-
-def _under(source: str, files: Mapping[str, File]) -> Mapping[str, File]:
-    if source == ".":
-        return files
-    if source in files and not stat.S_ISDIR(files[source].mode):
-        return {"": files[source]}
-    return {path[len(source) + 1 :]: file for path, file in files.items() if path.startswith(f"{source}/")}
-
-
-def _configured(image: Image, service: Service, files: Mapping[str, File], variables: Mapping[str, str]) -> Image:
-    env = dict(image.env)
-    for path, required in service.env_files.items():
-        if required or path in files:
-            env |= parse_env_file(path, _text(path, files), variables)
-    check = replace(image.healthcheck or Healthcheck(()), **service.healthcheck.model_dump(exclude_none=True))
-    inherited = image.command if service.entrypoint is None else ()  # a new entry point drops the image's command
-    return replace(
-        image,
-        env=env | dict(service.environment),
-        workdir=service.working_dir or image.workdir,
-        user=service.user or image.user,
-        entrypoint=image.entrypoint if service.entrypoint is None else service.entrypoint,
-        command=inherited if service.command is None else service.command,
-        healthcheck=check if check.argv else None,
-    )
 
 
 @asynccontextmanager
@@ -156,7 +32,7 @@ async def up(
     Without `wait_healthy`, only the health checks that another service depends on are waited for.
     """
     group = secrets.token_hex(8) if len(plan.services) > 1 else None
-    ports = _ports(plan.services) if group else {}
+    ports = _ports(plan) if group else {}
     wirings = {name: _wiring(name, plan, settings, group, ports) for name in plan.services}
     sandboxes = {
         name: open_sandbox(plan.images[name], _settings(service, settings), wirings[name])
@@ -191,11 +67,11 @@ def _settings(service: Service, settings: SandboxSettings) -> SandboxSettings:
     return settings.model_copy(update={**limits, "network": settings.network and has_way_out})
 
 
-def _ports(services: Mapping[str, Service]) -> dict[str, tuple[Port, ...]]:
-    ports: dict[str, tuple[Port, ...]] = dict.fromkeys(services, ())
-    names = dict.fromkeys(network for service in services.values() for network in service.networks)
+def _ports(plan: Plan) -> dict[str, tuple[Port, ...]]:
+    ports: dict[str, tuple[Port, ...]] = dict.fromkeys(plan.services, ())
+    names = dict.fromkeys(network for service in plan.services.values() for network in service.networks)
     for number, network in enumerate(names):
-        members = {name: service.networks[network] for name, service in services.items() if network in service.networks}
+        members = {name: one.networks[network] for name, one in plan.services.items() if network in one.networks}
         subnet = next(iter(members.values())).subnet or ipaddress.IPv4Network(f"172.29.{number % 256}.0/24")
         taken = {subnet.network_address + 1, *(member.address for member in members.values())}
         free = (address for address in subnet.hosts() if address not in taken)
@@ -276,15 +152,15 @@ async def _start(plan: Plan, sandboxes: Mapping[str, Sandbox], wait_healthy: boo
         service, sandbox, image = plan.services[name], sandboxes[name], plan.images[name]
         for other in service.depends_on:
             await asyncio.shield(tasks[other])
-        with _naming(name, plan.services):
-            await processes.start(sandbox, image.start, user=image.user)
+        with naming_service(name, plan.services):
+            await services.start(sandbox, image.start, user=image.user)
             argv = (*image.entrypoint, *image.command)
-            started = await processes.start(sandbox, argv, user=image.user, restart=service.restart)
+            started = await services.start(sandbox, argv, user=image.user, restart=service.restart)
             if (name, "service_completed_successfully") in awaited:
                 if not await started.ended(_COMPLETION_S):
                     raise TaskError(f"It did not finish in {_COMPLETION_S} s. It printed:\n{started.output}")
             elif image.healthcheck and (wait_healthy or (name, "service_healthy") in awaited):
-                await processes.wait_healthy(sandbox, image.healthcheck, user=image.user, started=started)
+                await services.wait_healthy(sandbox, image.healthcheck, user=image.user, started=started)
             elif (name, "service_healthy") in awaited:
                 raise TaskError("Another service waits for it to be healthy, but it has no health check.")
 

@@ -15,6 +15,7 @@ from . import changes, files, linux, tools
 
 MAX_ROOT_ENTRIES = 2000
 _IMAGE = ".grader/image"
+_LINKER_CACHE = "ld.so.cache"
 _TOOLS = _IMAGE + tools.ROOT
 _OWN = {".grader", tools.FOLDER[1:], "tests", "etc"}
 # Tools that obey a start-up file in the home folder. The files stay readable, but a test's call ignores them.
@@ -33,7 +34,7 @@ def _source(name: str) -> bytes:
         return file.read()
 
 
-_COLD_GRADER = {name: _source(name) for name in ("cold.py", "lookup.py", "report.py")}
+_PYTEST_CODE = {name: _source(name) for name in ("image_pytest.py", "lookup.py", "report.py")}
 
 
 class Wrecked(Exception):
@@ -83,9 +84,9 @@ def build(image: int, guard: dict[str, Any]) -> None:
         _writable(f"{_IMAGE}/.tests", "tests")
     elif guard["reward_folder"] and files.is_folder(f"{_IMAGE}/tests"):  # a verifier's image may bring its own
         _writable(f"{_IMAGE}/tests", "tests")
-    if guard["cold"]:
+    if guard["image_pytest"]:
         os.mkdir(".grader/inside", 0o755)
-        for name, source in _COLD_GRADER.items():
+        for name, source in _PYTEST_CODE.items():
             files.create(f".grader/inside/{name}", source, 0o644)
     os.chroot(".")
     _write("/tests", guard["files"])
@@ -219,6 +220,9 @@ def _etc(agent: int, *, keep: bool) -> None:
     for name in names:
         if os.path.isdir(f"{_IMAGE}/etc/{name}"):
             os.mkdir(f"{upper}/{name}", 0o755)
+        elif name == _LINKER_CACHE:  # a copy, since ldconfig replaces the file, which a mount would forbid
+            with open(f"{_IMAGE}/etc/{name}", "rb") as cache:
+                files.create(f"{upper}/{name}", cache.read(), 0o644)
         else:
             files.create(f"{upper}/{name}", b"", 0o644)
     if "ld.so.preload" not in names:
@@ -227,7 +231,7 @@ def _etc(agent: int, *, keep: bool) -> None:
     for name in names:
         if name == "alternatives":
             _writable(f"{_IMAGE}/etc/{name}", f"etc/{name}")
-        else:
+        elif name != _LINKER_CACHE:
             linux.bind(f"{_IMAGE}/etc/{name}", f"etc/{name}")
 
 
@@ -255,7 +259,7 @@ def _logs(agent: int) -> None:
 def _wrappers() -> None:
     os.mkdir(".grader/bin", 0o755)
     os.mkdir(".grader/python", 0o755)
-    files.create(".grader/python/sitecustomize.py", _COLD_GRADER["lookup.py"], 0o644)
+    files.create(".grader/python/sitecustomize.py", _PYTEST_CODE["lookup.py"], 0o644)
     files.create(
         ".grader/gitconfig", b"[safe]\ndirectory = *\n[user]\nname = grader\nemail = grader@localhost\n", 0o644
     )

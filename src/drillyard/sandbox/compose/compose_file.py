@@ -19,8 +19,8 @@ from pydantic import Field, IPvAnyAddress, ValidationError
 
 from drillyard.core.errors import TaskError
 from drillyard.core.records import Frozen
-from drillyard.sandbox.backends.interface import ARCHITECTURE
 from drillyard.sandbox.backends.services import Restart
+from drillyard.sandbox.host import ARCHITECTURE
 
 EMPTY = "/.empty"
 """A harness's variable that names a folder of the host, such as one for logs, is given a value under this path."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from drillyard.core.errors import TaskError
 from drillyard.sandbox.backends.interface import Exec, Sandbox
-from drillyard.sandbox.grading.guard import Guard
+from drillyard.sandbox.guard import Guard
 
 _IMAGE = "/.grader/image"
 _PROBE = """
@@ -20,17 +20,16 @@ if importlib.util.find_spec("pytest"):
     python, *packages = map(os.path.realpath, [sys.executable, *packages])
     print(json.dumps({"python": python, "executable": sys.executable, "packages": packages}))
 """
-_START = "import sys; sys.path.append('/.grader'); from inside import cold; sys.path.pop(); cold.main()"
+_START = "import sys; sys.path.append('/.grader'); from inside import image_pytest as m; sys.path.pop(); m.main()"
 _STARTED = b'{"started": true}\n'
 _START_S = 10  # on top of the tests' own time
-_MAX_REMEMBERED = 4096
-_pythons: dict[tuple[tuple[str, ...], str], dict[str, Any]] = {}
 
 
-async def cold_pytest(sandbox: Sandbox, test_file: str, guard: Guard, timeout_s: float, env: Mapping[str, str]) -> Exec:
-    """Raises TaskError if the image has no pytest."""
-    key = sandbox.image.layers, sandbox.image.env["PATH"]
-    if key not in _pythons:
+async def image_pytest(
+    sandbox: Sandbox, test_file: str, guard: Guard, found: dict[str, Any], timeout_s: float, env: Mapping[str, str]
+) -> Exec:
+    """`found` says where the image's Python is, and is filled if it is empty. Raises TaskError if it has no pytest."""
+    if not found:
         # Asked of the untouched image, so the agent can stop the question but not change the answer.
         argv = ["/usr/sbin/chroot", _IMAGE, "python3", "-IB", "-c", _PROBE]
         asked = await sandbox.exec(argv, timeout_s=60, guard=Guard())
@@ -41,17 +40,14 @@ async def cold_pytest(sandbox: Sandbox, test_file: str, guard: Guard, timeout_s:
                 "The image has no python3 with pytest to run the tests. Add `RUN pip install pytest` to the "
                 f"Dockerfile, or pass --base-image builtin.\n{asked.output[-500:]}"
             )
-        if len(_pythons) >= _MAX_REMEMBERED:
-            _pythons.clear()
-        _pythons[key] = json.loads(asked.stdout)
-    found = _pythons[key]
+        found.update(json.loads(asked.stdout))
     job = found | {"packages": [*map(_untouched, found["packages"])], "test_file": test_file}
     done = await sandbox.exec(
         [_untouched(found["python"]), "-ISB", "-c", _START],
         timeout_s=timeout_s + _START_S,
         stdin=json.dumps(job).encode(),
         env=env,
-        guard=dataclasses.replace(guard, cold_grader=True),
+        guard=dataclasses.replace(guard, image_pytest=True),
     )
     return dataclasses.replace(done, stdout=_STARTED + done.stdout)
 

@@ -1,4 +1,4 @@
-"""Asks for the grader's view of a sandbox, in the JSON that `inside/view.py` builds it from."""
+"""Asks for the grader's view of a sandbox, in the JSON that `inside/grader_view.py` builds it from."""
 
 import base64
 import re
@@ -29,8 +29,8 @@ class Guard:
     """System paths that the task asks the agent to change, and where its version is therefore shown."""
     instruction: str | None = None
     """What the agent was asked. If given, the changes under /usr that `inside/changes.py` allows are shown too."""
-    cold_grader: bool = False
-    """Lends the code that `cold.py` runs."""
+    image_pytest: bool = False
+    """Adds the code that `inside/image_pytest.py` needs."""
     reward_folder: bool = False
     """Makes /logs/verifier an empty folder of the view's own."""
     layers: tuple[str, ...] = ()
@@ -61,7 +61,7 @@ def _files(files: Mapping[str, File]) -> dict[str, Any]:
     return {name: [file.mode, base64.b64encode(file.data).decode()] for name, file in files.items()}
 
 
-def view(guard: Guard, scratch_mb: int, mounted: Sequence[str] = ()) -> dict[str, Any]:
+def view_request(guard: Guard, scratch_mb: int, mounted: Sequence[str] = ()) -> dict[str, Any]:
     """`mounted` are files in /etc that the back end mounts over the image's."""
     return {
         "files": _files(guard.files),
@@ -70,7 +70,7 @@ def view(guard: Guard, scratch_mb: int, mounted: Sequence[str] = ()) -> dict[str
         "asked_names": None if guard.instruction is None else sorted(asked_names(guard.instruction)),
         "lent": _files(guard.lent),
         "reward_folder": guard.reward_folder,
-        "cold": guard.cold_grader,
+        "image_pytest": guard.image_pytest,
         "scratch_mb": scratch_mb,
         "mounted": mounted,
     }
