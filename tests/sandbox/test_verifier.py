@@ -278,3 +278,7 @@ async def test_uv_runs_the_tests_in_a_project_that_came_with_the_image():
     script = "uv venv .tools; source .tools/bin/activate; uv run pytest $TEST_DIR/test_a.py -rA"
     test = "def test_a(): import six; assert six.__file__.startswith('/app/.venv')"
     assert (await (await grader(script, setup=setup, files={"test_a.py": test}, verdict="pytest summary"))()).passed
+
+
+async def test_a_script_may_rebuild_the_linkers_cache():
+    assert (await (await grader(f"ldconfig && ldconfig -p | grep -q libc.so; {SCORE}"))()).passed
