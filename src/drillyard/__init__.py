@@ -48,6 +48,8 @@ __all__ = [  # noqa: F405
     "load_tasks",
     "open_sandbox",
     "read_episodes",
+    "read_table",
+    "regrade_run",
     "run_episode",
     "train_model",
 ]

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Coroutine, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,6 +13,7 @@ from drillyard.core.errors import ContextOverflow as ContextOverflow
 from drillyard.core.errors import DrillyardError as DrillyardError
 from drillyard.core.errors import FaultError as FaultError
 from drillyard.core.errors import TaskError as TaskError
+from drillyard.core.errors import UsageError
 from drillyard.core.generation import GenerateSettings
 from drillyard.core.generation import Generator as Generator
 from drillyard.core.protocols import Env as Env
@@ -38,6 +40,9 @@ from drillyard.core.world import World as World
 from drillyard.evaluate.checking import check
 from drillyard.evaluate.contract import check_contract
 from drillyard.evaluate.evaluation import EvalSettings, evaluate
+from drillyard.evaluate.regrading import regrade, stored_settings, stored_tasks
+from drillyard.evaluate.seeds import over_seeds
+from drillyard.evaluate.table import read_table as read_table
 from drillyard.export.exporting import ExportSettings, export
 from drillyard.generate.generation import generate
 from drillyard.policies.choose import require_torch
@@ -51,7 +56,7 @@ from drillyard.sandbox.public import open_sandbox as open_sandbox
 from drillyard.train.settings import TrainSettings
 
 T = TypeVar("T")
-Tasks = str | Path | Iterable[Task]
+Tasks = str | Path | Iterable[Task] | Iterable[str | Path]
 
 
 def load_tasks(path: str | Path, *, env: str | None = None, split: str | None = None) -> list[Task]:
@@ -70,25 +75,46 @@ def check_tasks(tasks: Tasks, **settings: Any) -> dict[str, Any]:
     return _run(check(_task_set(tasks), validate(CheckSettings, settings)))
 
 
-def evaluate_model(tasks: Tasks, *, out_dir: str | Path | None = None, **settings: Any) -> dict[str, Any]:
-    return _run(evaluate(_task_set(tasks), validate(EvalSettings, settings), Path(out_dir) if out_dir else None))
+def evaluate_model(
+    tasks: Tasks, *, out_dir: str | Path | None = None, policy: Policy | None = None, **settings: Any
+) -> dict[str, Any]:
+    """A `Policy` may be given as `policy` or as `model`. Beside `policy`, a `model` is its name in the run."""
+    if hasattr(settings.get("model"), "reply"):
+        policy = settings.pop("model")
+    chosen = validate(EvalSettings, {"model": type(policy).__name__, **settings} if policy else settings)
+    job = partial(evaluate, _task_set(tasks), policy=policy)
+    return _run(over_seeds(job, chosen, Path(out_dir) if out_dir else None))
 
 
 def train_model(tasks: Tasks, *, out_dir: str | Path, **settings: Any) -> dict[str, Any]:
     require_torch()
     from drillyard.train.training import train
 
-    return _run(train(_task_set(tasks), validate(TrainSettings, settings), Path(out_dir)))
+    return _run(over_seeds(partial(train, _task_set(tasks)), validate(TrainSettings, settings), Path(out_dir)))
 
 
 def export_tasks(tasks: Tasks, out_dir: str | Path, **settings: Any) -> dict[str, Any]:
-    source = Path(tasks) if isinstance(tasks, str | Path) else None
-    return _run(export(_task_set(tasks), validate(ExportSettings, settings), Path(out_dir), source=source))
+    return _run(export(_task_set(tasks), validate(ExportSettings, settings), Path(out_dir)))
 
 
-def read_episodes(run: str | Path) -> Iterator[Episode]:
-    """Every episode that a run saved, in the order they ended. A fault that was later retried is among them."""
-    return (episode for _, episode in RunFolder(Path(run)).episodes())
+def regrade_run(run: str | Path, out_dir: str | Path, *, tasks: Tasks | None = None, **settings: Any) -> dict[str, Any]:
+    chosen = validate(EvalSettings, stored_settings(Path(run)) | settings)
+    return _run(
+        regrade(Path(run), stored_tasks(Path(run)) if tasks is None else _task_set(tasks), chosen, Path(out_dir))
+    )
+
+
+def read_episodes(run: str | Path, *, phase: str | None = None, replaced: bool = True) -> Iterator[Episode]:
+    """The episodes that a run saved, in the order they ended.
+
+    `phase` is "train" or "eval", which in a training run means held out. Unless `replaced` is false, a fault that was
+    retried later and an episode of a task that has been edited since are among them.
+    """
+    if phase not in (None, "train", "eval"):
+        raise UsageError(f"Unknown phase {phase!r}. Choose 'train' or 'eval'.")
+    folder = RunFolder(Path(run))
+    pairs = folder.episodes() if replaced else folder.current_episodes()
+    return (episode for slot, episode in pairs if phase in (None, slot.phase))
 
 
 def check_world(task: Task, **settings: Any) -> None:
@@ -102,7 +128,10 @@ def check_world(task: Task, **settings: Any) -> None:
 
 
 def _task_set(tasks: Tasks) -> task_sets.TaskSet:
-    return task_sets.load_tasks(tasks) if isinstance(tasks, str | Path) else task_sets.collect(tasks, "the list")
+    items: list[Any] = [tasks] if isinstance(tasks, str | Path) else list(tasks)
+    if items and all(isinstance(item, str | Path) for item in items):
+        return task_sets.load_sources([task_sets.TaskSource(path=str(path)) for path in items])
+    return task_sets.collect(items, "the list")
 
 
 def _run(job: Coroutine[Any, Any, BaseModel]) -> dict[str, Any]:

@@ -93,7 +93,7 @@ async def test_a_round_trip_keeps_every_verdict(tmp_path):
     shutil.copytree(EXAMPLES / "recover-deleted-file", source / "example")
     wanted = {"native": "ok", "example": "ok", "unproven": "unproven", "weak": "weak", "broken": "broken"}
     for number, name in enumerate(("endless", "harbor"), 1):
-        await export(load_tasks(source), ExportSettings(format=name), tmp_path / str(number), source=source)
+        await export(load_tasks(source), ExportSettings(format=name), tmp_path / str(number))
         source = tmp_path / str(number)
         report = await check(load_tasks(source), CheckSettings(repeats=1))
         assert {name: verdict.status for name, verdict in report.tasks.items()} == wanted, report

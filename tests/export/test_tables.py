@@ -13,6 +13,7 @@ from drillyard.core.settings import EnvSettings
 from drillyard.export import tables
 from drillyard.export.splits import SplitSettings, split
 from drillyard.rollout import task_sets
+from drillyard.rollout.rows import read_row
 from drillyard.worlds import registry
 
 
@@ -77,10 +78,10 @@ def test_parquet_rows_carry_their_tasks_and_a_bad_task_is_reported(tmp_path):
         report["validation"],
     ) and train.schema == validation.schema
     rows = train.to_pylist() + validation.to_pylist()
-    assert {row["extra_info"]["task_id"]: tables.read_row(row)[0] for row in rows} == {
+    assert {row["extra_info"]["task_id"]: read_row(row)[0] for row in rows} == {
         t.id: t for t in task_sets.load_tasks(source).tasks
     }
-    assert tables.read_row(rows[0])[1].limits.max_turns == 5
+    assert read_row(rows[0])[1].limits.max_turns == 5
     assert rows[0]["env_class"] == "terminal" and rows[0]["prompt"][1]["content"].startswith("Task ")
 
 

@@ -10,8 +10,8 @@ import torch
 from support import cli
 
 from drillyard import check_tasks, evaluate_model, export_tasks, generate_tasks, load_tasks, read_episodes, train_model
-from drillyard.export.tables import read_row
 from drillyard.policies.scripted import Oracle
+from drillyard.rollout.rows import read_row
 from drillyard.rollout.runners import run_episode
 from drillyard.rollout.runners.server.wire import Listing
 from drillyard.serve.catalog import Catalog

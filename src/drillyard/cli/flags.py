@@ -23,11 +23,13 @@ def _path_or_urls(text: str) -> Path | str:
 
 
 def add_tasks(parser: ArgumentParser, *, eval_count: str = "use only the first N tasks") -> None:
-    what = "a task, a folder of tasks, a data set, or the URLs of task servers joined by commas"
-    parser.add_argument("tasks", nargs="?", type=_path_or_urls, metavar="TASKS", help=what)
+    what = "each a task, a folder of tasks, a data set, a parquet export, or servers' URLs joined by commas"
+    parser.add_argument("paths", nargs="*", type=_path_or_urls, metavar="TASKS", help=what)
     parser.add_argument("--tasks-dir", "--task-dir", type=_path_or_urls, metavar="DIR", help="the same as TASKS")
     parser.add_argument("--env", metavar="NAME", help="the environment, where several can run these tasks")
     parser.add_argument("--split", "--index", metavar="NAME", help="use only this split, or what an index file lists")
+    parser.add_argument("--task", action="append", default=[], metavar="ID", help="only this id or pattern; may repeat")
+    parser.add_argument("--label", action="append", default=[], metavar="KEY=VALUE", help="only tasks with this label")
     parser.add_argument("--eval-count", type=int, metavar="N", help=eval_count)
 
 
@@ -38,6 +40,7 @@ def add_out_dir(parser: ArgumentParser, help: str, **options: Any) -> None:
 def add_env_settings(parser: ArgumentParser) -> None:
     parser.add_argument("--config", type=Path, metavar="FILE", help="settings in TOML; flags override them")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="any setting, as in the file")
+    parser.add_argument("--system-prompt", type=Path, metavar="FILE", help="its text is the system message")
     setting(parser, "limits.max_turns", "--max-turns", type=int, metavar="N", help="replies in an episode")
     setting(parser, "sandbox.command_timeout_s", "--command-timeout", type=float, metavar="SECONDS", help="for each")
     setting(parser, "sandbox.backend", "--sandbox", metavar="NAME", help="the back end; default bubblewrap")
@@ -48,6 +51,19 @@ def add_env_settings(parser: ArgumentParser) -> None:
     parser.add_argument("--network", action="store_true", help="give tasks that ask for it the internet")
     setting(parser, "sandbox.verifier_network", "--verifier-network", action="store_true", help="only their verifiers")
     setting(parser, "sandbox.allow_env", "--allow-env", action="append", metavar="NAME", help="let tasks read $NAME")
+
+
+def add_reward(parser: ArgumentParser) -> None:
+    what = "shapes each reward; or length, turns, format or tests; may repeat"
+    setting(parser, "reward", "--reward", action="append", metavar="FILE:FUNCTION", help=what)
+
+
+def _seeds(text: str) -> list[int]:
+    return [int(word) for word in text.split(",")]
+
+
+def add_seeds(parser: ArgumentParser) -> None:
+    setting(parser, "seeds", "--seeds", type=_seeds, metavar="0,1,2", help="a run for each, in DIR/seed-N")
 
 
 def add_jobs(parser: ArgumentParser, *, ray: bool = True) -> None:
@@ -70,6 +86,7 @@ def add_model(parser: ArgumentParser, help: str) -> None:
 def settings_of(model: type[M], args: Namespace, defaults: dict[str, Any] | None = None) -> M:
     import tomllib
 
+    from drillyard.core.files import read_text
     from drillyard.core.settings import resolve
 
     overrides: dict[str, Any] = {}
@@ -84,6 +101,8 @@ def settings_of(model: type[M], args: Namespace, defaults: dict[str, Any] | None
     overrides |= {key[1:]: value for key, value in vars(args).items() if key.startswith(":")}
     if getattr(args, "network", False):
         overrides = {"sandbox.own_ports": True, **overrides, "sandbox.network": True}
+    if file := getattr(args, "system_prompt", None):
+        overrides["system_prompt"] = read_text(file, max_bytes=1 << 20)
     if downloads := getattr(args, "download", ()):
         overrides["sandbox.downloads"] = dict(map(_download, downloads))
     return resolve(model, getattr(args, "config", None), overrides, defaults)
@@ -98,12 +117,26 @@ def _download(pair: str) -> tuple[str, str]:
     return url, str(Path(file).expanduser().resolve())
 
 
-def tasks_of(args: Namespace) -> "TaskSet":
-    from drillyard.rollout.task_sets import TaskSet, load_tasks
-
-    if bool(args.tasks) == bool(args.tasks_dir):
+def paths_of(args: Namespace) -> list[Path | str]:
+    if bool(args.paths) == bool(args.tasks_dir):
         raise UsageError(f"Give the path of the tasks once, as in `drillyard {args.command} examples`.")
+    return list(args.paths or [args.tasks_dir])
+
+
+def only_path(args: Namespace, needed_by: str) -> Path | str:
+    first, *others = paths_of(args)
+    if others:
+        raise UsageError(f"{needed_by} works on one path of tasks. Run it for each.")
+    return first
+
+
+def tasks_of(args: Namespace) -> "TaskSet":
+    from dataclasses import replace
+
+    from drillyard.rollout.task_sets import TaskSource, load_sources
+
     if args.eval_count is not None and args.eval_count < 1:
         raise UsageError("--eval-count must be at least 1.")
-    found = load_tasks(args.tasks or args.tasks_dir, env=args.env, split=args.split)
-    return TaskSet(found.tasks[: args.eval_count], found.unreadable)
+    sources = [TaskSource(path=str(path), env=args.env, split=args.split) for path in paths_of(args)]
+    found = load_sources(sources).where(args.task, args.label)
+    return replace(found, tasks=found.tasks[: args.eval_count])

@@ -49,6 +49,15 @@ def show_notes(notes: Mapping[str, Sequence[str]]) -> None:
         print(printable(f"note: {first}{f' and {len(others)} more' if others else ''}: {note}"))
 
 
+def show_seeds(report: Any) -> None:
+    table(("seed", "pass@1"), ((seed, _percent(rate)) for seed, rate in report.pass_rates.items()))
+    print(f"mean {_percent(report.mean)}, standard deviation {_percent(report.deviation)}")
+
+
+def _percent(rate: float | None) -> str:
+    return "unknown" if rate is None else f"{rate:.1%}"
+
+
 class _ProgressLines(logging.Handler):
     """For a log file or a pipe: a line of progress now and then."""
 

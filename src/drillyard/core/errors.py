@@ -65,4 +65,4 @@ def suggest(name: str, known: Iterable[str]) -> str:
     names = sorted(known)
     if near := difflib.get_close_matches(name, names, n=1):
         return f"Did you mean {near[0]!r}?"
-    return f"Choose from: {', '.join(names)}."
+    return f"Choose from: {', '.join(names)}." if names else "There is none to choose from."

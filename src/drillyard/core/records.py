@@ -93,6 +93,15 @@ class Reply(Frozen):
     tokens: Tokens | None = None
     usage: Usage | None = None
 
+    @property
+    def prompt_tokens(self) -> int | None:
+        """None for a policy that does not count."""
+        return len(self.tokens.prompt_ids) if self.tokens else self.usage.prompt_tokens if self.usage else None
+
+    @property
+    def completion_tokens(self) -> int | None:
+        return len(self.tokens.sampled_ids) if self.tokens else self.usage.completion_tokens if self.usage else None
+
 
 class Step(Frozen):
     """An environment's answer to one reply."""

@@ -1,7 +1,9 @@
 """Settings that several jobs share, and the one way that a TOML file and flags become settings."""
 
+import inspect
+import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -14,6 +16,8 @@ from pydantic import (
     PositiveInt,
     SerializerFunctionWrapHandler,
     ValidationError,
+    field_serializer,
+    field_validator,
     model_serializer,
     model_validator,
 )
@@ -21,6 +25,8 @@ from pydantic import (
 from drillyard.core.errors import UsageError, suggest
 from drillyard.core.files import read_text
 
+RewardFunction = Callable[[Any], Any]
+"""Given a graded `Episode`: its reward, or a dictionary of named parts."""
 M = TypeVar("M", bound=BaseModel)
 
 
@@ -111,6 +117,11 @@ class SandboxSettings(_TaskDefaults):
         return hash(self.model_dump_json())
 
 
+def _place_of(function: RewardFunction) -> str:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return f"{code.co_filename}:{code.co_qualname}" if code else f"<object>:{type(function).__qualname__}"
+
+
 class EnvSettings(Settings):
     """All that an environment is opened with. The settings of each job extend it."""
 
@@ -120,6 +131,22 @@ class EnvSettings(Settings):
     """Each world's own settings, by environment name."""
     ray: str | None = None
     """The address of a Ray cluster on whose nodes the environments run."""
+    system_prompt: str | None = Field(default=None, min_length=1, max_length=1 << 20)
+    """The text of the system message, in place of the world's own."""
+    reward: tuple[str | RewardFunction, ...] = ()
+    """Each shapes the reward in turn: `FILE:FUNCTION`, the name of a built-in one, or a function."""
+
+    @field_validator("reward", mode="before")
+    @classmethod
+    def _as_list_with_whole_paths(cls, given: Any) -> Any:
+        entries = given if isinstance(given, list | tuple) else [] if given is None else [given]
+        is_file = [isinstance(entry, str) and ":" in entry for entry in entries]
+        return [os.path.abspath(os.path.expanduser(e)) if file else e for e, file in zip(entries, is_file, strict=True)]
+
+    @field_serializer("reward", when_used="json")
+    def _name_functions(self, entries: tuple[str | RewardFunction, ...]) -> list[str]:
+        """A function is stored as `FILE:FUNCTION`, which finds it again if it lies at the top of its file."""
+        return [entry if isinstance(entry, str) else _place_of(entry) for entry in entries]
 
     def with_limits(self, **changes: object) -> Self:
         return self.model_copy(
@@ -127,13 +154,22 @@ class EnvSettings(Settings):
         )
 
     def options_for(self, env: str, model: type[M]) -> M:
-        return validate(model, self.options.get(env, {}), prefix=f"options.{env}.")
+        table = self.options.get(env, {})
+        if misplaced := [key for key in table if key not in model.model_fields and key in type(self).model_fields]:
+            raise UsageError(f"Unknown setting 'options.{env}.{misplaced[0]}'. Did you mean {misplaced[0]!r}?")
+        return validate(model, table, prefix=f"options.{env}.")
 
 
 class CheckSettings(EnvSettings):
     jobs: PositiveInt = Field(default=8, le=4096)
     repeats: PositiveInt = Field(default=3, le=1000)
     """Runs of doing nothing, and of the reference solution, that must agree."""
+
+    @model_validator(mode="after")
+    def _has_no_reward(self) -> Self:
+        if self.reward:
+            raise ValueError("A task is proven by its grader's own verdict. Leave out `reward`.")
+        return self
 
 
 class ModelSettings(Settings):

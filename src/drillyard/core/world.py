@@ -22,6 +22,17 @@ class Unreadable:
     reason: str
 
 
+def in_split(found: Iterable[Task | Unreadable], split: str | None) -> list[Task | Unreadable]:
+    """With each `split` label in lower case, so that `Test` and `test` are one split. None selects all."""
+    kept: list[Task | Unreadable] = []
+    for item in found:
+        if isinstance(item, Task) and (label := item.labels.get("split", "")) != label.casefold():
+            item = item.model_copy(update={"labels": {**item.labels, "split": label.casefold()}})
+        if not split or isinstance(item, Unreadable) or item.labels.get("split") == split.casefold():
+            kept.append(item)
+    return kept
+
+
 @dataclass(frozen=True)
 class ExportJob:
     """The request to export one task to a folder of its own."""

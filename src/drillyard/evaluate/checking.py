@@ -79,6 +79,7 @@ async def check(tasks: TaskSet, settings: CheckSettings) -> CheckReport:
         progress.advance()
 
     async with Runner() as runner:
+        runner.check(tasks.tasks, settings)
         await for_each(tasks.tasks, one, jobs=settings.jobs)
     error = f"{len(faults)} tasks have no verdict. {next(iter(faults.values()))}" if faults else None
     usable = sorted(name for name, verdict in verdicts.items() if verdict.status != "broken")

@@ -1,7 +1,7 @@
 """`eval`: runs the episodes that a run folder still lacks, and reports on all of them."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 from pydantic import Field, PositiveInt
@@ -14,8 +14,9 @@ from drillyard.core.records import Episode, Fault, Task
 from drillyard.core.settings import EnvSettings, ModelSettings
 from drillyard.core.text import seed_of
 from drillyard.evaluate.report import Report, Score, summarise
-from drillyard.policies.choose import open_policy
+from drillyard.policies.choose import SCRIPTED, open_policy
 from drillyard.rollout.many import for_each
+from drillyard.rollout.models import resolve_model, revision_of
 from drillyard.rollout.run_folder import RunFolder, Slot
 from drillyard.rollout.runners import Runner
 from drillyard.rollout.task_sets import TaskSet
@@ -29,6 +30,8 @@ class RunSettings(EnvSettings, ModelSettings):
     """What `eval` and `train` share."""
 
     seed: int = 0
+    seeds: tuple[int, ...] = Field(default=(), max_length=1000)
+    """In place of `seed`: a run for each."""
     jobs: PositiveInt = Field(default=16, le=4096)
     """How many episodes run at once."""
     max_fault_share: float = Field(default=0.1, ge=0, le=1)
@@ -39,22 +42,26 @@ class EvalSettings(RunSettings):
 
 
 async def evaluate(
-    tasks: TaskSet, settings: EvalSettings, out_dir: Path | None = None, runner: Runner | None = None
+    tasks: TaskSet,
+    settings: EvalSettings,
+    out_dir: Path | None = None,
+    runner: Runner | None = None,
+    policy: AnyPolicy | None = None,
 ) -> Report:
-    for task in tasks.unreadable:
-        log.warning("Skipping %s", task.reason)
-    if not tasks.tasks:
-        raise DrillyardError(f"No task could be read. {tasks.unreadable[0].reason if tasks.unreadable else ''}")
-    slots = {Slot.of(task, attempt): task for task in tasks.tasks for attempt in range(settings.num_solutions)}
+    """`policy` answers in place of `settings.model`, which then only names it."""
+    readable = tasks.readable()
+    if not (policy or settings.base_url):
+        settings = settings.model_copy(update={"model": resolve_model(settings.model)})
+    slots = {Slot.of(task, attempt): task for task in readable for attempt in range(settings.num_solutions)}
     scores: dict[Slot, Score] = {}
-    error = None
-    with ExitStack() as stack:
-        run = None
+    error = run = None
+    async with AsyncExitStack() as stack:
+        runner = await stack.enter_async_context(runner or Runner())
+        runner.check(readable, settings)
         if out_dir:
-            saved = settings.model_dump(mode="json")
-            run = stack.enter_context(
-                RunFolder.writing(out_dir, "eval", saved, may_change={*MAY_CHANGE, "num_solutions"})
-            )
+            saved, may_change = settings.model_dump(mode="json"), {*MAY_CHANGE, "num_solutions"}
+            run = stack.enter_context(RunFolder.writing(out_dir, "eval", saved, may_change=may_change))
+            run.record(tasks)
             scores = {slot: Score.of(episode) for slot, episode in run.episodes() if slot in slots}
 
         def keep(slot: Slot, episode: Episode) -> None:
@@ -62,26 +69,30 @@ async def evaluate(
             if run:
                 run.save(slot, episode)
 
-        if missing := [
-            (slot, task) for slot, task in slots.items() if slot not in scores or scores[slot].reward is None
-        ]:
-            async with open_policy(settings) as policy, runner or Runner() as runner:
-                try:
-                    await fill_slots(missing, policy, settings, runner, keep, label="eval")
-                except DrillyardError as stopped:
-                    if not scores:
-                        raise
-                    error = str(stopped)
-        report = summarise(scores.values())
-        if not error and report.faults > settings.max_fault_share * report.episodes:
-            last = next(task.error for task in report.tasks.values() if task.error is not None)
-            error = (
-                f"{report.faults} of {report.episodes} episodes were faults; the same command retries them. One: {last}"
-            )
-        report = report.model_copy(update={"error": error, "unreadable": {t.id: t.reason for t in tasks.unreadable}})
+        if missing := [(slot, slots[slot]) for slot in slots if slot not in scores or scores[slot].reward is None]:
+            is_local = not (policy or settings.base_url or settings.model in SCRIPTED)
+            policy = policy or await stack.enter_async_context(open_policy(settings))
+            if run and is_local:
+                run.record(tasks, model_revision=revision_of(settings.model))
+            try:
+                await fill_slots(missing, policy, settings, runner, keep, label="eval")
+            except DrillyardError as stopped:
+                if not scores:
+                    raise
+                error = str(stopped)
+        facts = {"error": error, "unreadable": {task.id: task.reason for task in tasks.unreadable}}
+        report = with_fault_error(summarise(scores.values()).model_copy(update=facts), settings)
         if run:
             write_atomic(run.path / "report.json", report.model_dump_json(indent=2))
     return report
+
+
+def with_fault_error(report: Report, settings: RunSettings) -> Report:
+    if report.error or report.faults <= settings.max_fault_share * report.episodes:
+        return report
+    last = next(task.error for task in report.tasks.values() if task.error is not None)
+    error = f"{report.faults} of {report.episodes} episodes were faults; the same command retries them. One: {last}"
+    return report.model_copy(update={"error": error})
 
 
 async def fill_slots(

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
@@ -50,4 +51,4 @@ def filter_by_pass_rate(tasks: TaskSet, run: Path, *, low: float | None = None, 
             f"{max(rates.values()):g}. Change --min-pass-rate or --max-pass-rate."
         )
     log.info("Keeping %d of %d tasks by their pass rate.", len(inside), len(tasks.tasks))
-    return TaskSet(tuple(task for task in tasks.tasks if task.id in inside), tasks.unreadable)
+    return replace(tasks, tasks=tuple(task for task in tasks.tasks if task.id in inside))

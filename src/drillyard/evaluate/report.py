@@ -3,12 +3,13 @@
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 
 from drillyard.core.records import Episode, Fault, Frozen, Grade
 from drillyard.core.stats import interval, pass_at_k
 from drillyard.evaluate.failures import KINDS, failure_kinds
+from drillyard.rollout.rewards import named_rewards
 
 
 @dataclass(frozen=True)
@@ -24,18 +25,30 @@ class Score:
     seconds: Mapping[str, float]
     failures: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    rewards: Mapping[str, float] = field(default_factory=dict)
+    env: str = ""
 
     @classmethod
     def of(cls, episode: Episode) -> "Score":
         task, outcome = episode.task, episode.outcome
         reward, fault = (None, outcome.error) if isinstance(outcome, Fault) else (outcome.reward, None)
         kinds, notes = failure_kinds(episode), notes_of(episode.grade) if episode.grade else ()
-        return cls(task.id, task.labels, episode.passed, reward, fault, episode.stop, episode.seconds, kinds, notes)
+        more = kinds, notes, named_rewards(episode.grade) if episode.grade else {}, task.env
+        return cls(task.id, task.labels, episode.passed, reward, fault, episode.stop, episode.seconds, *more)
 
 
 def notes_of(grade: Grade) -> tuple[str, ...]:
     notes = grade.info.get("notes")
     return tuple(sys.intern(str(note)) for note in notes) if isinstance(notes, list) else ()
+
+
+def mean_by_name(tables: Iterable[Mapping[str, float]]) -> dict[str, float]:
+    """Of each name, over the tables that have it."""
+    values: defaultdict[str, list[float]] = defaultdict(list)
+    for table in tables:
+        for name, value in table.items():
+            values[name].append(value)
+    return {name: fmean(values[name]) for name in sorted(values)}
 
 
 def tasks_by_note(notes_by_task: Iterable[tuple[str, Iterable[str]]]) -> dict[str, tuple[str, ...]]:
@@ -78,6 +91,8 @@ class Report(Frozen):
     stops: Mapping[str, int]
     seconds: Mapping[str, float]
     """Summed over episodes, by phase."""
+    rewards: Mapping[str, float] = {}
+    """The mean of each named reward, over the episodes that have it."""
     notes: Mapping[str, tuple[str, ...]] = {}
     """The tasks that each note applies to. A note says how episodes differed from what their tasks ask for."""
     unreadable: Mapping[str, str] = {}
@@ -103,8 +118,10 @@ def summarise(scores: Iterable[Score]) -> Report:
     tasks = {name: _task_score(by_task[name], ks) for name in sorted(by_task)}
     rates = {k: found for k in ks if (found := [t.pass_at_k[k] for t in tasks.values() if k in t.pass_at_k])}
     groups: defaultdict[str, defaultdict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    is_mixed = len({own[0].env for own in by_task.values()}) > 1
     for name, task in tasks.items():
-        for label, value in by_task[name][0].labels.items() if task.pass_at_k else ():
+        labels = {**by_task[name][0].labels, **({"world": by_task[name][0].env} if is_mixed else {})}
+        for label, value in labels.items() if task.pass_at_k else ():
             groups[label][value].append(task.pass_at_k[1])
     rewards = [task.mean_reward for task in tasks.values() if task.mean_reward is not None]
     return Report(
@@ -122,6 +139,7 @@ def summarise(scores: Iterable[Score]) -> Report:
         failures={kind: kinds[kind] / (failed or 1) for kind in KINDS},
         stops=dict(stops),
         seconds={phase: round(spent, 3) for phase, spent in seconds.items()},
+        rewards=mean_by_name(score.rewards for own in by_task.values() for score in own),
         notes=tasks_by_note((name, score.notes) for name in by_task for score in by_task[name]),
     )
 

@@ -18,7 +18,7 @@ from drillyard.export.splits import Side, SplitSettings, split
 from drillyard.rollout.many import for_each
 from drillyard.rollout.run_folder import RunFolder
 from drillyard.rollout.runners import Runner
-from drillyard.rollout.task_sets import TaskSet
+from drillyard.rollout.task_sets import TaskSet, TaskSource
 from drillyard.worlds.registry import known_worlds, part, world
 
 MANIFEST = "manifest.json"
@@ -58,15 +58,18 @@ async def export(
     out_dir: Path,
     *,
     validation: TaskSet | None = None,
-    source: Path | None = None,
     run: Path | None = None,
 ) -> ExportReport:
-    """A format that keeps episodes gets those recorded at `source`, where the tasks came from, and in `run`."""
+    """A format that keeps episodes gets those recorded where the tasks came from, and in `run`."""
     folder_format = None if settings.format in _TABLES else settings.format
     worlds = known_worlds() if folder_format or settings.build_sif else ()
     offered = {name: one for env in worlds for name, one in world(env).exporters.items()}
     exporter = exporter_of(offered, folder_format, build_sif=settings.build_sif, others=_TABLES)
     validation = validation or TaskSet(())
+    async with Runner() as runner:
+        runner.check([*tasks.tasks, *validation.tasks], settings)
+    if settings.format != "parquet" and (settings.reward or settings.system_prompt):
+        raise UsageError("Only parquet rows carry a reward or a system prompt. Pass --format parquet, or leave it out.")
     skipped = {task.id: task.reason for task in (*tasks.unreadable, *validation.unreadable)}
     splitting = SplitSettings(**settings.model_dump(include=set(SplitSettings.model_fields)))
     divided = bool(validation.tasks) or not exporter or splitting != SplitSettings(seed=splitting.seed)
@@ -100,7 +103,7 @@ async def export(
     if exporter:
         places = {task.id: out_dir / (side if divided else "") / task.id for side in sides for task in sides[side]}
         _refuse_strangers(exporter, out_dir, places, before)
-        write = _folder_writer(exporter, settings, places, [*tasks.tasks, *validation.tasks], source, run)
+        write = _folder_writer(exporter, settings, places, [*tasks.tasks, *validation.tasks], tasks.sources, run)
         _write_manifest(out_dir, splitting, sides)  # first, so that the folders are known as ours after a kill
         await each(write)
         known = before.tasks if before else {}  # a task that failed this time keeps the folder that it had
@@ -149,10 +152,10 @@ def _folder_writer(
     settings: ExportSettings,
     places: Mapping[str, Path],
     tasks: list[Task],
-    source: Path | None,
+    sources: Sequence[TaskSource],
     run: Path | None,
 ) -> Callable[[Task], Awaitable[None]]:
-    origins = dict(exporter.find(source)) if isinstance(source, Path) else {}
+    origins = {name: folder for source in sources for name, folder in exporter.find(Path(source.path))}
     episodes = graded_episodes(tasks, run) if run else {}
     model = RunFolder(run).header["settings"].get("model", "") if run else ""
 

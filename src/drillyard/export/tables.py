@@ -5,15 +5,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from drillyard.core.errors import DrillyardError
 from drillyard.core.files import write_atomic
 from drillyard.core.records import Task
 from drillyard.core.settings import EnvSettings
 from drillyard.export.splits import Side
+from drillyard.rollout.rows import ROW_FORMAT
 from drillyard.rollout.runners import Runner
 from drillyard.worlds.registry import packed, part
 
-ROW_FORMAT = 1
 _INDEX_FILES = {"train": "train_indices.jsonl", "validation": "valid_indices.jsonl"}
 
 
@@ -21,7 +20,10 @@ async def row_of(task: Task, settings: EnvSettings, runner: Runner) -> dict[str,
     """The task's row. Its environment is opened to get the `prompt`, unless the world's own columns hold one."""
     columns = part(task, lambda world: world.columns)
     own: dict[str, Any] = dict(columns(task)) if columns else {}
-    if "prompt" not in own:
+    if "prompt" in own and settings.system_prompt:
+        others = [message for message in own["prompt"] if message["role"] != "system"]
+        own["prompt"] = [{"role": "system", "content": settings.system_prompt}, *others]
+    elif "prompt" not in own:
         async with runner.session(task, settings) as session:
             own["prompt"] = [{"role": message.role, "content": message.text} for message in await session.start()]
     carried = {
@@ -36,14 +38,6 @@ async def row_of(task: Task, settings: EnvSettings, runner: Runner) -> dict[str,
         "reward_spec": {"method": "rule", "ground_truth": task.id},
     }
     return shared | own | {"extra_info": {**own.get("extra_info", {}), **carried}}
-
-
-def read_row(row: Mapping[str, Any]) -> tuple[Task, EnvSettings]:
-    """What an adapter needs to run a row, or SkyRL's `extras`, on a machine that has none of the task's files."""
-    carried = row.get("extra_info") or {}
-    if carried.get("format") != ROW_FORMAT:
-        raise DrillyardError("This row is not in a format that this drillyard knows. Make it with `drillyard export`.")
-    return Task.model_validate_json(carried["task"]), EnvSettings.model_validate_json(carried["settings"])
 
 
 def write_parquet(rows: Mapping[Side, Sequence[Mapping[str, Any]]], out_dir: Path) -> None:

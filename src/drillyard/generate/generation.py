@@ -16,9 +16,11 @@ from drillyard.core.world import ExportJob
 from drillyard.evaluate.checking import check_task
 from drillyard.export.exporting import exporter_of
 from drillyard.rollout.many import for_each
+from drillyard.rollout.options import check_options
 from drillyard.rollout.run_folder import RunFolder
 from drillyard.rollout.runners import Runner
-from drillyard.worlds.registry import generating
+from drillyard.worlds.registry import generating, known_worlds
+from drillyard.worlds.registry import world as world_named
 
 # These do not change which task an index gives, so a run may be resumed with other values.
 _MAY_CHANGE = (
@@ -56,6 +58,7 @@ async def generate(kind: str, settings: GenerateSettings, out_dir: Path) -> Gene
     if settings.model and not generator.author:
         raise UsageError(f"No model writes {kind} tasks. Leave out --model.")
     exporter = exporter_of(world.exporters, settings.format, build_sif=settings.build_sif)
+    check_options([env for env in known_worlds() if world_named(env).generator is generator], settings)
     saved = {"world": kind, **settings.model_dump(mode="json")}
     journal = Journal(out_dir / "generation.jsonl")
 

@@ -29,6 +29,7 @@ from drillyard.export.exporting import ExportSettings, export
 from drillyard.export.splits import split
 from drillyard.integrations.engine_settings import EnginePlan, EngineSettings
 from drillyard.rollout.run_folder import RunFolder
+from drillyard.rollout.runners import Runner
 from drillyard.rollout.task_sets import TaskSet, load_tasks
 
 NO_TELEMETRY = {
@@ -77,6 +78,7 @@ class Launch:
         self._tasks, self._held_out = tasks, TaskSet(())
         if source := settings.eval_tasks:
             self._held_out = load_tasks(source.path, env=source.env or settings.env, split=source.split)
+        Runner().check([*tasks.tasks, *self._held_out.tasks], settings)
         shared = settings.model_dump(include={*EnvSettings.model_fields, "seed", "train_ratio"})
         self._exporting = ExportSettings(format="parquet", **shared)
         sides = split(tasks.tasks, self._exporting, validation=self._held_out.tasks)

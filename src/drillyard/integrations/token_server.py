@@ -7,10 +7,10 @@ from typing import Any
 from drillyard.core.errors import ContextOverflow, FaultError, TaskError
 from drillyard.core.progress import log
 from drillyard.core.records import Episode, Fault, Image, Message, Reply, Tokens
-from drillyard.export.tables import read_row
 from drillyard.integrations.lifetime import loop_runner
 from drillyard.policies.chat_tokens import ChatTokens, images_of
 from drillyard.policies.vision import Vision
+from drillyard.rollout.rows import read_row
 from drillyard.train.samples import Sample
 
 Generate = Callable[[list[int], int, tuple[Image, ...]], Awaitable[tuple[Sequence[int], Sequence[float] | None]]]

@@ -14,7 +14,7 @@ from drillyard.core.protocols import Env, Policy
 from drillyard.core.records import Episode, Message, Reply, Task, Text
 from drillyard.core.settings import EnvSettings
 from drillyard.core.text import printable
-from drillyard.rollout.runners import run_episode
+from drillyard.rollout.runners import Runner, run_episode
 
 _PATIENCE_S = 7 * 86400
 
@@ -23,7 +23,9 @@ async def play(task: Task, settings: EnvSettings, screen: TextIO) -> Episode:
     limits = settings.limits.model_copy(update={"reply_timeout_s": _PATIENCE_S})
     with tempfile.TemporaryDirectory(prefix="drillyard-") as pictures:
         person = _Person(screen, Path(pictures))
-        episode = await run_episode(task, person, limits, settings=settings)
+        async with Runner() as runner:
+            runner.check([task], settings)
+            episode = await run_episode(task, person, limits, settings=settings, runner=runner)
         if episode.turns:
             person.show(episode.turns[-1].step.observation)
     return episode

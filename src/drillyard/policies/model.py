@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from drillyard.core.errors import ContextOverflow, DrillyardError
+from drillyard.core.files import read_json
 from drillyard.core.records import Image, Message, Reply
 from drillyard.core.settings import ModelSettings
 from drillyard.policies import linear
@@ -30,15 +31,21 @@ class Model:
         self._bf16 = precision == "bf16" or (precision == "auto" and self.device.type == "cuda")
         dtype = torch.bfloat16 if self._bf16 and not master_weights else torch.float32
         self._vision: Vision | None = None
+        adapter = Path(settings.model, "adapter_config.json")
+        name = read_json(adapter)["base_model_name_or_path"] if adapter.is_file() else settings.model
         try:
-            found = transformers.AutoConfig.from_pretrained(settings.model)
+            found = transformers.AutoConfig.from_pretrained(name)
             kind = transformers.AutoModelForCausalLM
             if hasattr(found, "vision_config"):
                 kind = transformers.AutoModelForImageTextToText
-                processor = transformers.AutoProcessor.from_pretrained(settings.model, **settings.image_options)
+                processor = transformers.AutoProcessor.from_pretrained(name, **settings.image_options)
                 self._vision = Vision(processor, found.image_token_id)
-            self.chat = ChatTokens(transformers.AutoTokenizer.from_pretrained(settings.model), self._vision)
-            self.net: Any = kind.from_pretrained(settings.model, dtype=dtype)
+            self.chat = ChatTokens(transformers.AutoTokenizer.from_pretrained(name), self._vision)
+            self.net: Any = kind.from_pretrained(name, dtype=dtype)
+            if adapter.is_file():
+                import peft
+
+                self.net = peft.PeftModel.from_pretrained(self.net, settings.model).merge_and_unload().requires_grad_()
         except (OSError, ValueError, ImportError) as error:
             raise DrillyardError(
                 f"Cannot load the model {settings.model!r}: {str(error).strip().splitlines()[0][:200]}\n"

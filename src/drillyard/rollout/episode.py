@@ -37,7 +37,7 @@ async def _ask(policy: Policy, session: Session) -> Reply | None:
     shown = turns[-limits.history_turns :] if limits.history_turns else turns
     previous = turns[-1].reply if turns else None
     while True:
-        prompt = prompt_of(session.opening, session.env.opening_brief, turns, len(shown), limits.keep_reasoning)
+        prompt = prompt_of(session.opening, session.opening_brief, turns, len(shown), limits.keep_reasoning)
         try:
             with session.timing("policy"):
                 async with asyncio.timeout(limits.reply_timeout_s):

@@ -23,3 +23,9 @@ def prompt_of(
             prompt.append(Message.of("assistant", text))
             prompt += turn.step.observation if turn is turns[-1] or turn.step.brief is None else turn.step.brief
     return prompt
+
+
+def with_system_prompt(opening: Sequence[Message], text: str | None) -> list[Message]:
+    if text is None:
+        return list(opening)
+    return [Message.of("system", text), *(message for message in opening if message.role != "system")]

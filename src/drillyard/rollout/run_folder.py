@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,6 +12,8 @@ import filelock
 from drillyard.core.errors import DrillyardError
 from drillyard.core.files import Journal, read_json, write_atomic
 from drillyard.core.records import Episode, Frozen, Task
+from drillyard.core.text import seed_of
+from drillyard.rollout.task_sets import TaskSet
 
 FORMAT = 1
 _FORMER_DEFAULTS = {
@@ -68,11 +71,24 @@ class RunFolder:
             raise DrillyardError(f"Cannot write to {path}: {error.strerror}. Choose another --out-dir.") from None
         with lock:
             if (path / "run.json").exists():
-                _refuse_changes(path, cls(path).header, header, may_change)
+                _refuse_changes(path, earlier := cls(path).header, header, may_change)
+                header = earlier | header
             elif any((path / name).exists() for name in ("episodes.jsonl", "metrics.jsonl", "tasks.jsonl", "model")):
                 raise DrillyardError(f"{path} holds files that a run would write over. Choose another --out-dir.")
             write_atomic(path / "run.json", json.dumps(header, indent=2))
             yield cls(path)
+
+    def record(self, tasks: TaskSet, **facts: Any) -> None:
+        """Note what a report of the run must be able to name: the versions of drillyard, the model and the tasks."""
+        hashes = {task.id: task.digest for task in tasks.tasks}
+        write_atomic(self.path / "task-hashes.json", json.dumps(hashes, indent=0))
+        known = {
+            "drillyard": version("drillyard"),
+            "tasks_hash": f"{seed_of(*sorted(hashes.values())):016x}",
+            "task_sources": [source.model_dump(exclude_none=True) for source in tasks.sources],
+        }
+        self.header["provenance"] = self.header.get("provenance", {}) | known | facts
+        write_atomic(self.path / "run.json", json.dumps(self.header, indent=2))
 
     def save(self, slot: Slot, episode: Episode) -> None:
         """The task is stored once, apart from its episodes."""
@@ -96,6 +112,16 @@ class RunFolder:
                 tasks = self.tasks()
             yield slot, Episode.model_validate({**line["episode"], "task": tasks[slot.task, slot.digest]})
 
+    def current_lines(self) -> set[int]:
+        """The places in `episodes()` of those that no later one has replaced, also after their task was edited."""
+        slots = (line["slot"] for line in self._episodes)
+        places = {(s["task"], s["attempt"], s["phase"], s["step"], s["group"]): at for at, s in enumerate(slots)}
+        return set(places.values())
+
+    def current_episodes(self) -> Iterator[tuple[Slot, Episode]]:
+        current = self.current_lines()
+        return (pair for at, pair in enumerate(self.episodes()) if at in current)
+
 
 def _refuse_changes(path: Path, old: Mapping[str, Any], new: Mapping[str, Any], may_change: Collection[str]) -> None:
     if old["kind"] != new["kind"]:
@@ -103,12 +129,14 @@ def _refuse_changes(path: Path, old: Mapping[str, Any], new: Mapping[str, Any], 
     before, after = dict(_flat(old["settings"])), dict(_flat(new["settings"]))
     # A setting that only one side has was added by a later release. Options are stored only when given.
     options = {key for key in before | after if key.startswith(("options.", "image_options."))}
+    options |= {key for key in ("system_prompt", "reward") if before.get(key) or after.get(key)}
+    options |= {key for key in before | after if key.startswith("weights.")}
     for key in sorted(before.keys() & after.keys() | options):
         if key in _FORMER_DEFAULTS and (before[key], after[key]) == (_FORMER_DEFAULTS[key], None):
             continue
         if key not in may_change and before.get(key) != after.get(key):
             raise DrillyardError(
-                f"{path} was run with {key} = {before.get(key)!r}, not {after.get(key)!r}. "
+                f"{path} was run with {key} = {before.get(key)!r:.200}, not {after.get(key)!r:.200}. "
                 "Repeat its settings to resume it, or choose another --out-dir."
             )
 

@@ -7,7 +7,7 @@ one by pushing replies in.
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -15,14 +15,19 @@ from drillyard.core.errors import FaultError, OutOfTime, TaskError
 from drillyard.core.protocols import Env
 from drillyard.core.records import Episode, Fault, Grade, Message, Reply, Step, Stop, Turn
 from drillyard.core.settings import Limits
+from drillyard.rollout.history import with_system_prompt
 
 
 class Session:
     """Used with `async with`: call `start`, then `step` until `stop` is set, then `grade`."""
 
-    def __init__(self, env: Env) -> None:
-        self.env = env
+    def __init__(
+        self, env: Env, system_prompt: str | None = None, shape: Callable[[Episode], Awaitable[Grade]] | None = None
+    ) -> None:
+        """`shape` is given the graded episode, and returns the grade to keep."""
+        self.env, self._system_prompt, self._shape = env, system_prompt, shape
         self.opening: list[Message] = []
+        self.opening_brief: list[Message] | None = None
         self.turns: list[Turn] = []
         self.stop: Stop | None = None
         """Set once the episode takes no more replies. A driver sets it to "context" when the policy has no room."""
@@ -46,7 +51,9 @@ class Session:
     async def start(self) -> list[Message]:
         given = self.limits
         with self.timing("reset"):
-            self.opening = await self.env.reset()
+            self.opening = with_system_prompt(await self.env.reset(), self._system_prompt)
+        if self.env.opening_brief is not None:
+            self.opening_brief = with_system_prompt(self.env.opening_brief, self._system_prompt)
         self.fitted_limits = {key: value for key, value in self.limits if value != getattr(given, key)}
         return self.opening
 
@@ -78,6 +85,9 @@ class Session:
         self.stop = self.stop or "done"
         with self.timing("grade"):
             self.outcome = grade = await self.env.grade()
+        if self._shape:
+            graded, self.outcome = self.episode(), None
+            self.outcome = grade = await self._shape(graded)
         return grade
 
     def fail(self, error: FaultError | TaskError) -> None:

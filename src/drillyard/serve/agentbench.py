@@ -97,7 +97,7 @@ def routes(catalog: Catalog, pool: Pool, *, solutions: bool) -> APIRouter:
         if config.records:
             state.record = Opened(
                 opening=opening,
-                opening_brief=None if env.opening_brief is None else list(env.opening_brief),
+                opening_brief=episode.session.opening_brief,
                 give_up=env.give_up(),
                 has_solution=episode.solution is not None,
                 idle_timeout_s=pool.settings.idle_timeout_s,

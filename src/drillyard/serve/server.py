@@ -85,6 +85,7 @@ async def serving(
     if not (token or is_loopback(settings.host)):
         raise UsageError(f"Whoever reaches {settings.host!r} could run commands here. Set {TOKEN_VARIABLE} or --token.")
     pool, catalogs = Pool(settings), _catalogs(main, evaluation, settings)
+    pool.runner.check([task for catalog in catalogs for task in catalog.tasks], settings)
     with ExitStack() as stack:
         ports = (settings.port, settings.eval_port or 0)[: len(catalogs)]
         listeners = [stack.enter_context(_listen(settings.host, port)) for port in ports]

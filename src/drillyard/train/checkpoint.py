@@ -1,12 +1,14 @@
 """All that a run needs to go on, in one file that is replaced atomically."""
 
 import os
+import shutil
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import torch
 
 from drillyard.core.errors import DrillyardError
+from drillyard.rollout import models
 from drillyard.train.learner import Learner
 
 FORMAT = 1
@@ -26,6 +28,8 @@ class RunPosition:
 
 
 def save(run: Path, learner: Learner, position: RunPosition) -> None:
+    """Also writes the policy as a model, and removes the earlier models that the settings do not keep."""
+    learner.networks.save_step(run / models.FOLDER / f"step-{position.step}")
     state = {
         "format": FORMAT,
         "position": asdict(position),
@@ -38,6 +42,10 @@ def save(run: Path, learner: Learner, position: RunPosition) -> None:
         file.flush()
         os.fsync(file.fileno())
     partial.replace(run / _NAME)
+    saved = models.saved_models(run)
+    steps = [step for step in saved if step <= position.step]  # a later one is left from before a kill
+    for step in saved.keys() - {*steps[-learner.settings.keep_checkpoints :], models.best_step(run, set(steps))}:
+        shutil.rmtree(saved[step])
 
 
 def restore(run: Path, learner: Learner) -> RunPosition | None:

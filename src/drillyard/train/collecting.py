@@ -6,8 +6,10 @@ from statistics import fmean
 
 from drillyard.core.records import Episode, Fault, Task
 from drillyard.evaluate.evaluation import fill_slots
+from drillyard.evaluate.report import mean_by_name
 from drillyard.policies.local import LocalPolicy
 from drillyard.policies.scripted import Oracle
+from drillyard.rollout.rewards import named_rewards
 from drillyard.rollout.run_folder import RunFolder, Slot
 from drillyard.rollout.runners import Runner
 from drillyard.train.credit import has_spread
@@ -91,4 +93,16 @@ def describe(groups: Sequence[Group]) -> dict[str, float | None]:
         {name: fmean(values) if values else None for name, values in means.items()}
         | counts
         | {"sampled_tokens": len(logprobs)}
+        | mean_by_name(_parts(episode) for episode in graded)
     )
+
+
+def _parts(episode: Episode) -> dict[str, float]:
+    """An episode's named rewards, and its result under its set, its world and its family."""
+    assert episode.grade
+    parts = {f"reward/{name}": value for name, value in named_rewards(episode.grade).items()}
+    labels = {**episode.task.labels, "world": episode.task.env}
+    for label in (key for key in ("set", "world", "family") if key in labels):
+        parts[f"pass_rate/{label}/{labels[label]}"] = episode.passed
+        parts[f"reward_mean/{label}/{labels[label]}"] = episode.grade.reward
+    return parts

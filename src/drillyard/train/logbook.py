@@ -32,17 +32,21 @@ class Logbook(ExitStack):
         for journal in (self._metrics, self._evaluations):
             write_atomic(journal.path, "".join(f"{json.dumps(line)}\n" for line in journal if line["step"] <= step))
         self.evaluated = {line["step"]: line for line in self._evaluations}
+        self.labelled = {line.get("label"): line for line in self._evaluations}
         self._loggers = [getattr(self, f"_{name}")(run, step) for name in loggers]
 
     def metrics(self, line: Mapping[str, Any]) -> None:
         self._metrics.append(line)
         self._send(line["step"], {name: value for name, value in line.items() if name != "step" and value is not None})
 
-    def evaluation(self, step: int, report: Report) -> None:
-        line = {"step": step, "pass_rate": report.pass_at_k.get(1), "interval": report.intervals.get(1)}
-        line |= report.model_dump(mode="json", include={"episodes", "faults", "mean_reward", "by"})
+    def evaluation(self, step: int, report: Report, label: str | None = None) -> None:
+        """At step 0, `label` says whether the model is the `base` or has had its `warm start`."""
+        line: dict[str, Any] = {"step": step, "pass_rate": report.pass_at_k.get(1), "interval": report.intervals.get(1)}
+        line |= report.model_dump(mode="json", include={"episodes", "faults", "mean_reward", "rewards", "by"})
+        line |= {"label": label} if label else {}
         self._evaluations.append(line)
         self.evaluated[step] = line
+        self.labelled[label] = line
         if step == 0 and report.pass_at_k:  # later ones are part of their step's metrics
             self._send(0, {"eval_pass_rate": report.pass_at_k[1]})
 

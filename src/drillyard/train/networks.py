@@ -52,6 +52,8 @@ class Networks:
                 r=settings.lora_rank, lora_alpha=2 * settings.lora_rank, target_modules="all-linear"
             )
             lora = peft.get_peft_model(model.net, config).eval()  # changes `net` in place, so sampling uses it too
+            if Path(settings.model).exists():
+                config.base_model_name_or_path = str(Path(settings.model).resolve())
         elif not settings.train_embeddings:
             model.net.get_input_embeddings().requires_grad_(False)
         wanted = settings.gradient_checkpointing
@@ -91,11 +93,18 @@ class Networks:
         logprobs_T = log_probabilities(logits_NV, self.settings.temperature)[rows, targets]
         return logprobs_T, hidden[0][rows if len(hidden[0]) == len(wanted) else sources]
 
+    def save_step(self, folder: Path) -> None:
+        """Write the policy as it is now. Under LoRA that is the adapter alone, which names its base model."""
+        with atomic_folder(folder) as partial:
+            if self._lora:
+                self._lora.save_pretrained(partial, save_embedding_layers=False)
+            else:
+                self.policy.save(partial)
+
     def save(self, run: Path) -> None:
         """Write `model`, and `adapter` under LoRA. It merges the adapter, so training cannot go on afterwards."""
         if self._lora:
-            with atomic_folder(run / "adapter") as folder:
-                self._lora.save_pretrained(folder, save_embedding_layers=False)
+            self.save_step(run / "adapter")
             self._lora.merge_and_unload()
         with atomic_folder(run / "model") as folder:
             self.policy.save(folder)

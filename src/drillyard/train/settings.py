@@ -1,24 +1,13 @@
 """The trainer's settings. docs/training.md explains each."""
 
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from drillyard.core.settings import Settings
 from drillyard.evaluate.evaluation import RunSettings
-
-
-class TaskSource(Settings):
-    """Tasks besides those that the command names. A bare string is a path."""
-
-    path: str
-    env: str | None = None
-    split: str | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_path(cls, value: Any) -> Any:
-        return {"path": value} if isinstance(value, str) else value
+from drillyard.rollout.task_sets import TaskSource
 
 
 class WarmStart(Settings):
@@ -84,8 +73,12 @@ class TrainSettings(LearningSettings, RunSettings):
     fresh_share: float = Field(default=0.5, ge=0, le=1)
     refills: int = Field(default=0, ge=0, le=100)
     mix: tuple[TaskSource, ...] = ()
+    weights: Mapping[str, NonNegativeFloat] = {}
+    """Each set's share of the tasks drawn, by its name; 1 for a set that is not named. Empty weighs tasks alike."""
 
     eval_temperature: NonNegativeFloat = 0.0
+    keep_checkpoints: PositiveInt = 1
+    """How many of the latest are kept as models. The best on the held-out tasks is kept as well."""
     max_logprob_gap: PositiveFloat = 0.1
     patience: PositiveInt = 5
     shuffle_rewards: bool = False
@@ -99,6 +92,28 @@ class TrainSettings(LearningSettings, RunSettings):
         if self.per_turn and not self.limits.trim_history:
             object.__setattr__(self, "limits", self.limits.model_copy(update={"trim_history": True}))
         return self
+
+    def unread(self) -> list[str]:
+        """A sentence for each setting that differs from its default, but has no effect beside the others."""
+        needs = {
+            "--algorithm ppo": (
+                self.algorithm == "ppo",
+                ("critic", "gae_lambda", "value_clip", "value_head_learning_rate"),
+            ),
+            "critic = 'separate'": (self.critic == "separate", ("critic_learning_rate",)),
+            "kl_coef": (self.kl_coef > 0, ("reference_model",)),
+            "--guide": (self.guide, ("guide_weight",)),
+            "--curriculum": (self.curriculum, ("fresh_share",)),
+            "lora_rank = 0": (not self.lora_rank, ("train_embeddings",)),
+            "--warm-start": (self.warm_start.steps > 0, ("warm_start",)),
+        }
+        changed = self.model_dump(exclude_defaults=True)
+        return [
+            f"The setting {key!r} has no effect without {need}."
+            for need, (met, keys) in needs.items()
+            for key in keys
+            if key in changed and not met
+        ]
 
     @property
     def rate(self) -> float:

@@ -16,9 +16,10 @@ from drillyard.evaluate.evaluation import MAY_CHANGE, fill_slots
 from drillyard.evaluate.report import Score, summarise
 from drillyard.policies.choose import SCRIPTED
 from drillyard.policies.local import LocalPolicy
+from drillyard.rollout import models
 from drillyard.rollout.run_folder import RunFolder, Slot
 from drillyard.rollout.runners import Runner
-from drillyard.rollout.task_sets import TaskSet, load_tasks, warn_of_benchmarks
+from drillyard.rollout.task_sets import TaskSet, joined, load_sources, warn_of_benchmarks
 from drillyard.train import checkpoint
 from drillyard.train.collecting import Group, collect, describe, faults_of
 from drillyard.train.credit import Batch, has_spread
@@ -26,12 +27,12 @@ from drillyard.train.curriculum import Curriculum
 from drillyard.train.demonstrations import warm_start
 from drillyard.train.learner import Learner
 from drillyard.train.logbook import Logbook, require_loggers
-from drillyard.train.settings import TaskSource, TrainSettings
+from drillyard.train.settings import TrainSettings
 from drillyard.worlds.registry import problem_of
 
 _MAY_CHANGE = {
     *MAY_CHANGE,
-    *("steps", "patience", "max_logprob_gap", "eval_every", "checkpoint_every", "loggers"),
+    *("steps", "patience", "max_logprob_gap", "eval_every", "checkpoint_every", "keep_checkpoints", "loggers"),
     *("micro_batch_tokens", "gradient_checkpointing", "precision", "overlap"),
 }
 
@@ -42,6 +43,12 @@ class TrainReport(Frozen):
     """The trained model's Hugging Face folder."""
     eval_pass_rate: float | None = None
     """The pass rate on the held-out tasks after the last step."""
+    base_pass_rate: float | None = None
+    """The same for the model as it was given."""
+    warm_start_pass_rate: float | None = None
+    """The same after the warm start and before any reinforcement learning."""
+    best_step: int | None = None
+    """The step of the model that `--model RUN` loads, if there are held-out tasks."""
     error: str | None = None
 
 
@@ -50,40 +57,50 @@ async def train(tasks: TaskSet, settings: TrainSettings, out_dir: Path, held_out
     if settings.base_url or settings.model in SCRIPTED:
         raise UsageError("Training needs a model's weights. Pass a Hugging Face id or folder as --model.")
     require_loggers(settings.loggers)
-    training = [task for found in (tasks, *map(_load, settings.mix)) for task in found.readable()]
+    for sentence in settings.unread():
+        log.warning("%s", sentence)
+    settings = settings.model_copy(update={"model": models.resolve_model(settings.model)})
+    tasks = joined([tasks, *(load_sources([source]) for source in settings.mix)])
+    training = tasks.readable()
     warn_of_benchmarks(training)
-    held_out = held_out or (_load(settings.eval_tasks) if settings.eval_tasks else None)
+    held_out = held_out or (load_sources([settings.eval_tasks]) if settings.eval_tasks else None)
     evaluation = held_out.readable() if held_out else ()
     reserved = set(map(problem_of, evaluation))
     if both := [task.id for task in training if problem_of(task) in reserved]:
         raise DrillyardError(f"{both[0]} is both a training and a held-out task ({len(both)} are). Separate the two.")
-    learner = Learner(settings)
+    curriculum = Curriculum(training, settings, reserved)
     saved = settings.model_dump(mode="json") | {"tasks": f"{seed_of(*(task.digest for task in training)):016x}"}
     async with AsyncExitStack() as stack:
-        run = stack.enter_context(RunFolder.writing(out_dir, "train", saved, may_change=_MAY_CHANGE))
         runner = await stack.enter_async_context(Runner())
+        runner.check([*training, *evaluation], settings)
+        learner = Learner(settings)
+        run = stack.enter_context(RunFolder.writing(out_dir, "train", saved, may_change=_MAY_CHANGE))
+        sources = (*tasks.sources, *(held_out.sources if held_out else ()))
+        run.record(TaskSet((*training, *evaluation), (), sources), model_revision=models.revision_of(settings.model))
         try:
-            if (position := checkpoint.restore(out_dir, learner)) is None:
-                position = checkpoint.RunPosition()
-                if settings.warm_start.steps:
-                    await warm_start(training, learner, runner)
-                    checkpoint.save(out_dir, learner, position)
-            with Logbook(run, position.step, settings.loggers) as logbook:
-                trainer = _Trainer(
-                    learner, Curriculum(training, settings, reserved), evaluation, runner, run, logbook, position
-                )
-                error = await trainer.train()
+            restored = checkpoint.restore(out_dir, learner)
+            position = restored or checkpoint.RunPosition()
+            logbook = stack.enter_context(Logbook(run, position.step, settings.loggers))
+            trainer = _Trainer(learner, curriculum, evaluation, runner, run, logbook, position)
+            if not position.step:
+                await trainer.begin(training, warm=restored is not None)
+            error = await trainer.train()
         except torch.OutOfMemoryError:
             raise DrillyardError(
                 "The GPU ran out of memory. Lower micro_batch_tokens or --max-tokens, or set lora_rank."
             ) from None
         learner.networks.save(out_dir)
-    rate = logbook.evaluated.get(position.step, {}).get("pass_rate")
-    return TrainReport(steps=position.step, model=str(out_dir / "model"), eval_pass_rate=rate, error=error)
-
-
-def _load(source: TaskSource) -> TaskSet:
-    return load_tasks(source.path, env=source.env, split=source.split)
+    lines = logbook.evaluated.get(position.step), logbook.labelled.get("base"), logbook.labelled.get("warm start")
+    last, base, warm = (line and line["pass_rate"] for line in lines)
+    return TrainReport(
+        steps=position.step,
+        model=str(out_dir / "model"),
+        eval_pass_rate=last,
+        base_pass_rate=base,
+        warm_start_pass_rate=warm,
+        best_step=models.best_step(out_dir, set(models.saved_models(out_dir))),
+        error=error,
+    )
 
 
 class _Trainer:
@@ -102,11 +119,20 @@ class _Trainer:
         position.yields = curriculum.yields = curriculum.yields | position.yields
         self._ahead: asyncio.Task[list[Group]] | None = None
 
+    async def begin(self, training: Sequence[Task], *, warm: bool) -> None:
+        """Score the base model, then take the warm start and score that. `warm` says that a checkpoint holds it."""
+        has_warm_start = self.settings.warm_start.steps > 0
+        if self.held_out and not warm and not self.logbook.evaluated:
+            await self._evaluate("base")
+        if has_warm_start and not warm:
+            await warm_start(training, self.learner, self.runner)
+            checkpoint.save(self.run.path, self.learner, self.position)
+        if has_warm_start and self.held_out and not self.logbook.labelled.keys() - {"base"}:
+            await self._evaluate("warm start")
+
     async def train(self) -> str | None:
         """Takes the remaining steps. If the run fails and stops early, it returns the reason."""
         settings, position = self.settings, self.position
-        if self.held_out and not self.logbook.evaluated:
-            await self._evaluate()
         async with LocalPolicy(self.learner.model, temperature=settings.temperature) as policy:
             try:
                 while position.step < settings.steps:
@@ -155,7 +181,8 @@ class _Trainer:
         log.info(
             "step %d/%d  reward %.2f  %.0f s", step, settings.steps, metrics["reward_mean"] or 0, updated - started
         )
-        if last or step % settings.checkpoint_every == 0:
+        is_best = evaluating and models.best_step(self.run.path, {step, *models.saved_models(self.run.path)}) == step
+        if last or is_best or step % settings.checkpoint_every == 0:
             checkpoint.save(self.run.path, self.learner, position)
         return groups
 
@@ -194,7 +221,7 @@ class _Trainer:
         self.logbook.credit([groups[g].slots[attempt] for g, attempt in batch.places], rows, learner.model.chat)
         return metrics | {"trained_tokens": sum(len(row.sample.positions) for row in rows)}
 
-    async def _evaluate(self) -> float | None:
+    async def _evaluate(self, label: str | None = None) -> float | None:
         step, scores = self.position.step, []
 
         def keep(slot: Slot, episode: Episode) -> None:
@@ -202,11 +229,17 @@ class _Trainer:
             self.run.save(slot, episode)
 
         async with LocalPolicy(self.learner.model, temperature=self.settings.eval_temperature) as policy:
-            slots = [(Slot.of(task, 0, step=step), task) for task in self.held_out]
+            slots = [(Slot.of(task, 0, step=step, group=int(label == "warm start")), task) for task in self.held_out]
             await fill_slots(slots, policy, self.settings, self.runner, keep, label="held-out")
         report = summarise(scores)
-        self.logbook.evaluation(step, report)
-        log.info("step %d  held-out: %d of %d passed, %d faults", step, report.passed, report.episodes, report.faults)
+        self.logbook.evaluation(step, report, label)
+        log.info(
+            "%s  held-out: %d of %d passed, %d faults",
+            label or f"step {step}",
+            report.passed,
+            report.episodes,
+            report.faults,
+        )
         return report.pass_at_k.get(1)
 
     def _explain_idleness(self, groups: Sequence[Group]) -> str | None:

@@ -35,11 +35,11 @@ def run(args: Namespace) -> int:
     if args.usable and (args.usable.is_dir() or not is_index(args.usable.name)):
         raise UsageError(f"--usable takes the name of a file to write, such as usable.jsonl, not {args.usable}.")
     settings = flags.settings_of(CheckSettings, args)
-    tasks, source = flags.tasks_of(args), args.tasks or args.tasks_dir
+    tasks = flags.tasks_of(args)
     if args.adopt:
         from drillyard.evaluate.adopting import check_and_adopt
 
-        report = asyncio.run(check_and_adopt(tasks, source, args.adopt, settings))
+        report = asyncio.run(check_and_adopt(tasks, Path(flags.only_path(args, "--adopt")), args.adopt, settings))
     else:
         report = asyncio.run(check(tasks, settings))
     if args.usable:

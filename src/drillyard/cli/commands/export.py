@@ -24,6 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     flags.setting(parser, "drop_duplicates", "--drop-duplicates", action="store_true", help="if the splits overlap")
     flags.setting(parser, "build_sif", "--build-sif", action="store_true", help="add container.sif; needs apptainer")
     filtering.add_filter(parser)
+    flags.add_reward(parser)
     flags.add_seed(parser)
     flags.add_jobs(parser, ray=False)
     flags.add_env_settings(parser)
@@ -38,10 +39,13 @@ def run(args: Namespace) -> int:
         vars(args)[":validation_count"], args.eval_count = args.eval_count, None
     settings = flags.settings_of(ExportSettings, args)
     tasks, validation = filtering.apply_filter(flags.tasks_of(args), args), None
-    source = args.tasks or args.tasks_dir
     if args.validation_tasks or args.validation_split:
-        validation = load_tasks(args.validation_tasks or source, env=args.env, split=args.validation_split)
-    job = export(tasks, settings, args.out_dir, validation=validation, source=source, run=args.filter_run)
+        validation = load_tasks(
+            args.validation_tasks or flags.only_path(args, "--validation-split"),
+            env=args.env,
+            split=args.validation_split,
+        )
+    job = export(tasks, settings, args.out_dir, validation=validation, run=args.filter_run)
     return finish(args, job, _show)
 
 

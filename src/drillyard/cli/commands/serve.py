@@ -19,6 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     flags.setting(parser, "eval_port", "--eval-port", type=int, metavar="P", help="serve them on a port of their own")
     flags.setting(parser, "max_episodes", "--max-episodes", type=int, metavar="N", help="live at once; default 256")
     flags.setting(parser, "idle_timeout_s", "--idle-timeout", type=float, metavar="SECONDS", help="default 300")
+    flags.add_reward(parser)
     flags.add_env_settings(parser)
 
 
@@ -41,7 +42,9 @@ def run(args: Namespace) -> int:
     settings = flags.settings_of(ServeSettings, args)
     main, evaluation = Split(name(args.split), flags.tasks_of(args)), None
     if args.eval_tasks or args.eval_split:
-        tasks = load_tasks(args.eval_tasks or args.tasks or args.tasks_dir, env=args.env, split=args.eval_split)
+        tasks = load_tasks(
+            args.eval_tasks or flags.only_path(args, "--eval-split"), env=args.env, split=args.eval_split
+        )
         evaluation = Split(name(args.eval_split), tasks)
     asyncio.run(serve(main, evaluation, settings, token_of(args.token), announce))
     return 0

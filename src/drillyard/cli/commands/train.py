@@ -13,6 +13,7 @@ from drillyard.core.errors import UsageError
 
 if TYPE_CHECKING:
     from drillyard.integrations.engines import DryRun
+    from drillyard.train.training import TrainReport
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -40,18 +41,27 @@ def add_arguments(parser: ArgumentParser) -> None:
     flags.setting(parser, "eval_tasks.split", "--eval-split", metavar="NAME", help="the held-out split")
     flags.setting(parser, "loggers", "--logger", action="append", choices=("tensorboard", "wandb"), help="may repeat")
     filtering.add_filter(parser)
+    parser.add_argument("--weight", action="append", default=[], metavar="SET=W", help="a set's share of the tasks")
+    flags.setting(parser, "keep_checkpoints", "--keep-checkpoints", type=int, metavar="N", help="besides the best")
+    flags.add_reward(parser)
     flags.add_seed(parser)
+    flags.add_seeds(parser)
     flags.add_jobs(parser)
     flags.add_env_settings(parser)
 
 
 def run(args: Namespace) -> int:
-    from drillyard.cli.output import finish
+    from functools import partial
+
+    from drillyard.cli.output import finish, show_seeds
+    from drillyard.evaluate.seeds import over_seeds
     from drillyard.policies.choose import require_torch
     from drillyard.train.settings import TrainSettings
 
     if not (args.out_dir or args.dry_run):
         raise UsageError("Training needs a run folder. Pass --out-dir, or --dry-run to see the configuration.")
+    if args.weight:
+        vars(args)[":weights"] = {name: weight for name, _, weight in (pair.rpartition("=") for pair in args.weight)}
     if args.trainer != "local" and (args.trainer or ":preset" in args):
         return _on_engine(args)
     settings = flags.settings_of(TrainSettings, args, _held_out_defaults(args))
@@ -64,15 +74,25 @@ def run(args: Namespace) -> int:
     require_torch()
     from drillyard.train.training import train
 
-    job = train(tasks, settings, args.out_dir)
-    return finish(args, job, lambda r: print(f"{r.steps} steps. The model is in {r.model}"))
+    job = over_seeds(partial(train, tasks), settings, args.out_dir)
+    return finish(args, job, show_seeds if settings.seeds else _show_trained)
+
+
+def _show_trained(report: "TrainReport") -> None:
+    rates = {"base": report.base_pass_rate, "warm start": report.warm_start_pass_rate, "trained": report.eval_pass_rate}
+    if shown := [f"{label} {rate:.1%}" for label, rate in rates.items() if rate is not None]:
+        print(f"Held-out pass rate: {', '.join(shown)}")
+    print(f"{report.steps} steps. The model is in {report.model}")
 
 
 def _held_out_defaults(args: Namespace) -> dict[str, str]:
     """Unless the settings say otherwise, held-out tasks come from the same place and world as the training tasks."""
     if ":eval_tasks.split" not in args and ":eval_tasks.path" not in args:
         return {}
-    same = {"eval_tasks.path": args.tasks or args.tasks_dir, "eval_tasks.env": args.env}
+    same = {
+        "eval_tasks.path": ":eval_tasks.path" not in args and flags.only_path(args, "--eval-split"),
+        "eval_tasks.env": args.env,
+    }
     return {key: str(value) for key, value in same.items() if value}
 
 

@@ -134,7 +134,7 @@ class Agent(BaseAgent):
 
     async def run(self, instruction: str, environment: BaseEnvironment, context: AgentContext) -> None:
         assert self.policy, "setup comes first"
-        session = Session(_AgentPart(instruction, environment, self.settings))
+        session = Session(_AgentPart(instruction, environment, self.settings), self.settings.system_prompt)
         seed = secrets.randbits(63) if self.settings.seed is None else self.settings.seed
         try:
             self.episode = await play(session, self.policy, seed)

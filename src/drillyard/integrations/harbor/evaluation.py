@@ -16,6 +16,7 @@ from drillyard.core.records import Episode, Task
 from drillyard.core.settings import EnvSettings, Settings
 from drillyard.evaluate.evaluation import EvalSettings, evaluate
 from drillyard.evaluate.report import Report
+from drillyard.rollout.rewards import Rewards
 from drillyard.rollout.runners import Runner
 from drillyard.rollout.task_sets import TaskSet
 
@@ -43,7 +44,10 @@ class HarborRunner(Runner):
     async def attempt(self, task: Task, policy: AnyPolicy, settings: EnvSettings, seed: int = 0) -> Episode:
         from drillyard.integrations.harbor.trials import run_trial
 
-        return await run_trial(task, self._folders[task.id], policy, self._settings, seed, self._trials_dir)
+        episode = await run_trial(task, self._folders[task.id], policy, self._settings, seed, self._trials_dir)
+        if not (episode.grade and settings.reward):
+            return episode
+        return episode.model_copy(update={"outcome": await self.shared.get(Rewards).shape(episode, settings.reward)})
 
 
 async def evaluate_on_harbor(

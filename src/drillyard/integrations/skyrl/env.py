@@ -12,9 +12,9 @@ from skyrl_gym.envs.registration import registry
 
 from drillyard.core.errors import FaultError, TaskError
 from drillyard.core.records import Episode, Message, Reply
-from drillyard.export.tables import read_row
 from drillyard.integrations.token_server import NO_IMAGES
 from drillyard.policies.chat_tokens import ChatTokens, images_of
+from drillyard.rollout.rows import read_row
 from drillyard.rollout.runners import Runner
 from drillyard.rollout.runners.server.client import NAME as SERVED
 from drillyard.worlds.registry import known_worlds

@@ -1,5 +1,7 @@
 """Where episodes run: in this process, on a Ray cluster or on task servers."""
 
+from collections.abc import Iterable
+from functools import partial
 from typing import Protocol, Self
 
 from drillyard.core.progress import log
@@ -8,6 +10,8 @@ from drillyard.core.records import Episode, Fault, Task, Verdict
 from drillyard.core.settings import EnvSettings, Limits
 from drillyard.core.shared import Shared
 from drillyard.rollout.episode import play
+from drillyard.rollout.options import check_options
+from drillyard.rollout.rewards import Rewards
 from drillyard.rollout.runners.here import Here
 from drillyard.rollout.session import Session
 
@@ -47,7 +51,14 @@ class Runner:
         return Here(self.shared)
 
     def session(self, task: Task, settings: EnvSettings) -> Session:
-        return Session(self.place(task, settings).env(task, settings))
+        shape = partial(self.shared.get(Rewards).shape, functions=settings.reward) if settings.reward else None
+        return Session(self.place(task, settings).env(task, settings), settings.system_prompt, shape)
+
+    def check(self, tasks: Iterable[Task], settings: EnvSettings) -> None:
+        """Raises UsageError for a setting that is wrong, or that nothing would read. Call it before any episode."""
+        check_options({task.env for task in tasks}, settings)
+        for function in settings.reward:
+            self.shared.get(Rewards).load(function)
 
     async def attempt(self, task: Task, policy: AnyPolicy, settings: EnvSettings, seed: int = 0) -> Episode:
         """One episode. A runner for an outside harness, which sets up and grades by itself, replaces this."""

@@ -47,7 +47,7 @@ def load(path: Path, split: str | None) -> list[Task | Unreadable] | None:
     if not (files := _in_folder(path) if path.is_dir() else _alone(path)):
         return None
     word = "std"
-    if split:
+    if split := split and split.casefold():
         if split not in _SPLITS:
             raise UsageError(f"Unknown split {split!r}. {suggest(split, _SPLITS)} An index file makes one of your own.")
         word, sets = _SPLITS[split]

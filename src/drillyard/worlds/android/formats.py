@@ -7,7 +7,7 @@ from pathlib import Path
 from drillyard.core.errors import DrillyardError, TaskError, UsageError, suggest
 from drillyard.core.files import parse_json, read_text, write_atomic
 from drillyard.core.records import Task
-from drillyard.core.world import Unreadable
+from drillyard.core.world import Unreadable, in_split
 from drillyard.worlds.android.spec import SPLITS, spec_of, task_of
 
 FORMAT = 1
@@ -23,12 +23,13 @@ def write(task: Task, folder: Path) -> None:
 def load(path: Path, split: str | None) -> list[Task | Unreadable] | None:
     files = sorted(path.iterdir()) if path.is_dir() else [path]
     found = list(_read_all([file for file in files if file.name.endswith(SUFFIX) and not file.name.startswith(".")]))
+    found, split = in_split(found, None), split and split.casefold()
     if not found or split is None:
         return found or None
     known = {task.labels["split"] for task in found if isinstance(task, Task) and "split" in task.labels} | {*SPLITS}
     if split not in known:
         raise UsageError(f"Unknown split {split!r}. {suggest(split, known)}")
-    return [task for task in found if isinstance(task, Unreadable) or task.labels.get("split") == split]
+    return in_split(found, split)
 
 
 def _read_all(files: list[Path]) -> Iterator[Task | Unreadable]:

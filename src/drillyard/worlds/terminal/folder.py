@@ -9,7 +9,7 @@ from drillyard.core.errors import DrillyardError
 from drillyard.core.progress import log
 from drillyard.core.records import Task
 from drillyard.core.text import render
-from drillyard.core.world import Unreadable
+from drillyard.core.world import Unreadable, in_split
 from drillyard.sandbox.file import File
 from drillyard.worlds.terminal import endless, terminal_bench
 from drillyard.worlds.terminal.files import STRAY, read_files
@@ -39,7 +39,7 @@ def load(path: Path, split: str | None) -> list[Task | Unreadable] | None:
         log.warning("%s%s: %s", first, f" and {len(others)} more" if others else "", warning)
     if not found:
         return None
-    return [item for item in found if not split or isinstance(item, Unreadable) or item.labels.get("split") == split]
+    return in_split(found, split)
 
 
 def find(path: Path, depth: int = MAX_DEPTH) -> Iterator[tuple[str, Path]]:

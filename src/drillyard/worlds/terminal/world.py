@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import JsonValue
 
 from drillyard.core.records import Task
+from drillyard.core.settings import Settings
 from drillyard.core.world import World
 from drillyard.worlds.terminal import notes, protocol, storage
 from drillyard.worlds.terminal.adopting import FolderAdopter
@@ -44,6 +45,7 @@ WORLD = World(
     is_benchmark=lambda task: Spec.from_task(task).has_canary,
     problem=_problem,
     parts=_parts,
+    settings=Settings,  # it has no options
     generator=GENERATOR,
     exporters=EXPORTERS,
     adopter=FolderAdopter,

@@ -12,7 +12,7 @@ from typing import Any
 from drillyard.core.errors import DrillyardError, TaskError
 from drillyard.core.files import atomic_folder, decode, parse_json, read_jsonl, read_text
 from drillyard.core.records import Task
-from drillyard.core.world import Unreadable
+from drillyard.core.world import Unreadable, in_split
 from drillyard.worlds.vimgolf.challenge import Challenge
 
 FORMAT = 1
@@ -29,12 +29,12 @@ Found = Task | Unreadable
 
 def load(env: str, path: Path, split: str | None) -> list[Found] | None:
     found = _from_folders(env, path) if path.is_dir() else _from_file(env, path)
-    for name in ("challenges.zip", "challenges.jsonl"):
+    for name in ("challenges.zip", "challenges.jsonl", "challenges.json"):
         if not found and os.path.isfile(path / name):
             found = _from_file(env, path / name)
     if not found:
         return None
-    return [item for item in found if not split or isinstance(item, Unreadable) or item.labels.get("split") == split]
+    return in_split(found, split)
 
 
 def write(task: Task, out_dir: Path) -> None:
@@ -61,10 +61,13 @@ def _from_file(env: str, path: Path) -> list[Found]:
     if '"input"' not in text or '"target"' not in text:  # some other world's
         return []
     found = []
-    for number, row in read_jsonl(path):
+    is_array = text.lstrip().startswith("[")
+    for number, row in enumerate(parse_json(text, path), 1) if is_array else read_jsonl(path):
         given = row.get("id") if isinstance(row, dict) else None
         name = str(given) if given or given == 0 else f"{path.stem}-{number}"
-        found.append(_attempt(name, f"{path}, line {number}", partial(_from_row, env, name, row)))
+        found.append(
+            _attempt(name, f"{path}, {'entry' if is_array else 'line'} {number}", partial(_from_row, env, name, row))
+        )
     return found
 
 

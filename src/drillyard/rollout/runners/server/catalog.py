@@ -25,7 +25,9 @@ def fetch_tasks(source: str, env: str | None, split: str | None) -> list[Task]:
             down[url] = f"No task server answers at {url} ({cause_of(error)})."
             continue
         splits |= set(listing.splits)
-        wanted = set(listing.splits.get(split or "", ()))
+        wanted = {
+            id for name, ids in listing.splits.items() if name.casefold() == (split or "").casefold() for id in ids
+        }
         for task in listing.tasks:
             if (split and task.id not in wanted) or env not in (None, NAME, task.env):
                 continue
@@ -36,7 +38,7 @@ def fetch_tasks(source: str, env: str | None, split: str | None) -> list[Task]:
         raise DrillyardError(f"{' '.join(down.values())} Start `drillyard serve`, or correct the address.")
     for complaint in down.values():
         log.warning("%s Going on with the others.", complaint)
-    if split and split not in splits:
+    if split and split.casefold() not in map(str.casefold, splits):
         hint = suggest(split, splits) if splits else "Leave out --split, or pass an index file."
         raise UsageError(f"No server at {source} offers the split {split!r}. {hint}")
     if not tasks:

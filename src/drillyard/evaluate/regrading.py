@@ -1,0 +1,143 @@
+"""`regrade`: plays a run's stored replies on its tasks as they now are, with no model, into a new run."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from drillyard.core.errors import ContextOverflow, DrillyardError, UsageError
+from drillyard.core.files import write_atomic
+from drillyard.core.progress import Progress, log
+from drillyard.core.protocols import Env, Policy
+from drillyard.core.records import Episode, Frozen, Message, Reply
+from drillyard.evaluate.evaluation import MAY_CHANGE, EvalSettings, with_fault_error
+from drillyard.evaluate.report import Report, Score, summarise
+from drillyard.policies.scripted import Oracle
+from drillyard.rollout.many import for_each
+from drillyard.rollout.run_folder import RunFolder, Slot
+from drillyard.rollout.runners import Runner
+from drillyard.rollout.task_sets import TaskSet, TaskSource, load_sources
+
+
+class Change(Frozen):
+    slot: Slot
+    passed: tuple[bool, bool]
+    """Before and after."""
+    reward: tuple[float, float]
+
+
+class Divergence(Frozen):
+    slot: Slot
+    turn: int
+    """The first turn, from 1, after which the agent saw something else than it had. 0 is the opening."""
+
+
+class RegradeReport(Report):
+    changed: tuple[Change, ...]
+    diverged: tuple[Divergence, ...]
+    """The later replies of these episodes answered something else, so their new grades may not be the model's."""
+    skipped: Mapping[str, str]
+    """Why a task has episodes that were not played again."""
+
+
+@dataclass(frozen=True)
+class _Replay:
+    stored: Episode
+
+    @contextmanager
+    def episode(self, env: Env, seed: int) -> Iterator[Policy]:
+        yield _Replayer(env, iter([turn.reply for turn in self.stored.turns]), self.stored.stop == "context")
+
+
+@dataclass(frozen=True)
+class _Replayer:
+    env: Env
+    replies: Iterator[Reply]
+    ends_with_full_context: bool
+
+    async def reply(self, prompt: Sequence[Message], *, max_tokens: int, previous: Reply | None) -> Reply:
+        if reply := next(self.replies, None):
+            return reply
+        if self.ends_with_full_context:
+            raise ContextOverflow("The stored episode ended here.")
+        return Reply(text=self.env.give_up())
+
+
+def stored_settings(run: Path) -> dict[str, Any]:
+    """Those of the run that an evaluation also has. A model server's address is of no use to a replay."""
+    header = RunFolder(run).header
+    if header["kind"] not in ("eval", "train") or "harbor" in header["settings"]:
+        raise DrillyardError(f"{run} is no run of `eval` or `train` in drillyard's own sandboxes. Pass one that is.")
+    kept = EvalSettings.model_fields.keys() - {"base_url", "ray", "jobs"}
+    return {key: value for key, value in header["settings"].items() if key in kept}
+
+
+def stored_tasks(run: Path) -> TaskSet:
+    if not (sources := RunFolder(run).header.get("provenance", {}).get("task_sources")):
+        raise UsageError(f"{run} does not record where its tasks came from. Pass them, with --tasks PATH.")
+    return load_sources([TaskSource(**source) for source in sources])
+
+
+async def regrade(run: Path, tasks: TaskSet, settings: EvalSettings, out_dir: Path) -> RegradeReport:
+    if out_dir.resolve() == run.resolve():
+        raise UsageError("regrade writes a new run. Choose another --out-dir.")
+    source, now = RunFolder(run), {task.id: task for task in tasks.tasks}
+    skipped = {task.id: task.reason for task in tasks.unreadable}
+    scores: list[Score] = []
+    changed: list[Change] = []
+    diverged: list[Divergence] = []
+
+    def playable() -> Iterator[tuple[Slot, Episode]]:
+        for slot, stored in source.current_episodes():
+            if stored.grade and slot.task in now:
+                yield slot.model_copy(update={"digest": now[slot.task].digest}), stored
+            else:
+                skipped.setdefault(slot.task, "It is not among the tasks." if stored.grade else "It had faults.")
+
+    async def replay(job: tuple[Slot, Episode]) -> None:
+        slot, stored = job
+        # A reference solution may bring files of its own, which its stored replies do not hold.
+        policy = Oracle() if settings.model == "oracle" else _Replay(stored)
+        episode = await runner.run(now[slot.task], policy, settings)
+        new_run.save(slot, episode)
+        scores.append(Score.of(episode))
+        before, after = stored.grade, episode.grade
+        if before and after and (before.passed, before.reward) != (after.passed, after.reward):
+            changed.append(
+                Change(slot=slot, passed=(before.passed, after.passed), reward=(before.reward, after.reward))
+            )
+        if after and (turn := _first_difference(stored, episode)) is not None:
+            diverged.append(Divergence(slot=slot, turn=turn))
+        progress.advance(f"{len(changed)} changed")
+
+    saved = settings.model_dump(mode="json") | {"regraded_from": str(run.resolve())}
+    progress = Progress("regrade", len(source.current_lines()))
+    async with Runner() as runner:
+        runner.check(tasks.tasks, settings)
+        with RunFolder.writing(out_dir, "eval", saved, may_change=MAY_CHANGE) as new_run:
+            new_run.record(tasks, model_revision=source.header.get("provenance", {}).get("model_revision"))
+            await for_each(playable(), replay, jobs=settings.jobs)
+            if not scores:
+                raise DrillyardError(f"{run} has no graded episode of these tasks. Pass the right ones with --tasks.")
+            for name, reason in skipped.items():
+                log.warning("Leaving out episodes of %s. %s", name, reason)
+            report = RegradeReport(
+                **dict(with_fault_error(summarise(scores), settings)),
+                changed=tuple(sorted(changed, key=_place)),
+                diverged=tuple(sorted(diverged, key=_place)),
+                skipped=skipped,
+            )
+            write_atomic(out_dir / "report.json", report.model_dump_json(indent=2))
+    return report
+
+
+def _place(entry: Change | Divergence) -> tuple[str, int, int, int]:
+    return entry.slot.task, entry.slot.step, entry.slot.group, entry.slot.attempt
+
+
+def _first_difference(stored: Episode, replayed: Episode) -> int | None:
+    seen = [[episode.opening, *(turn.step.observation for turn in episode.turns)] for episode in (stored, replayed)]
+    if seen[0] == seen[1]:
+        return None if stored.stop == replayed.stop else len(stored.turns)
+    return next((turn for turn, (old, new) in enumerate(zip(*seen, strict=False)) if old != new), min(map(len, seen)))
