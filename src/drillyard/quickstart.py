@@ -8,7 +8,7 @@ from drillyard.core.errors import DrillyardError
 from drillyard.core.files import atomic_folder
 from drillyard.core.generation import GenerateSettings
 from drillyard.core.progress import Progress, log
-from drillyard.core.records import Frozen
+from drillyard.core.records import Frozen, Message
 from drillyard.core.settings import Limits, SandboxSettings
 from drillyard.evaluate.evaluation import EvalSettings, evaluate
 from drillyard.evaluate.report import Report
@@ -105,8 +105,10 @@ def teach_format(folder: Path, seed: int, steps: int = 6) -> Path:
         rows: list[LossRow] = []
         for instruction, command in _FORMAT_LESSONS:
             names = words.names(rng, 2)
-            prompt = model.chat.prompt_ids(protocol.opening(instruction.format(*names)))
-            ids = prompt + model.chat.reply_ids(protocol.command_reply(command.format(*names)), model.end_ids)
+            asked = model.chat.render(protocol.opening(instruction.format(*names)))
+            reply = Message.of("assistant", protocol.command_reply(command.format(*names)))
+            prompt = model.chat.encode_rendered(asked)
+            ids = prompt + model.chat.reply_ids(reply, asked)
             positions = tuple(range(len(prompt), len(ids)))
             rows.append(LossRow(Sample(ids, positions, (), ()), len(rows), 1 / (len(positions) * len(_FORMAT_LESSONS))))
         progress.advance(f"loss {learner.update(rows)['loss']:.2f}")

@@ -11,6 +11,7 @@ from drillyard.policies.linear import Linear
 from drillyard.policies.local import LocalPolicy
 from drillyard.policies.model import Model
 from drillyard.policies.sampling import Request, sample
+from drillyard.policies.transcript import Transcript
 from drillyard.policies.tree import Tree, pack
 from drillyard.rollout.runners import run_episode
 
@@ -77,9 +78,11 @@ def test_a_model_with_a_sliding_window_is_read_one_sequence_at_a_time(model, tmp
 def test_an_unusual_split_of_a_word_stays_in_later_prompts(model):
     chat, opening = model.chat, [Message.of("user", "Say hello.")]
     odd = tuple(token for letter in "hello" for token in chat.encode(letter))
+    transcript = Transcript(chat, 1000)
     first = Tokens(prompt_ids=chat.prompt_ids(opening), sampled_ids=(*odd, *model.end_ids), logprobs=())
+    transcript.read(transcript.ask(opening, 9), first)
     history = [*opening, Message.of("assistant", "hello"), Message.of("user", "Again.")]
-    ids = chat.prompt_ids(history, first)
+    ids = transcript.ask(history, 9).ids
     assert ids[: len(first.prompt_ids) + 5] == first.prompt_ids + odd
     assert ids != chat.prompt_ids(history) and chat.decode(ids) == chat.decode(chat.prompt_ids(history))
 

@@ -47,6 +47,10 @@ class FaultError(DrillyardError):
     """Something of ours failed during an episode: a server, a device, a grader. The episode gets no reward."""
 
 
+class RefusedPrompt(FaultError):
+    """A server or a chat template will not take these messages. An outside agent is told, and may send others."""
+
+
 class OutOfTime(TimeoutError):
     """An environment that keeps the episode's clock itself, as a task server does, says that the time is up."""
 

@@ -9,8 +9,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, JsonValue, model_validator
 
-Role = Literal["system", "user", "assistant"]
-Stop = Literal["done", "max_turns", "context", "timeout", "wrecked", "fault"]
+Role = Literal["system", "user", "assistant", "tool"]
+Stop = Literal["done", "max_turns", "context", "tokens", "timeout", "wrecked", "fault"]
+Tool = Mapping[str, Any]
+"""A function that a model may call, as a chat request lists it: `{"type": "function", "function": {...}}`."""
 
 
 class Frozen(BaseModel):
@@ -57,9 +59,39 @@ class Image(Frozen):
     png: bytes
 
 
+class ToolCall(Frozen):
+    id: str = ""
+    name: str
+    arguments: str
+    """As the model wrote them: a JSON object, unless they are torn."""
+    extra: Mapping[str, JsonValue] = Field(default={}, exclude_if=not_)
+    """Fields that a server added and wants back, such as a signature of the reasoning."""
+
+    @classmethod
+    def of(cls, name: str, /, **values: Any) -> "ToolCall":
+        return cls(name=name, arguments=json.dumps(values, ensure_ascii=False).encode(errors="replace").decode())
+
+    @property
+    def values(self) -> dict[str, Any] | None:
+        """The arguments by name, or None if they are torn."""
+        try:
+            found = json.loads(self.arguments or "{}", strict=False)
+            json.dumps(found, ensure_ascii=False).encode()  # fails on half a surrogate pair
+        except (ValueError, RecursionError):
+            return None
+        return found if isinstance(found, dict) else None
+
+
 class Message(Frozen):
     role: Role
     content: tuple[Text | Image, ...]
+    tools: tuple[Tool, ...] = Field(default=(), exclude_if=not_)
+    """On a prompt's first message: the functions that the reply may call."""
+    tool_calls: tuple[ToolCall, ...] = Field(default=(), exclude_if=not_)
+    tool_call_id: str | None = Field(default=None, exclude_if=not_)
+    """On a `tool` message: the call that it answers."""
+    reasoning_key: str | None = Field(default=None, exclude_if=not_)
+    """As in `Reply`."""
 
     @classmethod
     def of(cls, role: Role, text: str) -> "Message":
@@ -89,9 +121,20 @@ class Usage(Frozen):
 
 class Reply(Frozen):
     text: str
+    """With any reasoning first, in `<think>` tags, and without the tool calls."""
     truncated: bool = False
     tokens: Tokens | None = None
     usage: Usage | None = None
+    tool_calls: tuple[ToolCall, ...] = Field(default=(), exclude_if=not_)
+    reasoning_key: str | None = Field(default=None, exclude_if=not_)
+    """The field of a chat message in which the reasoning travels, if it does so apart from the content."""
+    may_be_reasoning: bool = Field(default=False, exclude_if=not_)
+    """The reply was cut, perhaps within reasoning that the server's template opened. Its text is not carried out."""
+
+    @property
+    def message(self) -> Message:
+        content = (Text(text=self.text),)
+        return Message(role="assistant", content=content, tool_calls=self.tool_calls, reasoning_key=self.reasoning_key)
 
     @property
     def prompt_tokens(self) -> int | None:
@@ -111,6 +154,8 @@ class Step(Frozen):
     """Stands in for `observation` once a newer one has arrived. None keeps the observation as it is."""
     fresh: bool = Field(default=False, exclude_if=not_)
     """The observation starts a new conversation. Of all that came before, the policy sees only the system message."""
+    keeps: int | None = Field(default=None, exclude_if=lambda count: count is None)
+    """An outside agent rewrote its history: its next prompt is this many of the messages so far, then `observation`."""
     reward: FiniteFloat = 0.0
     done: bool = False
     wrecked: bool = False
@@ -144,6 +189,14 @@ class Fault(Frozen):
     """For a broken task: a few words that reports group by, such as "cannot build"."""
 
 
+class AgentExit(Frozen):
+    """How an outside agent's command ended."""
+
+    code: int | None
+    """None if it was ended at a limit."""
+    output: str
+
+
 class Episode(Frozen):
     task: Task
     opening: tuple[Message, ...] = ()
@@ -152,6 +205,16 @@ class Episode(Frozen):
     outcome: Grade | Fault
     seconds: Mapping[str, float] = {}
     """Wall time by phase: `reset`, `policy`, `step`, `grade`."""
+    agent: AgentExit | None = Field(default=None, exclude_if=not_)
+
+    @property
+    def usage(self) -> Usage:
+        """The tokens of all its turns, as far as the policy counts them."""
+        replies = [turn.reply for turn in self.turns]
+        return Usage(
+            prompt_tokens=sum(reply.prompt_tokens or 0 for reply in replies),
+            completion_tokens=sum(reply.completion_tokens or 0 for reply in replies),
+        )
 
     @property
     def grade(self) -> Grade | None:

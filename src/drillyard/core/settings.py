@@ -178,11 +178,27 @@ class ModelSettings(Settings):
     model: str
     base_url: str | None = None
     temperature: float = Field(default=1.0, ge=0)
+    top_p: float = Field(default=1.0, gt=0, le=1)
+    stop: tuple[str, ...] = ()
+    """A reply ends before the first of these strings."""
+    reasoning_effort: str | None = None
+    chat_template_kwargs: Mapping[str, JsonValue] = {}
+    """Variables for the model's chat template, such as `enable_thinking`."""
     context_tokens: PositiveInt | None = None
     """For a local model: prompt plus reply. None takes the model's own limit."""
     device: str = "auto"
     image_options: Mapping[str, JsonValue] = {}
     """For a local vision-language model: passed to its processor."""
+
+    @field_validator("stop", mode="before")
+    @classmethod
+    def _one_stop_is_a_list(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str) else given
+
+    @property
+    def template_variables(self) -> dict[str, JsonValue]:
+        effort = {"reasoning_effort": self.reasoning_effort} if self.reasoning_effort else {}
+        return {**effort, **self.chat_template_kwargs}
 
 
 def validate(model: type[M], values: Mapping[str, Any], *, prefix: str = "") -> M:

@@ -23,6 +23,14 @@ def strip_reasoning(text: str) -> str:
     return "".join(kept)
 
 
+def split_reasoning(text: str) -> tuple[str | None, str]:
+    """The reasoning with which a reply begins, if any, and the rest. Either of its tags may be missing."""
+    before, closed, after = text.partition("</think>")
+    if before.lstrip().startswith("<think>"):
+        return before.partition("<think>")[2], after
+    return (before, after) if closed and "<think>" not in before else (None, text)
+
+
 def printable(text: str) -> str:
     """The text without terminal escapes, and with other control characters made harmless."""
     return _CONTROLS.sub("\ufffd", _ESCAPES.sub("", text).replace("\r\n", "\n").replace("\r", "\n"))

@@ -32,5 +32,6 @@ async def open_policy(settings: ModelSettings) -> AsyncIterator[AnyPolicy]:
         from drillyard.policies.local import LocalPolicy
         from drillyard.policies.model import Model
 
-        async with LocalPolicy(Model(settings), temperature=settings.temperature) as local:
+        sampling = settings.model_dump(include={"temperature", "top_p", "stop"})
+        async with LocalPolicy(Model(settings), **sampling) as local:
             yield local

@@ -1,29 +1,30 @@
 """A local model as a policy. It gathers the replies that episodes ask for into batches, and keeps exact tokens."""
 
 import asyncio
-import random
 import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Self
+from functools import partial
+from typing import Any, Self
 
-from drillyard.core.protocols import Env, Policy
-from drillyard.core.records import Message, Reply, Tokens, Usage
+from drillyard.core.records import Tokens
 from drillyard.policies.model import Model
-from drillyard.policies.sampling import Request, sample
+from drillyard.policies.sampling import sample
+from drillyard.policies.token_policy import Request, Sampler, TokenPolicy
 
 
-class LocalPolicy:
+class LocalPolicy(TokenPolicy):
     """Used with `async with`.
 
     A batch starts when every running episode has asked for a reply, which makes batches large and repeatable. A slow
     episode holds the others up only until nobody has asked for `patience_s`, and is not waited for again.
     """
 
-    def __init__(self, model: Model, *, temperature: float = 1.0, patience_s: float = 2.0) -> None:
-        self.model, self.temperature, self._patience_s = model, temperature, patience_s
-        self._awaited: set[_EpisodePolicy] = set()
+    def __init__(self, model: Model, *, patience_s: float = 2.0, **sampling: Any) -> None:
+        super().__init__(model.chat, model.context_tokens, **sampling)
+        self.model, self._patience_s = model, patience_s
+        self._awaited: set[object] = set()
         self._asked: list[tuple[Request, asyncio.Future[Tokens]]] = []
         self._changed = asyncio.Event()
         self._closing = threading.Event()
@@ -46,16 +47,16 @@ class LocalPolicy:
         return self._using_weights
 
     @contextmanager
-    def episode(self, env: Env, seed: int) -> Iterator[Policy]:
-        episode = _EpisodePolicy(self, seed)
+    def sampler(self) -> Iterator[Sampler]:
+        episode = object()
         self._awaited.add(episode)
         try:
-            yield episode
+            yield partial(self._ask, episode)
         finally:
             self._awaited.discard(episode)
             self._changed.set()
 
-    async def _ask(self, episode: "_EpisodePolicy", request: Request) -> Tokens:
+    async def _ask(self, episode: object, request: Request) -> Tokens:
         answer: asyncio.Future[Tokens] = asyncio.get_running_loop().create_future()
         self._asked.append((request, answer))
         self._awaited.discard(episode)
@@ -97,22 +98,3 @@ class LocalPolicy:
                 if not answer.done():
                     answer.set_exception(error)
         self.sampling_s += time.perf_counter() - started
-
-
-class _EpisodePolicy:
-    def __init__(self, policy: LocalPolicy, seed: int) -> None:
-        self._policy, self._seeds = policy, random.Random(seed)
-
-    async def reply(self, prompt: Sequence[Message], *, max_tokens: int, previous: Reply | None) -> Reply:
-        model = self._policy.model
-        ids, images = model.prompt(prompt, previous, max_tokens)
-        room = min(max_tokens, model.context_tokens - len(ids))
-        request = Request(ids, room, self._policy.temperature, self._seeds.getrandbits(63), images)
-        tokens = await self._policy._ask(self, request)
-        ended = tokens.sampled_ids[-1] in model.end_ids
-        return Reply(
-            text=model.chat.decode(tokens.sampled_ids[:-1] if ended else tokens.sampled_ids),
-            truncated=not ended,
-            tokens=tokens,
-            usage=Usage(prompt_tokens=len(ids), completion_tokens=len(tokens.sampled_ids)),
-        )

@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 
-from drillyard.core.errors import ContextOverflow, DrillyardError
+from drillyard.core.errors import DrillyardError
 from drillyard.core.files import read_json
-from drillyard.core.records import Image, Message, Reply
+from drillyard.core.records import Image
 from drillyard.core.settings import ModelSettings
 from drillyard.policies import linear
-from drillyard.policies.chat_tokens import ChatTokens, images_of
+from drillyard.policies.chat_tokens import ChatTokens
 from drillyard.policies.tree import Tree, pack
 from drillyard.policies.vision import Vision
 
@@ -40,7 +40,7 @@ class Model:
                 kind = transformers.AutoModelForImageTextToText
                 processor = transformers.AutoProcessor.from_pretrained(name, **settings.image_options)
                 self._vision = Vision(processor, found.image_token_id)
-            self.chat = ChatTokens(transformers.AutoTokenizer.from_pretrained(name), self._vision)
+            tokenizer = transformers.AutoTokenizer.from_pretrained(name)
             self.net: Any = kind.from_pretrained(name, dtype=dtype)
             if adapter.is_file():
                 import peft
@@ -57,22 +57,12 @@ class Model:
         config = self.net.config.get_text_config()
         self.context_tokens: int = settings.context_tokens or getattr(config, "max_position_embeddings", 4096)
         ends = self.net.generation_config.eos_token_id
-        ends = [*(ends if isinstance(ends, list) else [ends]), self.chat.tokenizer.eos_token_id]
+        ends = [*(ends if isinstance(ends, list) else [ends]), tokenizer.eos_token_id]
         self.end_ids = frozenset(token for token in ends if token is not None)
+        self.chat = ChatTokens(tokenizer, self._vision, end_ids=self.end_ids, variables=settings.template_variables)
         self.version = 0
         """Counts updates to the weights. Each reply records it."""
         self.branches = self._reads_trees(config)
-
-    def prompt(
-        self, messages: Sequence[Message], previous: Reply | None, max_tokens: int
-    ) -> tuple[tuple[int, ...], tuple[Image, ...]]:
-        """Its ids and images. Raises ContextOverflow if it leaves no room to reply."""
-        if (images := images_of(messages)) and not self._vision:
-            raise DrillyardError("The task shows images, which this model cannot read. Pass a vision-language model.")
-        ids = self.chat.prompt_ids(messages, previous.tokens if previous else None)
-        if self.context_tokens - len(ids) < min(max_tokens, max(32, self.context_tokens // 16)):
-            raise ContextOverflow(f"The prompt has {len(ids)} tokens, and the context {self.context_tokens}.")
-        return ids, images
 
     def pack(self, sequences: Sequence[tuple[Sequence[int], Sequence[Image]]], budget: int) -> list[list[int]]:
         """Split ids and their images, by index, into trees. Those of a tree agree until their last image ends."""

@@ -3,26 +3,16 @@
 import random
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 
 import torch
 
-from drillyard.core.records import Image, Tokens
+from drillyard.core.records import Tokens
 from drillyard.policies.model import Model
+from drillyard.policies.token_policy import Request as Request
 from drillyard.policies.tree import Tree
 
 # Every new token attends over its whole tree, masked or not, so on a CPU a larger tree stops paying.
 _TREE_TOKENS = {"cpu": 1536, "cuda": 8192}
-
-
-@dataclass(frozen=True)
-class Request:
-    prompt_ids: tuple[int, ...]
-    max_tokens: int
-    temperature: float
-    """0 takes the likeliest token."""
-    seed: int
-    images: tuple[Image, ...] = ()
 
 
 def log_probabilities(logits_NV: torch.Tensor, temperature: float) -> torch.Tensor:

@@ -4,7 +4,7 @@ import io
 from collections.abc import Sequence
 from typing import Any
 
-from drillyard.core.records import Image, Message, Text
+from drillyard.core.records import Image
 
 _PER_TOKEN = ("token_type_ids", "mm_token_type_ids")
 
@@ -12,17 +12,6 @@ _PER_TOKEN = ("token_type_ids", "mm_token_type_ids")
 class Vision:
     def __init__(self, processor: Any, placeholder_id: int) -> None:
         self.processor, self.placeholder_id = processor, placeholder_id
-        self._placeholder = str(processor.tokenizer.decode([placeholder_id]))
-
-    def parts(self, message: Message) -> list[dict[str, str]]:
-        """The parts for the chat template. Text that spells the image placeholder is broken up to stay text."""
-        harmless = f"{self._placeholder[:1]} {self._placeholder[1:]}"
-        return [
-            {"type": "text", "text": part.text.replace(self._placeholder, harmless)}
-            if isinstance(part, Text)
-            else {"type": "image"}
-            for part in message.content
-        ]
 
     def expand(self, text: str, images: Sequence[Image]) -> list[int]:
         """The ids of a rendered prompt, with as many placeholders as each image needs."""

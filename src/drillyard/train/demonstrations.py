@@ -9,10 +9,11 @@ from random import Random
 from drillyard.core.errors import DrillyardError
 from drillyard.core.progress import Progress
 from drillyard.core.protocols import Env, Policy
-from drillyard.core.records import Episode, Message, Reply, Task, Tokens
+from drillyard.core.records import Episode, Message, Reply, Task
 from drillyard.core.text import seed_of
 from drillyard.policies.model import Model
 from drillyard.policies.scripted import Oracle, Script
+from drillyard.policies.transcript import Transcript
 from drillyard.rollout.many import for_each
 from drillyard.rollout.run_folder import RunFolder
 from drillyard.rollout.runners import Runner
@@ -32,20 +33,18 @@ class TokenizedScript:
     @contextmanager
     def episode(self, env: Env, seed: int) -> Iterator[Policy]:
         with self.script.episode(env, seed) as reader:
-            yield _TokenizingPolicy(reader, self.model)
+            yield _TokenizingPolicy(reader, Transcript(self.model.chat, self.model.context_tokens))
 
 
 @dataclass(frozen=True)
 class _TokenizingPolicy:
     reader: Policy
-    model: Model
+    transcript: Transcript
 
     async def reply(self, prompt: Sequence[Message], *, max_tokens: int, previous: Reply | None) -> Reply:
         # The prompt comes first, so that an overflow does not use up one of the script's replies.
-        prompt_ids, images = self.model.prompt(prompt, previous, max_tokens)
-        text = (await self.reader.reply(prompt, max_tokens=max_tokens, previous=previous)).text
-        ids = self.model.chat.reply_ids(text, self.model.end_ids)
-        return Reply(text=text, tokens=Tokens(prompt_ids=prompt_ids, sampled_ids=ids, logprobs=(), images=images))
+        asked = self.transcript.ask(prompt, max_tokens)
+        return self.transcript.write(asked, await self.reader.reply(prompt, max_tokens=max_tokens, previous=previous))
 
 
 async def demonstrate(

@@ -10,10 +10,11 @@ from skyrl_gym.envs.base_text_env import BaseTextEnv
 from skyrl_gym.envs.registration import register as register_env
 from skyrl_gym.envs.registration import registry
 
+from drillyard.core.chat import images_in
 from drillyard.core.errors import FaultError, TaskError
 from drillyard.core.records import Episode, Message, Reply
 from drillyard.integrations.token_server import NO_IMAGES
-from drillyard.policies.chat_tokens import ChatTokens, images_of
+from drillyard.policies.chat_tokens import ChatTokens
 from drillyard.rollout.rows import read_row
 from drillyard.rollout.runners import Runner
 from drillyard.rollout.runners.server.client import NAME as SERVED
@@ -111,7 +112,7 @@ class Env(BaseTextEnv):
         return step.observation
 
     def _fits(self, new: Sequence[Message]) -> bool:
-        if images_of(new):
+        if images_in(new):
             raise TaskError(NO_IMAGES)
         self._history += new
         return len(self.chat.prompt_ids(self._history)) <= self.prompt_tokens
