@@ -42,6 +42,7 @@ __all__ = [  # noqa: F405
     "World",
     "check_tasks",
     "check_world",
+    "compare_runs",
     "evaluate_model",
     "export_tasks",
     "generate_tasks",

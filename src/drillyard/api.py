@@ -38,9 +38,11 @@ from drillyard.core.world import ExportJob as ExportJob
 from drillyard.core.world import Unreadable as Unreadable
 from drillyard.core.world import World as World
 from drillyard.evaluate.checking import check
+from drillyard.evaluate.comparing import compare
 from drillyard.evaluate.contract import check_contract
 from drillyard.evaluate.evaluation import EvalSettings, evaluate
 from drillyard.evaluate.regrading import regrade, stored_settings, stored_tasks
+from drillyard.evaluate.results import read_side
 from drillyard.evaluate.seeds import over_seeds
 from drillyard.evaluate.table import read_table as read_table
 from drillyard.export.exporting import ExportSettings, export
@@ -71,8 +73,8 @@ def generate_tasks(world: str, out_dir: str | Path, **settings: Any) -> dict[str
     return _run(generate(world, validate(GenerateSettings, settings), Path(out_dir)))
 
 
-def check_tasks(tasks: Tasks, **settings: Any) -> dict[str, Any]:
-    return _run(check(_task_set(tasks), validate(CheckSettings, settings)))
+def check_tasks(tasks: Tasks, *, out_dir: str | Path | None = None, **settings: Any) -> dict[str, Any]:
+    return _run(check(_task_set(tasks), validate(CheckSettings, settings), Path(out_dir) if out_dir else None))
 
 
 def evaluate_model(
@@ -102,6 +104,11 @@ def regrade_run(run: str | Path, out_dir: str | Path, *, tasks: Tasks | None = N
     return _run(
         regrade(Path(run), stored_tasks(Path(run)) if tasks is None else _task_set(tasks), chosen, Path(out_dir))
     )
+
+
+def compare_runs(run_a: str | Path, run_b: str | Path) -> dict[str, Any]:
+    """Pairs two evaluations by task. Each is a run, a folder of seeds, or `RUN:STEP` of a training run."""
+    return compare(read_side(str(run_a)), read_side(str(run_b))).model_dump(mode="json")
 
 
 def read_episodes(run: str | Path, *, phase: str | None = None, replaced: bool = True) -> Iterator[Episode]:

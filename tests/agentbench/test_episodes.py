@@ -5,7 +5,7 @@ from support import cli, seen
 from drillyard.core.settings import EnvSettings
 from drillyard.evaluate.contract import check_contract
 from drillyard.policies.scripted import Oracle, Script
-from drillyard.rollout.runners import run_episode
+from drillyard.rollout.runners import Runner, run_episode
 from drillyard.rollout.task_sets import load_tasks
 from drillyard.worlds.registry import open_env
 
@@ -40,7 +40,8 @@ def play(task_of):
 
 @pytest.mark.parametrize(("problem", "protocol"), [(counting(), "text"), (LOCK, "tools")])
 async def test_it_keeps_the_contract(task_of, problem, protocol):
-    await check_contract(task_of(problem), settings(protocol=protocol))
+    async with Runner() as runner:
+        await check_contract(task_of(problem), settings(protocol=protocol), runner)
 
 
 @pytest.mark.parametrize(

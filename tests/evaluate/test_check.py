@@ -1,10 +1,10 @@
 import pytest
-from support import chat_server, cli, make_task, write_task
+from support import chat_server, check_task, cli, make_task, write_task
 
 from drillyard.core.errors import FaultError
 from drillyard.core.settings import CheckSettings
 from drillyard.evaluate import checking
-from drillyard.evaluate.checking import check, check_task
+from drillyard.evaluate.checking import check
 from drillyard.rollout.task_sets import TaskSet
 from drillyard.worlds.terminal.probes.dropping import only_looks
 

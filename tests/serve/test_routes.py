@@ -154,3 +154,21 @@ async def test_opentinker_episodes_and_statistics():
         assert (await client.get("/stats/cumulative?job_id=j")).json()["total_samples"] == 3
         await client.delete("/stats/job/j")
         assert (await client.get("/stats/jobs")).json() == {"jobs": []}
+
+
+async def test_the_reference_needs_no_network_and_lists_the_codes_that_come():
+    async with server() as client:
+        page = await client.get("/", follow_redirects=True)
+        assert page.url.path == "/docs" and "POST /api/episode/start" in page.text and "//" not in page.text
+        paths = (await client.get("/openapi.json")).json()["paths"]
+        answers = [
+            await start(client, "z"),
+            await start(client, None),
+            await step(client, await start(client), "fault"),
+            await client.post("/step", json={"instance_id": "gone", "action": "x"}),
+            await client.get("/api/tasks", headers={"host": "elsewhere.example"}),
+        ]
+        assert [answer.status_code for answer in answers] == [404, 400, 500, 404, 403]
+        for answer in answers:
+            listed = paths[answer.url.path][answer.request.method.lower()]["responses"]
+            assert str(answer.status_code) in listed and "422" not in listed

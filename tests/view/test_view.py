@@ -1,70 +1,28 @@
-import io
+import html
 import json
+import re
 import shutil
-import signal
-import subprocess
 import tracemalloc
-from contextlib import contextmanager
 
 import httpx
-import PIL.Image
 import pytest
-from support import PROGRAM, chat_server, cli
+from hypothesis import given
+from hypothesis import strategies as st
+from support import chat_server, cli, write_task
+from view.viewing import MARKUP, add_step, client_of, episode_of, evaluation, viewing
 
-from drillyard import Episode, Fault, Grade, Image, Message, Reply, Step, Task, Text
-from drillyard.core.files import Journal
-from drillyard.core.records import Turn
-from drillyard.rollout.run_folder import RunFolder, Slot
-from drillyard.view.index import Index
-
-MARKUP = (
-    "</pre></title>\"'><img id=planted src=x onerror=\"document.title='owned'\"><script>document.title='owned'</script>"
+from drillyard import (
+    Reply,
+    Task,
+    Tokens,
+    check_tasks,
+    evaluate_model,
+    read_table,
 )
-
-
-def screenshot():
-    buffer = io.BytesIO()
-    PIL.Image.new("RGB", (200, 400), "skyblue").save(buffer, "PNG")
-    return Image(png=buffer.getvalue())
-
-
-def episode_of(task, passed, said=MARKUP):
-    step = Step(observation=(Message.of("user", said),), action=said, done=True, info={"tap": [0.25, 0.5], "x": MARKUP})
-    opening = Message(role="user", content=(Text(text="Tap it."), screenshot()))
-    outcome = Fault(error=MARKUP) if passed is None else Grade(passed=passed, reward=float(passed), evidence=MARKUP)
-    turns = [Turn(reply=Reply(text=said), step=step)]
-    return Episode(task=task, opening=[opening], turns=turns, stop="done", outcome=outcome, seconds={"step": 1})
-
-
-def add_step(run, step):
-    """Two groups: `odd` passes one attempt of two, and the other has a failure and a fault."""
-    for group, (family, results) in enumerate({"odd": (True, False), MARKUP: (False, None)}.items()):
-        task = Task(id=f"{family}-task", env="made-up", spec={"group": group}, labels={"family": family})
-        for attempt, passed in enumerate(results):
-            slot = Slot.of(task, attempt, phase="train", step=step, group=group)
-            run.save(slot, episode_of(task, passed, f"Zürich {step} {MARKUP}"))
-            if not group:
-                turns = [{"tokens": ["tap", MARKUP], "advantages": [1 if passed else -1] * 2}]
-                Journal(run.path / "credit.jsonl").append({"slot": slot.model_dump(), "turns": turns})
-    run.metrics.append({"step": step, "pass_rate": 1 / 3, "reward_mean": step / 10, "loss": float("nan")})
-
-
-@pytest.fixture
-def run(tmp_path):
-    with RunFolder.writing(tmp_path / "a run é", "train", {"model": MARKUP}) as folder:
-        for step in (1, 2):
-            add_step(folder, step)
-        yield folder
-
-
-@contextmanager
-def viewing(*paths):
-    with subprocess.Popen([*PROGRAM, "view", *paths, "--port", "0", "--json"], stdout=subprocess.PIPE) as process:
-        try:
-            yield json.loads(process.stdout.readline())["url"]
-        finally:
-            process.send_signal(signal.SIGINT)
-    assert process.returncode == 0
+from drillyard.core.files import Journal
+from drillyard.rollout.run_folder import RunFolder, Slot
+from drillyard.view.charts import thinned
+from drillyard.view.index import Index
 
 
 def test_pages_filter_search_and_escape(run):
@@ -83,7 +41,7 @@ def test_pages_filter_search_and_escape(run):
         for path in ("/", "/run/0/episodes?phase=train&step=1", "/run/0/episode/0"):
             text = client.get(path).raise_for_status().text
             assert "&lt;img id=planted" in text and "<img id=planted" not in text
-        assert "50% of 4" in client.get("/").text  # faults enter no rate
+        assert "50.0% of 1 tasks" in client.get("/").text  # faults enter no rate
         assert {
             client.get(path).status_code for path in ("/run/1/episodes", "/run/0/episode/3", f"/run/0/episode/{9**30}")
         } == {404}
@@ -92,13 +50,13 @@ def test_pages_filter_search_and_escape(run):
 
 
 def test_the_index_follows_retries_torn_lines_and_damage(run):
-    index, path = Index(run.path), run.path / "episodes.jsonl"
+    index, path = Index(run), run.path / "episodes.jsonl"
     whole = path.read_bytes()
     path.write_bytes(whole[:-20])
-    assert index.advance() and len(index.search({}, 99)) == 7
+    assert index.advance() and len(index.query("*", {})) == 7
     path.write_bytes(whole + b"[1]\n\n" + whole)
     assert index.advance() and not index.advance()
-    assert (len(index.search({}, 99)), index.damaged, index.episode(0)) == (8, 1, None)
+    assert (len(index.query("*", {})), index.damaged, index.episode(0)) == (8, 1, None)
 
 
 def test_a_large_run_is_never_held_in_memory(run):
@@ -106,10 +64,10 @@ def test_a_large_run_is_never_held_in_memory(run):
     line = json.loads(path.read_text().partition("\n")[0])
     line["episode"]["turns"][0]["reply"]["text"] = "x" * 20_000
     path.write_text("".join(f"{json.dumps(line | {'slot': line['slot'] | {'attempt': n}})}\n" for n in range(1500)))
-    index = Index(run.path)
+    index = Index(run)
     tracemalloc.start()
     index.advance()
-    assert index.search({}, 10) and index.progress < 0.1
+    assert index.query("*", {}) and index.progress < 0.1
     while index.advance():
         pass
     peak = tracemalloc.get_traced_memory()[1]
@@ -126,22 +84,143 @@ def test_a_generation_run_shows_its_yield_and_rejects(tmp_path):
     assert "0 of 2" in report and "final tests" in report and report.count('<td class="failed">') == 2
 
 
-def test_a_folder_that_is_no_run_names_those_inside(run):
-    assert "a run é" in cli("view", run.path.parent, code=1).stderr
+def test_every_reject_can_be_browsed(tmp_path):
+    with RunFolder.writing(tmp_path, "generate", {"world": "terminal", "num_tasks": 1}):
+        for n in range(250):
+            line = {
+                "index": n,
+                "id": f"t{n}",
+                "stage": "check",
+                "status": "weak",
+                "reason": "r",
+                "evidence": f"why {n}.",
+            }
+            Journal(tmp_path / "generation.jsonl").append(line)
+    client, address, links = client_of(tmp_path), "/run/0/verdicts?rejected=1", []
+    while address:
+        text = client.get(html.unescape(address)).text
+        links += re.findall(r'href="(/run/0/verdict/\d+)"', text)
+        address = next(iter(re.findall(r'href="([^"]*)">Next page', text)), None)
+    assert len(set(links)) == 250 and "why 249." in client.get(links[-1]).text
+    assert "stopped</b> · 0 of 1 tasks" in client.get("/").text
 
 
-@pytest.fixture
-def page():
-    from playwright.sync_api import sync_playwright
+def test_a_check_keeps_what_each_probe_did(tmp_path):
+    write_task(tmp_path / "tasks/sound")
+    write_task(tmp_path / "tasks/lax", tests="def test_nothing(): pass")
+    for _ in range(2):
+        report = check_tasks(tmp_path / "tasks", out_dir=tmp_path / "run", repeats=1)
+    assert "probes" not in report["tasks"]["lax"]
+    client = client_of(tmp_path / "run")
+    assert "finished</b> · 2 of 2 tasks" in client.get("/").text
+    pages = {
+        name: client.get(link).text
+        for link, name in re.findall(r'"(/run/0/verdict/\d+)">(\w+)', client.get("/run/0/verdicts").text)
+    }
+    assert "passed, but should not have" in pages["lax"]
+    assert "touch /tmp/done" in pages["sound"] and "should not have" not in pages["sound"]
 
-    chromium = shutil.which("chromium")
-    assert chromium, "Run .ci/prepare/browser."
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
-        page = browser.new_page()
-        page.set_default_timeout(90_000)
-        page.requested = []
-        page.on("request", lambda request: page.requested.append(request.url))
-        yield page
+
+def test_the_page_the_table_and_the_report_agree_as_tasks_are_edited_and_dropped(tmp_path):
+    tasks, out = tmp_path / "tasks", tmp_path / "run"
+    write_task(tasks / "a")
+    client = None
+    for solution, family, names, attempts in (
+        ("true", "x", "ab", 2),
+        ("touch /tmp/done", "x", "ab", 2),
+        ("true", "y", "ab", 1),
+        ("true", "y", "a", 1),
+    ):
+        shutil.rmtree(tasks / "b", ignore_errors=True)
+        write_task(tasks / "b", solution=solution, toml=f'[metadata]\nfamily = "{family}"')
+        report = evaluate_model(
+            [tasks / "a"] if names == "a" else tasks, model="oracle", num_solutions=attempts, out_dir=out
+        )
+        text = (client := client or client_of(out)).get("/").text
+        assert f"<b>{report['pass_at_k']['1']:.1%}</b><small>pass@1 over {len(names)} tasks" in text
+        assert f"finished</b> · {report['episodes']} of {report['episodes']} episodes" in text
+        assert len(read_table(out)) == report["episodes"] == attempts * len(names)
+        assert list(report["by"].get("family", {})) == re.findall(r'family=(\w)"', text) == [family] * ("b" in names)
+
+
+def test_a_familys_rate_is_the_mean_over_its_tasks_and_faults_have_causes(tmp_path):
+    text = client_of(evaluation(tmp_path, {"a1": [True, None], "a2": [False, False]})).get("/").text
+    assert "50.0% of 2 tasks" in text and "Faults by cause" in text
+
+
+def test_a_folder_that_is_run_again_shows_the_new_run(tmp_path):
+    client = client_of(evaluation(tmp_path / "run", {"a": [True], "b": [True]}))
+    assert "100.0%" in client.get("/").text
+    shutil.rmtree(tmp_path / "run")
+    assert "removed" in client.get("/").text and client.get("/run/0/episode/0").status_code == 404
+    evaluation(tmp_path / "run", {"a": [False], "b": [False], "c": [False]})
+    assert "<b>0.0%</b>" in client.get("/").text and "said False" in client.get("/run/0/episode/0").text
+
+
+def test_a_replaced_episode_does_not_show_the_tokens_of_the_old_one(run):
+    slot, old = next(run.episodes())
+    reply = Reply(text="other", tokens=Tokens(prompt_ids=(1,), sampled_ids=(2, 3), logprobs=(0, 0)))
+    offset = (run.path / "episodes.jsonl").stat().st_size
+    run.save(slot, old.model_copy(update={"turns": (old.turns[0].model_copy(update={"reply": reply}),)}))
+    text = client_of(run.path).get(f"/run/0/episode/{offset}").text
+    assert "not trained on" in text and 'class="token"' not in text
+    credit = Journal(run.path / "credit.jsonl")
+    credit.cut_at(lambda line: line["slot"]["step"] > 1)
+    assert [line["slot"]["step"] for line in credit] == [1, 1]
+
+
+def test_a_run_says_whether_it_is_running(tmp_path):
+    with RunFolder.writing(tmp_path, "train", {"steps": 2}) as run:
+        add_step(run, 1)
+        client = client_of(tmp_path)
+        assert "running</b> · 1 of 2 steps" in client.get("/").text
+    assert "stopped</b> · 1 of 2 steps" in client.get("/").text
+    add_step(run, 2)
+    assert "finished</b> · 2 of 2 steps" in client.get("/").text
+
+
+def test_a_training_run_leads_with_the_evaluations_beside_it(run, tmp_path):
+    evaluation(tmp_path / "before", {"a": [True], "b": [False]}, model=MARKUP)
+    evaluation(tmp_path / "after", {"a": [True], "b": [True]}, model=f"elsewhere/{run.path.name}/model")
+    evaluation(tmp_path / "unrelated", {"a": [False], "b": [False]})
+    for path in (tmp_path, run.path):
+        main = client_of(path).get("/").text.partition("<main>")[2]
+        assert "on held-out tasks" in main and main.index("50.0% → 100.0%") < main.index("on average over training")
+    assert "holds none" in cli("view", tmp_path / "absent", code=1).stderr
+
+
+def test_control_characters_are_shown(tmp_path):
+    task = Task(id="a\u202eb", env="made-up", spec={})
+    with RunFolder.writing(tmp_path, "eval", {}) as run:
+        run.save(Slot.of(task, 0), episode_of(task, True, "ihi\x1b[2J:wq\r\u202eevil\x9b"))
+    text = client_of(tmp_path).get("/run/0/episode/0").text
+    assert "ihi␛[2J:wq␍⟨U+202E⟩evil⟨U+009B⟩" in re.sub("<.*?>", "", text) and not set(text) & set("\x1b\r\u202e\x9b")
+
+
+@given(st.integers(1, 5000), st.randoms(use_true_random=True))
+def test_a_thinned_curve_keeps_its_ends_dips_and_spikes(count, random):
+    points = [(step, 0.5) for step in range(count)]
+    for step in range(random.randrange(50), count, 50):
+        points[step] = (step, random.random())
+    kept = thinned(points)
+    assert len(kept) <= 300 and list(kept) == sorted(kept)
+    assert {points[0], points[-1], *(point for point in points if point[1] != 0.5)} <= set(kept)
+
+
+def test_a_missing_page_is_a_page(run):
+    client = client_of(run.path)
+    for path in ("/nothing", "/run/x/episodes", "/run/7", "/run/0/episode/5", "/run/0/verdict/0", "/compare?a=9"):
+        answer = client.get(path)
+        assert answer.status_code == 404 and answer.headers["content-type"].startswith("text/html"), path
+
+
+def test_a_report_never_replaces_a_runs_file(run, tmp_path):
+    before = (run.path / "episodes.jsonl").read_bytes()
+    (tmp_path / "link.html").symlink_to(run.path / "episodes.jsonl")
+    for target in (run.path / "episodes.jsonl", tmp_path / "link.html"):
+        assert "lies in a run" in cli("view", run.path, "--out", target, code=2).stderr
+    assert "is a folder" in cli("view", run.path, "--out", tmp_path, code=2).stderr
+    assert (run.path / "episodes.jsonl").read_bytes() == before
 
 
 def shows_markup_as_text(page):
@@ -179,3 +258,50 @@ def test_a_report_of_two_runs_is_one_file(run, page, tmp_path):
     page.locator("summary", has_text="passed").first.click()
     assert page.locator(".shot img").first.is_visible() and shows_markup_as_text(page)
     assert len([address for address in page.requested if not address.startswith("data:")]) == 1
+
+
+@pytest.mark.slow
+def test_back_restores_filters_and_a_search_follows_the_run(run, page):
+    with viewing(run.path) as url:
+        page.goto(f"{url}run/0/episodes?q=Zürich&result=passed")
+        assert page.inner_text("#count") == "2 episodes match."
+        page.select_option("select[name=result]", "fault")
+        page.get_by_role("button", name="Filter").click()
+        page.wait_for_url("**/*result=fault*")
+        page.go_back()
+        assert page.input_value("select[name=result]") == "passed"
+        add_step(run, 3)
+        page.get_by_text("3 episodes match.").wait_for()
+
+
+@pytest.mark.slow
+def test_from_a_folder_to_two_episodes_in_a_narrow_window(tmp_path, page):
+    name = "long-" * 30
+    evaluation(tmp_path / "before", {name: [True, False], "b": [True, True]})
+    evaluation(tmp_path / "after", {name: [True, True], "b": [True, True]})
+    page.set_viewport_size({"width": 360, "height": 700})
+
+    def fits():
+        return page.locator("html").evaluate("root => root.scrollWidth <= root.clientWidth")
+
+    with viewing(tmp_path) as url:
+        page.goto(url)
+        assert "75.0% → 100.0%" in page.inner_text(".highlight") and fits()
+        page.get_by_role("link", name="Which tasks changed").click()
+        page.wait_for_url("**/compare*")
+        assert fits()
+        page.locator("#gained a").click()
+        page.wait_for_url("**/*task=*")
+        assert page.locator(".said").all_inner_texts() == ["before said False", "after said True"] and fits()
+        for path in ("run/0", "run/0/episodes", "run/0/episode/0"):
+            assert page.goto(url + path).ok and fits()
+
+
+@pytest.mark.slow
+def test_the_whole_of_a_long_screen_is_shown(tmp_path, page):
+    task = Task(id="vim", env="made-up", spec={})
+    with RunFolder.writing(tmp_path, "eval", {}) as run:
+        run.save(Slot.of(task, 0), episode_of(task, True, "~\n" * 30 + ":wq"))
+    with viewing(tmp_path) as url:
+        page.goto(f"{url}run/0/episode/0")
+        assert page.locator(".seen").last.evaluate("screen => screen.scrollHeight <= screen.clientHeight")

@@ -5,8 +5,9 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -83,12 +84,20 @@ class Journal:
         self._mended = False
 
     def __iter__(self) -> Iterator[Any]:
-        if not self.path.exists():
-            return
-        with self.path.open("rb") as file:
-            for number, line in enumerate(file, 1):
-                if line.endswith(b"\n") and line.strip():
-                    yield parse_json(line.decode("utf-8-sig", "replace"), self.path, first_line=number)
+        for number, line in self.lines():
+            yield parse_json(line.decode("utf-8-sig", "replace"), self.path, first_line=number)
+
+    def lines(self) -> Iterator[tuple[int, bytes]]:
+        """Unparsed, with their numbers."""
+        if self.path.exists():
+            with self.path.open("rb") as file:
+                yield from ((n, line) for n, line in enumerate(file, 1) if line.endswith(b"\n") and not line.isspace())
+
+    def cut_at(self, is_unwanted: Callable[[Any], bool]) -> None:
+        """Drop the first line that is unwanted and all that follow it."""
+        if first := next((n for (n, _), value in zip(self.lines(), self, strict=True) if is_unwanted(value)), None):
+            with self.path.open("r+b") as file:
+                file.truncate(sum(map(len, islice(file, first - 1))))
 
     def append(self, value: Any) -> None:
         with self.path.open("a+b") as file:

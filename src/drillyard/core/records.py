@@ -225,6 +225,16 @@ class Episode(Frozen):
         return isinstance(self.outcome, Grade) and self.outcome.passed
 
 
+class Probe(Frozen):
+    """One thing that `check` did in a fresh episode of a task, and what the grader made of it."""
+
+    name: str
+    commands: str
+    should_pass: bool
+    passed: bool
+    output: str = ""
+
+
 class Verdict(Frozen):
     """What `check` found out about one task."""
 
@@ -233,6 +243,8 @@ class Verdict(Frozen):
     evidence: str = ""
     cause: str | None = None
     """Why it is not `ok`, in a few words that reports group by."""
+    probes: tuple[Probe, ...] = Field(default=(), exclude_if=not_)
+    """What a world's probes tried. `check --out-dir` keeps them, and reports leave them out."""
 
     @classmethod
     def broken(cls, error: str, cause: str | None = None) -> "Verdict":

@@ -10,13 +10,15 @@ from drillyard.evaluate.checking import CheckReport, check, check_task
 from drillyard.evaluate.filtering import graded_episodes
 from drillyard.rollout.many import for_each
 from drillyard.rollout.runners import Runner
-from drillyard.rollout.task_sets import TaskSet
+from drillyard.rollout.task_sets import TaskSet, load_sources
 from drillyard.worlds.registry import part
 
 _MAX_EPISODES = 3
 
 
-async def check_and_adopt(tasks: TaskSet, source: Path, run: Path, settings: CheckSettings) -> CheckReport:
+async def check_and_adopt(
+    tasks: TaskSet, source: Path, run: Path, settings: CheckSettings, out_dir: Path | None = None
+) -> CheckReport:
     """`source` is where the tasks were read from. A solution is written there only once it has passed again."""
     adopters: dict[str, Adopter] = {}
     for task in tasks.tasks:
@@ -39,4 +41,7 @@ async def check_and_adopt(tasks: TaskSet, source: Path, run: Path, settings: Che
     unproven = [task for task in tasks.tasks if task.id in verdicts and verdicts[task.id].status == "unproven"]
     async with Runner() as runner:
         await for_each(unproven, adopt, jobs=settings.jobs)
+    if out_dir:  # the evidence is to be that of the tasks as they now are
+        report = await check(load_sources(tasks.sources), settings, out_dir)
+        verdicts = dict(report.tasks)
     return report.model_copy(update={"tasks": verdicts, "adopted": tuple(sorted(adopted))})

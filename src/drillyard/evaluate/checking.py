@@ -4,23 +4,26 @@ import json
 import re
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import computed_field
 
 from drillyard.core.errors import FaultError, TaskError, Unreachable
-from drillyard.core.files import write_atomic
+from drillyard.core.files import Journal, write_atomic
 from drillyard.core.progress import Progress
-from drillyard.core.records import Episode, Fault, Frozen, Grade, Task, Verdict
+from drillyard.core.records import Episode, Fault, Frozen, Grade, Probe, Task, Verdict
 from drillyard.core.settings import CheckSettings, EnvSettings
 from drillyard.evaluate.report import notes_of, tasks_by_note
 from drillyard.policies.scripted import NO_REFERENCE, Oracle, Script
 from drillyard.rollout.many import for_each
+from drillyard.rollout.run_folder import RunFolder, flat
 from drillyard.rollout.runners import Runner
 from drillyard.rollout.task_sets import TaskSet
 from drillyard.worlds.registry import part
 
+_MAX_KEPT_CHARS = 20_000
 _CAUSE_OF_FINDING = {"weak": "weak tests", "unproven": "not probed", "broken": TaskError.cause}
 _OFFLINE = re.compile(
     r"(?im)^.{0,300}(could not resolve|temporary failure (in name resolution|resolving)|network is unreachable"
@@ -63,24 +66,50 @@ class GradeNotes:
 
     expected: str | None = None
     notes: dict[str, None] = field(default_factory=dict)
+    probes: list[Probe] = field(default_factory=list)
 
 
-async def check(tasks: TaskSet, settings: CheckSettings) -> CheckReport:
-    verdicts = {task.id: Verdict(status="broken", reason=task.reason, cause="unreadable") for task in tasks.unreadable}
+async def check(tasks: TaskSet, settings: CheckSettings, out_dir: Path | None = None) -> CheckReport:
+    """`out_dir` keeps every verdict with its probes. A second check into it starts anew, so none is stale."""
+    verdicts: dict[str, Verdict] = {}
     faults: dict[str, str] = {}
     seen = {task.id: GradeNotes() for task in tasks.tasks}
     progress = Progress("check", len(tasks.tasks))
+    journal = out_dir and Journal(out_dir / "checks.jsonl")
+
+    def keep(name: str, verdict: Verdict, probes: list[Probe]) -> None:
+        verdicts[name] = verdict
+        if journal:
+            journal.append({"id": name, **verdict.model_copy(update={"probes": tuple(probes)}).model_dump()})
+        probes.clear()
 
     async def one(task: Task) -> None:
+        own = seen[task.id]
         try:
-            verdicts[task.id] = await check_task(task, settings, runner, seen[task.id], settings.repeats)
+            keep(task.id, await check_task(task, settings, runner, own, settings.repeats), own.probes)
         except FaultError as fault:
             faults[task.id] = str(fault)
         progress.advance()
 
-    async with Runner() as runner:
+    async with AsyncExitStack() as stack:
+        runner = await stack.enter_async_context(Runner())
         runner.check(tasks.tasks, settings)
+        if out_dir:
+            saved = settings.model_dump(mode="json")
+            run = stack.enter_context(RunFolder.writing(out_dir, "check", saved, may_change=dict(flat(saved))))
+            run.record(tasks, unreadable=len(tasks.unreadable))
+            for name in ("checks.jsonl", "report.json"):
+                (out_dir / name).unlink(missing_ok=True)
+        for bad in tasks.unreadable:
+            keep(bad.id, Verdict(status="broken", reason=bad.reason, cause="unreadable"), [])
         await for_each(tasks.tasks, one, jobs=settings.jobs)
+        report = _report(verdicts, faults, seen)
+        if out_dir:
+            write_atomic(out_dir / "report.json", report.model_dump_json(indent=2))
+    return report
+
+
+def _report(verdicts: Mapping[str, Verdict], faults: Mapping[str, str], seen: Mapping[str, GradeNotes]) -> CheckReport:
     error = f"{len(faults)} tasks have no verdict. {next(iter(faults.values()))}" if faults else None
     usable = sorted(name for name, verdict in verdicts.items() if verdict.status != "broken")
     constant = None
@@ -113,6 +142,8 @@ async def check_task(
                 unproven = True
                 continue
             seen.notes |= dict.fromkeys(notes_of(outcome))
+            if not run or outcome.passed != must_pass:
+                seen.probes.append(_probe_of(episode, outcome, must_pass, run))
             if outcome.passed != must_pass:
                 return _wrong_result(episode, outcome, run, settings)
             if seen.expected is None and "expected" in outcome.info:
@@ -123,9 +154,23 @@ async def check_task(
         finding = await runner.place(task, settings).probe(task, settings)
     except TaskError as error:
         return Verdict.broken(str(error), error.cause)
+    if finding:
+        seen.probes += finding.probes
+        finding = finding.model_copy(update={"probes": ()})
     if finding and finding.status != "ok" and not finding.cause:
         return finding.model_copy(update={"cause": _CAUSE_OF_FINDING[finding.status]})
     return finding or Verdict(status="ok", reason="Doing nothing fails and the reference solution passes.")
+
+
+def _probe_of(episode: Episode, grade: Grade, should_pass: bool, run: int) -> Probe:
+    shown = [message.text for turn in episode.turns for message in turn.step.observation]
+    return Probe(
+        name=("the reference solution" if should_pass else "doing nothing") + (f", run {run + 1}" if run else ""),
+        commands="\n".join(turn.step.action or turn.reply.text for turn in episode.turns)[:_MAX_KEPT_CHARS],
+        should_pass=should_pass,
+        passed=grade.passed,
+        output="\n".join([*shown, grade.evidence])[-_MAX_KEPT_CHARS:],
+    )
 
 
 def _wrong_result(episode: Episode, grade: Grade, run: int, settings: EnvSettings) -> Verdict:

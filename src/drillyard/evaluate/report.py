@@ -1,5 +1,6 @@
 """Sums episodes up. Faults are counted apart and enter no rate."""
 
+import re
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
@@ -27,6 +28,10 @@ class Score:
     notes: tuple[str, ...] = ()
     rewards: Mapping[str, float] = field(default_factory=dict)
     env: str = ""
+    cause: str | None = None
+    """Of its fault."""
+    tokens: tuple[int, int] = (0, 0)
+    """Read and written by the model."""
 
     @classmethod
     def of(cls, episode: Episode) -> "Score":
@@ -34,7 +39,17 @@ class Score:
         reward, fault = (None, outcome.error) if isinstance(outcome, Fault) else (outcome.reward, None)
         kinds, notes = failure_kinds(episode), notes_of(episode.grade) if episode.grade else ()
         more = kinds, notes, named_rewards(episode.grade) if episode.grade else {}, task.env
-        return cls(task.id, task.labels, episode.passed, reward, fault, episode.stop, episode.seconds, *more)
+        replies = [turn.reply for turn in episode.turns]
+        tokens = sum(r.prompt_tokens or 0 for r in replies), sum(r.completion_tokens or 0 for r in replies)
+        cause = cause_of(outcome) if isinstance(outcome, Fault) else None
+        facts = task.id, task.labels, episode.passed, reward, fault, episode.stop, episode.seconds
+        return cls(*facts, *more, cause, tokens)
+
+
+def cause_of(fault: Fault) -> str:
+    """A few words that are the same for faults of one kind. Numbers of three digits may be HTTP's, and are kept."""
+    first = re.split(r"\n|(?<=\w)[.:] ", fault.error.strip()[:200], maxsplit=1)[0]
+    return fault.cause or re.sub(r"\b[0-9a-f]{8,}\b|\d{4,}", "N", first)[:100].rstrip(".") or "unknown"
 
 
 def notes_of(grade: Grade) -> tuple[str, ...]:
@@ -95,6 +110,10 @@ class Report(Frozen):
     """The mean of each named reward, over the episodes that have it."""
     notes: Mapping[str, tuple[str, ...]] = {}
     """The tasks that each note applies to. A note says how episodes differed from what their tasks ask for."""
+    fault_causes: Mapping[str, int] = {}
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    """Both are summed over the episodes, as far as the policy counts them."""
     unreadable: Mapping[str, str] = {}
     error: str | None = None
     """Why the run counts as failed, if it does. The results so far still stand."""
@@ -105,9 +124,14 @@ def summarise(scores: Iterable[Score]) -> Report:
     stops: Counter[str] = Counter()
     seconds: defaultdict[str, float] = defaultdict(float)
     kinds: Counter[str] = Counter()
-    failed = 0
+    causes: Counter[str] = Counter()
+    failed = read = written = 0
     for score in scores:
-        kinds.update(score.failures)
+        read, written = read + score.tokens[0], written + score.tokens[1]
+        if score.cause:
+            causes[score.cause] += 1
+        for kind in score.failures:
+            kinds[kind] += 1
         failed += score.reward is not None and not score.passed
         by_task[score.task].append(score)
         stops[score.stop] += 1
@@ -141,6 +165,9 @@ def summarise(scores: Iterable[Score]) -> Report:
         seconds={phase: round(spent, 3) for phase, spent in seconds.items()},
         rewards=mean_by_name(score.rewards for own in by_task.values() for score in own),
         notes=tasks_by_note((name, score.notes) for name in by_task for score in by_task[name]),
+        fault_causes=dict(causes.most_common()),
+        prompt_tokens=read,
+        completion_tokens=written,
     )
 
 

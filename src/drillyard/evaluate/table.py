@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from drillyard.core.records import Episode, Fault
+from drillyard.evaluate.results import seed_folders
 from drillyard.rollout.rewards import named_rewards
 from drillyard.rollout.run_folder import RunFolder, Slot
 
@@ -13,7 +14,7 @@ def read_table(run: str | Path, *, replaced: bool = False) -> list[dict[str, Any
 
     With `replaced`, the episodes that a later one took the place of are included, and marked.
     """
-    folders = [Path(run)] if (Path(run) / "run.json").exists() else sorted(Path(run).glob("seed-*")) or [Path(run)]
+    folders = [Path(run)] if (Path(run) / "run.json").exists() else seed_folders(Path(run)) or [Path(run)]
     rows: list[dict[str, Any]] = []
     for folder in map(RunFolder, folders):
         current, seed = folder.current_lines(), folder.header["settings"].get("seed")

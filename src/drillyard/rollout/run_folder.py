@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal
@@ -51,7 +52,7 @@ class RunFolder:
             raise DrillyardError(f"{path} is in a format that this drillyard does not know. Upgrade drillyard.")
         self.metrics = Journal(path / "metrics.jsonl")
         self._episodes, self._tasks = Journal(path / "episodes.jsonl"), Journal(path / "tasks.jsonl")
-        self._saved: set[tuple[str, str]] | None = None
+        self._saved: dict[tuple[str, str], Mapping[str, str]] | None = None
 
     @classmethod
     @contextmanager
@@ -62,7 +63,7 @@ class RunFolder:
         header = {"format": FORMAT, "kind": kind, "settings": settings}
         try:
             path.mkdir(parents=True, exist_ok=True)
-            lock = filelock.FileLock(path / ".lock").acquire(timeout=0)
+            lock = filelock.FileLock(path / ".lock").acquire(timeout=0.2)  # a viewer holds it for an instant
         except filelock.Timeout:
             raise DrillyardError(
                 f"Another process is writing to {path}. Wait for it or choose another --out-dir."
@@ -82,6 +83,9 @@ class RunFolder:
         """Note what a report of the run must be able to name: the versions of drillyard, the model and the tasks."""
         hashes = {task.id: task.digest for task in tasks.tasks}
         write_atomic(self.path / "task-hashes.json", json.dumps(hashes, indent=0))
+        for task in tasks.tasks:  # new labels apply to the episodes that are already here
+            if self._labels().get((task.id, task.digest), task.labels) != task.labels:
+                self._save_task(task.digest, task)
         known = {
             "drillyard": version("drillyard"),
             "tasks_hash": f"{seed_of(*sorted(hashes.values())):016x}",
@@ -92,12 +96,18 @@ class RunFolder:
 
     def save(self, slot: Slot, episode: Episode) -> None:
         """The task is stored once, apart from its episodes."""
-        if self._saved is None:
-            self._saved = set(self.tasks())
-        if (slot.task, slot.digest) not in self._saved:
-            self._tasks.append({"digest": slot.digest, "task": episode.task.model_dump(mode="json")})
-            self._saved.add((slot.task, slot.digest))
+        if (slot.task, slot.digest) not in self._labels():
+            self._save_task(slot.digest, episode.task)
         self._episodes.append({"slot": slot.model_dump(), "episode": episode.model_dump(mode="json", exclude={"task"})})
+
+    def _labels(self) -> dict[tuple[str, str], Mapping[str, str]]:
+        if self._saved is None:
+            self._saved = {(line["task"]["id"], line["digest"]): line["task"]["labels"] for line in self._tasks}
+        return self._saved
+
+    def _save_task(self, digest: str, task: Task) -> None:
+        self._tasks.append({"digest": digest, "task": task.model_dump(mode="json")})
+        self._labels()[task.id, digest] = task.labels
 
     def tasks(self) -> dict[tuple[str, str], Task]:
         """By id and digest."""
@@ -110,23 +120,63 @@ class RunFolder:
             slot = Slot(**line["slot"])
             if (slot.task, slot.digest) not in tasks:  # the run is still going
                 tasks = self.tasks()
-            yield slot, Episode.model_validate({**line["episode"], "task": tasks[slot.task, slot.digest]})
+            yield slot, episode_of(line, tasks[slot.task, slot.digest])
+
+    @property
+    def is_being_written(self) -> bool:
+        try:
+            import fcntl
+
+            with (self.path / ".lock").open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except ImportError:  # on Windows, the file goes when its lock does
+            return (self.path / ".lock").exists()
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    @cached_property
+    def asked(self) -> dict[str, str | None] | None:
+        """The tasks that an evaluation was last asked for, with their digests where the run has them."""
+        if self.header["kind"] != "eval":
+            return None
+        if (hashes := self.path / "task-hashes.json").exists():
+            return dict(read_json(hashes))
+        report = self.path / "report.json"  # the first release kept no hashes
+        return dict.fromkeys(read_json(report)["tasks"]) if report.exists() else None
+
+    def place_of(self, slot: Slot) -> tuple[str, int, str, int, int] | None:
+        """Of the episodes that have one place, the last counts. Every figure of a run is made of those that count.
+
+        An episode has no place if the evaluation was last run without its task, with another version of the task, or
+        with fewer attempts.
+        """
+        settings = self.header["settings"]
+        if self.asked is not None and self.asked.get(slot.task, "") not in (None, slot.digest):
+            return None
+        if "regraded_from" not in settings and slot.attempt >= settings.get("num_solutions", slot.attempt + 1):
+            return None
+        return slot.task, slot.attempt, slot.phase, slot.step, slot.group
 
     def current_lines(self) -> set[int]:
-        """The places in `episodes()` of those that no later one has replaced, also after their task was edited."""
-        slots = (line["slot"] for line in self._episodes)
-        places = {(s["task"], s["attempt"], s["phase"], s["step"], s["group"]): at for at, s in enumerate(slots)}
-        return set(places.values())
+        """The positions in `episodes()` of those that count."""
+        places = {self.place_of(Slot(**line["slot"])): at for at, line in enumerate(self._episodes)}
+        return {at for place, at in places.items() if place}
 
     def current_episodes(self) -> Iterator[tuple[Slot, Episode]]:
         current = self.current_lines()
         return (pair for at, pair in enumerate(self.episodes()) if at in current)
 
 
+def episode_of(line: Mapping[str, Any], task: Task) -> Episode:
+    """From a line of `episodes.jsonl`."""
+    return Episode.model_validate({**line["episode"], "task": task})
+
+
 def _refuse_changes(path: Path, old: Mapping[str, Any], new: Mapping[str, Any], may_change: Collection[str]) -> None:
     if old["kind"] != new["kind"]:
         raise DrillyardError(f"{path} holds a run of `{old['kind']}`. Choose another --out-dir.")
-    before, after = dict(_flat(old["settings"])), dict(_flat(new["settings"]))
+    before, after = dict(flat(old["settings"])), dict(flat(new["settings"]))
     # A setting that only one side has was added by a later release. Options are stored only when given.
     options = {key for key in before | after if key.startswith(("options.", "image_options."))}
     options |= {key for key in ("system_prompt", "reward") if before.get(key) or after.get(key)}
@@ -141,9 +191,9 @@ def _refuse_changes(path: Path, old: Mapping[str, Any], new: Mapping[str, Any], 
             )
 
 
-def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in values.items():
         if isinstance(value, Mapping):
-            yield from _flat(value, f"{prefix}{key}.")
+            yield from flat(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value

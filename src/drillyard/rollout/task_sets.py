@@ -5,7 +5,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +40,7 @@ class TaskSource(Settings):
 class TaskSet:
     tasks: tuple[Task, ...]
     unreadable: tuple[Unreadable, ...] = ()
-    sources: tuple[TaskSource, ...] = ()
+    sources: tuple[TaskSource, ...] = field(default=(), compare=False)
     """Empty for tasks that were given as a list."""
 
     @property

@@ -12,6 +12,7 @@ from drillyard.rollout.runners.server.wire import Listing, Opened, Stepped
 from drillyard.serve.catalog import Catalog
 from drillyard.serve.live import LiveEpisode
 from drillyard.serve.pool import Pool, end
+from drillyard.serve.reference import errors
 
 _STATUS = {"done": "completed", "max_turns": "task limit reached"}
 
@@ -63,7 +64,7 @@ def routes(catalog: Catalog, pool: Pool, *, solutions: bool) -> APIRouter:
         """Evidence names the right answer, which an agent that reaches us could fetch for another episode."""
         return grade if solutions else Grade(passed=grade.passed, reward=grade.reward)
 
-    @router.get("/task/info")
+    @router.get("/task/info", responses=errors(404))
     async def task_info(split: str | None = None) -> dict[str, Any]:
         tasks = catalog.split(split)
         return {
@@ -81,7 +82,7 @@ def routes(catalog: Catalog, pool: Pool, *, solutions: bool) -> APIRouter:
         """Every task, in the order of their positions."""
         return catalog.listing
 
-    @router.post("/episode/start")
+    @router.post("/episode/start", responses=errors(404, 409, 429, 500, 503))
     async def start(body: StartRequest, request: Request) -> EpisodeState:
         """`sample_id` is a task's id, or its position in `config.split` or else among all tasks."""
         config = body.config or Config()
@@ -107,7 +108,7 @@ def routes(catalog: Catalog, pool: Pool, *, solutions: bool) -> APIRouter:
             state.observation = _chat(opening)
         return state
 
-    @router.post("/episode/step")
+    @router.post("/episode/step", responses=errors(404, 409, 500))
     async def step(body: StepRequest) -> EpisodeState:
         """An episode's rewards add up to its grade. Once `done`, it is gone."""
         episode = pool.get(body.episode_id)
@@ -121,23 +122,23 @@ def routes(catalog: Catalog, pool: Pool, *, solutions: bool) -> APIRouter:
             state.observation = _chat(seen) if images_in(seen) else Observation(type="text", content=as_text(seen))
         return state
 
-    @router.post("/episode/cancel")
+    @router.post("/episode/cancel", responses=errors(404))
     async def cancel(body: EpisodeRequest) -> dict[str, str]:
         await end(pool.get(body.episode_id))
         return {"status": "cancelled", "episode_id": body.episode_id}
 
-    @router.post("/episode/grade")
+    @router.post("/episode/grade", responses=errors(404, 409, 500))
     async def grade(body: EpisodeRequest) -> Grade:
         """End the episode and grade it as it stands, as when the model's context is full. `reward` is its total."""
         return disclosed(await pool.grade(body.episode_id))
 
-    @router.post("/episode/touch")
+    @router.post("/episode/touch", responses=errors(404))
     async def touch(body: EpisodeRequest) -> dict[str, str]:
         """Start the episode's idle time anew."""
         pool.get(body.episode_id).touch()
         return {"status": "alive", "episode_id": body.episode_id}
 
-    @router.post("/episode/solution")
+    @router.post("/episode/solution", responses=errors(403, 404, 409, 500))
     async def solution(body: EpisodeRequest) -> dict[str, str | None]:
         """The reference solution's next reply, or null. Send it as a step before asking again."""
         if not solutions:

@@ -8,7 +8,7 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-_OPEN_PATHS = ("/docs", "/openapi.json")
+_OPEN_PATHS = ("/", "/docs", "/openapi.json")
 _BODY_S = 60
 
 

@@ -15,6 +15,7 @@ from drillyard.serve.agentbench import final_info
 from drillyard.serve.catalog import Catalog
 from drillyard.serve.live import GONE, LiveEpisode
 from drillyard.serve.pool import Pool, end
+from drillyard.serve.reference import errors
 
 MAX_JOBS = 1024
 """Beyond this, the oldest job's statistics are dropped."""
@@ -119,7 +120,7 @@ def routes(catalog: Catalog, pool: Pool) -> APIRouter:
                 raise HTTPException(404, f"There is no task_type {kind!r:.200}. {suggest(kind[:200], kinds):.500}")
         return tasks[(next(rotation) if body.seed is None else body.seed) % len(tasks)]
 
-    @router.post("/reset")
+    @router.post("/reset", responses=errors(404, 429, 500, 503))
     async def reset(body: ResetRequest) -> dict[str, Any]:
         """Start `sample_id`; or else the task that `seed` picks, or the next in turn, from `split` and `task_type`."""
         task = choose(body)
@@ -135,7 +136,7 @@ def routes(catalog: Catalog, pool: Pool) -> APIRouter:
         system = as_text([message for message in opening if message.role == "system"])
         return {**shown, "system_prompt": system or None, "game_state": {**state, "done": False}}
 
-    @router.post("/step")
+    @router.post("/step", responses=errors(404, 409, 500))
     async def step(body: ActRequest) -> dict[str, Any]:
         if not (episode := instances.get(body.key)):
             raise HTTPException(404, GONE)
@@ -150,7 +151,7 @@ def routes(catalog: Catalog, pool: Pool) -> APIRouter:
         }
         return {**_observation(step.observation), "reward": reward, "done": episode.grade is not None, "info": info}
 
-    @router.post("/finalize")
+    @router.post("/finalize", responses=errors(409, 500))
     async def finalize(body: Instance) -> dict[str, Any]:
         """Grade an unfinished episode as it stands. `reward` is what its steps have not paid out yet."""
         if not (episode := instances.get(body.key)):

@@ -23,6 +23,7 @@ from drillyard.serve import agentbench, opentinker
 from drillyard.serve.catalog import Catalog
 from drillyard.serve.gate import Gate, is_loopback
 from drillyard.serve.pool import Health, Pool
+from drillyard.serve.reference import add_reference, errors
 from drillyard.serve.settings import ServeSettings
 
 _KEEP_ALIVE_S = 600  # longer than clients keep a connection, or a request could meet one that is just closing
@@ -43,14 +44,16 @@ class Addresses(Frozen):
 def make_app(catalog: Catalog, pool: Pool, token: str | None) -> FastAPI:
     settings, health = pool.settings, Health(pool, catalog.tasks)
     described = [Depends(HTTPBearer(auto_error=False))] if token else []  # for the page; the gate does the checking
-    app = FastAPI(title=f"drillyard: {catalog.name}", version="1", dependencies=described, redoc_url=None)
+    app = FastAPI(
+        title=f"drillyard: {catalog.name}", version="1", dependencies=described, docs_url=None, redoc_url=None
+    )
     app.add_middleware(Gate, token=token, max_bytes=settings.max_request_bytes)
     solutions = bool(token or not settings.sandbox.network) if settings.solutions is None else settings.solutions
     app.include_router(agentbench.routes(catalog, pool, solutions=solutions))
     app.include_router(opentinker.routes(catalog, pool))
 
-    @app.get("/api/health", tags=["AgentBench"])
-    @app.get("/health", tags=["OpenTinker"])
+    @app.get("/api/health", tags=["AgentBench"], responses=errors(503))
+    @app.get("/health", tags=["OpenTinker"], responses=errors(503))
     async def check_health() -> JSONResponse:
         """200 only if an episode can start now, and otherwise 503 with the reason."""
         reason = await health.obstacle()
@@ -69,6 +72,7 @@ def make_app(catalog: Catalog, pool: Pool, token: str | None) -> FastAPI:
         detail = f"{'.'.join(map(str, first['loc']))}: {first['msg']}. See /docs for this route."
         return JSONResponse({"detail": printable(detail)}, 400)
 
+    add_reference(app, has_token=bool(token))
     return app
 
 

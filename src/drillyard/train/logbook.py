@@ -1,6 +1,5 @@
 """What a training run writes down besides its episodes, and the loggers that get a copy of its metrics."""
 
-import json
 import os
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -9,7 +8,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from drillyard.core.errors import DrillyardError
-from drillyard.core.files import Journal, write_atomic
+from drillyard.core.files import Journal
 from drillyard.core.text import seed_of
 from drillyard.evaluate.report import Report
 from drillyard.policies.chat_tokens import ChatTokens
@@ -25,12 +24,14 @@ def require_loggers(names: Sequence[str]) -> None:
 
 class Logbook(ExitStack):
     def __init__(self, run: RunFolder, step: int, loggers: Sequence[str]) -> None:
-        """Forgets the metrics after `step`, which a resumed run is about to take again."""
+        """Forgets the metrics and credit after `step`, which a resumed run is about to take again."""
         super().__init__()
         self._metrics, self._evaluations = run.metrics, Journal(run.path / "evaluations.jsonl")
         self._credit = Journal(run.path / "credit.jsonl")
         for journal in (self._metrics, self._evaluations):
-            write_atomic(journal.path, "".join(f"{json.dumps(line)}\n" for line in journal if line["step"] <= step))
+            journal.path.touch()
+            journal.cut_at(lambda line: line["step"] > step)
+        self._credit.cut_at(lambda line: line["slot"]["step"] > step)
         self.evaluated = {line["step"]: line for line in self._evaluations}
         self.labelled = {line.get("label"): line for line in self._evaluations}
         self._loggers = [getattr(self, f"_{name}")(run, step) for name in loggers]

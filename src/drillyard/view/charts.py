@@ -1,7 +1,7 @@
 """Lays a run's metrics out as line charts. The template draws them as SVG."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from drillyard.view.run import Run
@@ -42,8 +42,7 @@ class Chart:
     low: float
     high: float
     last_step: int
-    lines: Sequence[Sequence[Point]]
-    """One for each run."""
+    lines: Mapping[Run, Sequence[Point]]
 
 
 def charts_of(runs: Sequence[Run]) -> list[Chart]:
@@ -59,12 +58,23 @@ def charts_of(runs: Sequence[Run]) -> list[Chart]:
         if not values or (key != "pass_rate" and max(map(abs, values)) < _ROUNDING):
             continue
         low, high = min(0, *values), 1 if key.endswith(("_rate", "_share")) else max(0, *values)
-        lines = [
-            [
+        lines = {
+            run: [
                 Point(step, value, round(WIDTH * step / last_step, 1), round(HEIGHT * (high - value) / (high - low), 1))
-                for step, value in points[:: -math.ceil(len(points) / _MAX_POINTS) or -1][::-1]
+                for step, value in thinned(points)
             ]
-            for points in series
-        ]
+            for run, points in zip(runs, series, strict=True)
+            if points
+        }
         charts.append(Chart(title, phase, low, high, last_step, lines))
     return charts
+
+
+def thinned(points: Sequence[tuple[int, float]]) -> Sequence[tuple[int, float]]:
+    """The two ends, and the lowest and highest point of each stretch between them, so that no dip or spike is lost."""
+    if len(points) <= _MAX_POINTS:
+        return points
+    size = math.ceil(len(points) / (_MAX_POINTS // 2 - 1))
+    stretches = (range(start, min(start + size, len(points))) for start in range(0, len(points), size))
+    kept = {pick(stretch, key=lambda at: points[at][1]) for stretch in stretches for pick in (min, max)}
+    return [points[at] for at in sorted({0, len(points) - 1, *kept})]

@@ -1,30 +1,35 @@
-"""A table of a run's episodes: a few facts about each, and where in the file it lies. Episodes are read on demand."""
+"""A table of a run's episodes and verdicts: a few facts about each, and where in its file to read the rest."""
 
 import json
+import pickle
 import sqlite3
 import threading
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from drillyard.core.records import Episode, Task
-from drillyard.evaluate.failures import failure_kinds
-from drillyard.rollout.run_folder import Slot
+from drillyard.core.errors import DrillyardError
+from drillyard.core.records import Episode, Task, Verdict
+from drillyard.evaluate.report import Score
+from drillyard.evaluate.results import TaskResult
+from drillyard.rollout.run_folder import RunFolder, Slot, episode_of
 
-LABELS = ("env", "family", "category", "difficulty")
-FILTERS = ("phase", "step", "grp", "task", "result", "stop", *LABELS)
-PHASES = ("reset", "policy", "step", "grade")
-_SLOT = "phase, step, grp, task, digest, attempt"
+LABELS = ("env", "set", "family", "category", "difficulty")
+FILTERS = ("phase", "step", "grp", "task", "result", "stop", "cause", *LABELS)
+_PLACE = "task, attempt, phase, step, grp"
+_LABEL_COLUMNS = ", ".join(f"[{label}]" for label in LABELS)
 _SCHEMA = f"""
-create table tasks (task, digest, offset, {", ".join(LABELS)}, primary key (task, digest));
-create table episodes (offset integer primary key, phase, step integer, grp integer, task, digest, attempt, result,
-    reward, stop, turns, failures, {", ".join(f"{phase}_s" for phase in PHASES)}, unique ({_SLOT}));
-create table credit (offset, {_SLOT}, primary key ({_SLOT}));
-create view labelled as select episodes.*, {", ".join(LABELS)} from episodes left join tasks using (task, digest);
+create table tasks (task, digest, offset, labels, {_LABEL_COLUMNS}, primary key (task, digest));
+create table episodes (offset integer primary key, task, attempt, phase, step integer, grp integer, digest, result,
+    reward, stop, turns, failures, cause, read, written, score, unique ({_PLACE}));
+create table credit (offset, {_PLACE}, digest, primary key ({_PLACE}));
+create table verdicts (offset integer primary key, task, status, stage, cause, reason);
+create view labelled as select episodes.*, labels, {_LABEL_COLUMNS} from episodes left join tasks using (task, digest);
 """
 _NO_TASK = Task(id="", env="", spec={})
 _CHUNK_BYTES = 1 << 20
+_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError, sqlite3.Error)
 
 
 @dataclass(frozen=True)
@@ -35,122 +40,170 @@ class StoredEpisode:
     """For each turn, if the episode was trained on: `tokens` and `advantages`."""
 
 
-class Index:
-    """Safe to use from several threads. A later episode in a slot replaces the earlier one."""
+class _Tail:
+    """Follows a file that grows, and notices when it is no longer the file that it has read."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, path: Path) -> None:
+        self.path, self.read, self._last = path, 0, b""
+
+    @property
+    def size(self) -> int:
+        try:
+            return self.path.stat().st_size
+        except OSError:
+            return 0
+
+    @property
+    def was_rewritten(self) -> bool:
+        return bool(self.read) and self.line_at(self.read - len(self._last)) != self._last
+
+    def line_at(self, offset: int) -> bytes:
+        return next(iter(self._lines(offset, 1)), b"")
+
+    def new_lines(self) -> Iterator[tuple[int, bytes]]:
+        for line in self._lines(self.read, _CHUNK_BYTES) if self.size > self.read else ():
+            if line.endswith(b"\n"):  # or else it is still being written
+                yield self.read, line
+                self.read, self._last = self.read + len(line), line
+
+    def _lines(self, offset: int, about_bytes: int) -> list[bytes]:
+        try:
+            with self.path.open("rb") as file:
+                file.seek(offset)
+                return file.readlines(about_bytes)
+        except FileNotFoundError:
+            return []
+
+
+class Index:
+    """Safe to use from several threads. It holds the episodes that count, as `RunFolder.place_of` defines them."""
+
+    def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
         self._db = sqlite3.connect("", check_same_thread=False)  # private, and spills to disk when it grows
         self._db.row_factory = sqlite3.Row
         self._db.executescript(_SCHEMA)
         self._lock = threading.Lock()
-        self._read = dict.fromkeys(("tasks", "episodes", "credit"), 0)
+        verdicts = "checks" if folder.header["kind"] == "check" else "generation"
+        files = {"tasks": "tasks", "episodes": "episodes", "credit": "credit", "verdicts": verdicts}
+        self._tails = {table: _Tail(folder.path / f"{name}.jsonl") for table, name in files.items()}
         self.damaged = 0
         """How many lines could not be read."""
 
     def advance(self) -> bool:
         """Take in about a MiB more of each file. False if there was nothing new."""
         with self._lock:
-            before = dict(self._read)
-            for name, add in (("tasks", self._add_task), ("episodes", self._add_episode), ("credit", self._add_credit)):
-                for offset, line in self._new_lines(name):
+            before = self.version
+            for table, tail in self._tails.items():
+                add = getattr(self, f"_add_to_{table}")
+                for offset, line in tail.new_lines():
                     try:
                         add(offset, json.loads(line))
-                    except (ValueError, LookupError, TypeError, RecursionError, OverflowError, sqlite3.Error):
+                    except _DAMAGE:
                         self.damaged += bool(line.strip())
-            return self._read != before
+            return self.version != before
+
+    @property
+    def is_stale(self) -> bool:
+        with self._lock:
+            return any(tail.was_rewritten for tail in self._tails.values())
 
     @property
     def progress(self) -> float:
-        path = self._folder / "episodes.jsonl"
-        size = path.stat().st_size if path.exists() else 0
-        return 1.0 if size - self._read["episodes"] < _CHUNK_BYTES else self._read["episodes"] / size
+        size = sum(tail.size for tail in self._tails.values())
+        return 1.0 if size - self.version < _CHUNK_BYTES else self.version / size
 
     @property
     def version(self) -> int:
-        return sum(self._read.values())
+        return sum(tail.read for tail in self._tails.values())
 
-    def query(self, select: str, filters: Mapping[str, Any], rest: str = "") -> list[sqlite3.Row]:
-        """`select` and `rest` are SQL of ours. `filters` may come from a user."""
-        terms = {f"{name} = ?": filters[name] for name in FILTERS if name in filters}
+    def query(self, select: str, filters: Mapping[str, Any], rest: str = "", table: str = "labelled") -> list[Any]:
+        """`select`, `rest` and `table` are SQL of ours. `filters` may come from a user."""
+        names = FILTERS if table == "labelled" else ("status", "stage", "cause", "task")
+        terms = {f"[{name}] = ?": filters[name] for name in names if name in filters}
         if "failure" in filters:
             terms["instr(failures, ?)"] = filters["failure"]
         if "after" in filters:
             terms["offset > cast(? as integer)"] = filters["after"]
-        return self._ask(f"select {select} from labelled where {' and '.join(terms) or 1} {rest}", *terms.values())
+        if "rejected" in filters:
+            terms["status != ?"] = "ok"
+        return self._ask(f"select {select} from {table} where {' and '.join(terms) or 1} {rest}", *terms.values())
 
-    def search(self, filters: Mapping[str, Any], limit: int) -> list[sqlite3.Row]:
-        """The first episodes that match. The filter `q` is looked for in all that was said, seen and found."""
-        if not (words := filters.get("q", "").casefold()):
-            return self.query("*", filters, f"order by offset limit {limit}")
-        hits: list[sqlite3.Row] = []
-        while len(hits) < limit and (rows := self.query("*", filters, "order by offset limit 500")):
-            for row in rows:
-                texts = _texts(self._line("episodes", row["offset"])["episode"])
-                if any(words in text.casefold() for text in (row["task"], *texts)):
-                    hits.append(row)
-            filters = {**filters, "after": rows[-1]["offset"]}
-        return hits[:limit]
+    def scores(self, filters: Mapping[str, Any]) -> Iterator[Score]:
+        known: dict[tuple[str, str], dict[str, Any]] = {}
+        for score, labels, env in self.query("score, labels, env", filters, "order by offset"):
+            if (labels, env) not in known:
+                known[labels, env] = {"labels": json.loads(labels or "{}"), "env": env or ""}
+            yield replace(pickle.loads(score), **known[labels, env])
+
+    def task_results(self, filters: Mapping[str, Any]) -> dict[str, TaskResult]:
+        rows = self.query("task, digest, labels, env, sum(result = 'passed'), count(reward)", filters, "group by task")
+        labels = {(text, env): {**json.loads(text or "{}"), "world": env or ""} for text, env in {r[2:4] for r in rows}}
+        return {row[0]: TaskResult(row[1], labels[row[2:4]], *row[4:]) for row in rows}
+
+    def episode_line(self, offset: int) -> bytes:
+        return self._tails["episodes"].line_at(offset)
 
     def episode(self, offset: int) -> StoredEpisode | None:
-        if not (rows := self._ask(f"select {_SLOT} from episodes where offset = ?", offset)):
+        if not (rows := self._ask(f"select {_PLACE}, digest from episodes where offset = ?", offset)):
             return None
         line = self._line("episodes", offset)
         slot = Slot(**line["slot"])
         tasks = self._ask("select offset from tasks where task = ? and digest = ?", slot.task, slot.digest)
-        credit = self._ask(f"select offset from credit where ({_SLOT}) = (?, ?, ?, ?, ?, ?)", *rows[0])
-        task = self._line("tasks", tasks[0][0])["task"] if tasks else _NO_TASK
-        episode = Episode.model_validate({**line["episode"], "task": task})
-        return StoredEpisode(slot, episode, self._line("credit", credit[0][0])["turns"] if credit else [])
+        credits = self._ask(f"select offset from credit where ({_PLACE}, digest) = (?, ?, ?, ?, ?, ?)", *rows[0])
+        episode = episode_of(line, Task(**self._line("tasks", tasks[0][0])["task"]) if tasks else _NO_TASK)
+        credit = self._line("credit", credits[0][0])["turns"] if credits else []
+        return StoredEpisode(slot, episode, credit if _is_credit_of(episode, credit) else [])
+
+    def verdict(self, offset: int) -> tuple[str, Verdict] | None:
+        """With its task's id."""
+        if not self._ask("select 1 from verdicts where offset = ?", offset):
+            return None
+        line = self._line("verdicts", offset)
+        return line["id"], Verdict(**{key: line[key] for key in line.keys() & Verdict.model_fields.keys()})
 
     def _ask(self, sql: str, *values: Any) -> list[sqlite3.Row]:
         with self._lock:
             return self._db.execute(sql, values).fetchall()
 
-    def _line(self, name: str, offset: int) -> Any:
-        with (self._folder / f"{name}.jsonl").open("rb") as file:
-            file.seek(offset)
-            return json.loads(file.readline())
-
-    def _new_lines(self, name: str) -> Iterator[tuple[int, bytes]]:
-        if not (path := self._folder / f"{name}.jsonl").exists():
-            return
-        with path.open("rb") as file:
-            file.seek(self._read[name])
-            for line in file.readlines(_CHUNK_BYTES):
-                if line.endswith(b"\n"):  # or else it is still being written
-                    yield self._read[name], line
-                    self._read[name] += len(line)
+    def _line(self, table: str, offset: int) -> Any:
+        try:
+            return json.loads(self._tails[table].line_at(offset))
+        except ValueError:
+            raise DrillyardError("The run's files have just changed. Load the page again.") from None
 
     def _insert(self, table: str, *values: Any) -> None:
         self._db.execute(f"insert or replace into {table} values ({', '.join('?' * len(values))})", values)
 
-    def _add_task(self, offset: int, line: Any) -> None:
-        labels = {**line["task"]["labels"], "env": line["task"]["env"]}
-        self._insert("tasks", line["task"]["id"], line["digest"], offset, *map(labels.get, LABELS))
+    def _add_to_tasks(self, offset: int, line: Any) -> None:
+        task = line["task"]
+        columns = map({**task["labels"], "env": task["env"]}.get, LABELS)
+        self._insert("tasks", task["id"], line["digest"], offset, json.dumps(task["labels"]), *columns)
 
-    def _add_episode(self, offset: int, line: Any) -> None:
-        episode = Episode.model_validate({**line["episode"], "task": _NO_TASK})
-        grade = episode.grade
-        result = ("passed" if grade.passed else "failed", grade.reward) if grade else ("fault", None)
-        facts = episode.stop, len(episode.turns), " ".join(failure_kinds(episode))
-        self._insert("episodes", offset, *_key(line["slot"]), *result, *facts, *map(episode.seconds.get, PHASES))
+    def _add_to_episodes(self, offset: int, line: Any) -> None:
+        if place := self._folder.place_of(slot := Slot(**line["slot"])):
+            episode = episode_of(line, _NO_TASK)
+            score = replace(Score.of(episode), task=slot.task)
+            result = "passed" if score.passed else "fault" if score.reward is None else "failed"
+            facts = score.stop, len(episode.turns), " ".join(score.failures), score.cause, *score.tokens
+            self._insert("episodes", offset, *place, slot.digest, result, score.reward, *facts, pickle.dumps(score))
 
-    def _add_credit(self, offset: int, line: Any) -> None:
-        self._insert("credit", offset, *_key(line["slot"]))
+    def _add_to_credit(self, offset: int, line: Any) -> None:
+        if place := self._folder.place_of(slot := Slot(**line["slot"])):
+            self._insert("credit", offset, *place, slot.digest)
+
+    def _add_to_verdicts(self, offset: int, line: Any) -> None:
+        facts = line["status"], line.get("stage", "check"), line.get("cause"), line["reason"]
+        self._insert("verdicts", offset, line["id"], *facts)
 
 
-def _key(slot: Mapping[str, Any]) -> list[Any]:
-    return [slot[name] for name in ("phase", "step", "group", "task", "digest", "attempt")]
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, dict):
-        for key, inner in value.items():
-            if key in ("text", "evidence", "error") and isinstance(inner, str):
-                yield inner
-            elif key != "tokens":
-                yield from _texts(inner)
-    elif isinstance(value, list):
-        for inner in value:
-            yield from _texts(inner)
+def _is_credit_of(episode: Episode, credit: list[dict[str, list[Any]]]) -> bool:
+    """A run that the first release resumed still holds the credit of the episodes that it replaced."""
+    for turn, own in zip(episode.turns, credit, strict=False):
+        if tokens := turn.reply.tokens:
+            text = "".join(own["tokens"])
+            if len(own["tokens"]) != len(tokens.sampled_ids):
+                return False
+            if text.isascii() and "".join(turn.reply.text.split()) not in "".join(text.split()):
+                return False
+    return len(credit) <= len(episode.turns)

@@ -7,18 +7,23 @@ from typing import Any
 from urllib.parse import urlencode
 
 import jinja2
+from markupsafe import Markup
 
-from drillyard.core.text import printable
 from drillyard.evaluate.failures import KINDS, failure_kinds
-from drillyard.view import charts
-from drillyard.view.generation import generation_of
+from drillyard.view import charts, figures
+from drillyard.view.controls import marked, visible
+from drillyard.view.run import Run
 
 # Even if escaping failed somewhere, nothing but our own script could run, and nothing could be fetched from elsewhere.
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; script-src 'self'; connect-src 'self'"
 
 
-def _episodes_url(run: int, filters: dict[str, Any]) -> str:
-    return f"/run/{run}/episodes?{urlencode(filters)}"
+def _url(path: str, values: dict[str, Any]) -> str:
+    return f"{path}?{urlencode(values)}"
+
+
+def _list_url(run: Run, filters: dict[str, Any]) -> str:
+    return _url(f"/run/{run.number}/{'episodes' if run.has_episodes else 'verdicts'}", filters)
 
 
 def _tap(info: dict[str, Any]) -> list[float] | None:
@@ -35,13 +40,17 @@ _TEMPLATES = jinja2.Environment(
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
+    finalize=lambda value: visible(value) if isinstance(value, str) and not isinstance(value, Markup) else value,
 )
 _TEMPLATES.filters |= {
-    "printable": printable,
+    "text": marked,
+    "percent": "{:.1%}".format,
+    "points": lambda share: f"{100 * share:+.1f}",
+    "count": "{:,}".format,
     "base64": lambda data: base64.b64encode(data).decode(),
     "json": partial(json.dumps, ensure_ascii=False),
 }
-_TEMPLATES.globals |= {"charts": charts, "generation_of": generation_of, "episodes_url": _episodes_url, "tap": _tap}
+_TEMPLATES.globals |= {"charts": charts, "figures": figures, "url": _url, "list_url": _list_url, "tap": _tap}
 _TEMPLATES.globals |= {"failure_kinds": failure_kinds, "KINDS": KINDS, "POLICY": POLICY}
 
 

@@ -1,104 +1,124 @@
-"""What the pages say about one run."""
+"""One run as the viewer follows it. Its figures come from `summarise`, as those of `report.json` do."""
 
-from collections import Counter
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from drillyard.core.errors import DrillyardError
 from drillyard.core.files import Journal
-from drillyard.core.stats import interval
-from drillyard.evaluate.failures import KINDS
+from drillyard.evaluate.report import Report, summarise
+from drillyard.evaluate.results import Scope, held_out_scopes
 from drillyard.rollout.run_folder import RunFolder
-from drillyard.view.index import LABELS, PHASES, Index
+from drillyard.view.index import Index
+from drillyard.view.search import Search
 
-_MAX_ROWS = 200
-_PASS_RATE = "avg(case result when 'passed' then 1.0 when 'failed' then 0.0 end)"
+T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Bar:
-    name: str
-    share: float
-    note: str
-    filters: dict[str, Any] | None = None
-    """The filters that select this row's episodes."""
+class Memo:
+    """Keeps the latest value for each key, for as long as its version holds."""
+
+    def __init__(self) -> None:
+        self._values: dict[object, tuple[object, Any]] = {}
+        self._lock = threading.RLock()
+
+    def get(self, key: object, version: object, make: Callable[[], T]) -> T:
+        with self._lock:
+            if key not in self._values or self._values[key][0] != version:
+                self._values[key] = version, make()
+            value: T = self._values[key][1]
+            return value
 
 
 class Run:
     def __init__(self, number: int, path: Path, name: str) -> None:
-        self.number, self.name = number, name
-        self.folder, self.index = RunFolder(path), Index(path)
-        self.kind: str = self.folder.header["kind"]
+        self.number, self.path, self.name = number, path, name
+        self._stamp, self._openings = self._stamp_of("run.json", "task-hashes.json", "report.json"), 0
+        self._lock, self.memo = threading.Lock(), Memo()
+        self.folder = RunFolder(path)
+        self._index_anew()
+
+    @property
+    def kind(self) -> str:
+        return str(self.folder.header["kind"]).partition(" ")[0]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return dict(self.folder.header["settings"])
+
+    @property
+    def began(self) -> float:
+        """When the run was last started, or 0 if it is gone."""
+        with suppress(OSError):
+            return (self.path / "run.json").stat().st_mtime
+        return 0
+
+    @property
+    def has_episodes(self) -> bool:
+        return self.kind not in ("generate", "check")
+
+    @property
+    def data_version(self) -> str:
+        """Changes whenever one of the run's figures might have changed."""
+        return f"{self._openings}-{self.index.version}-{self._stamp_of('evaluations.jsonl')}"
 
     @property
     def version(self) -> str:
-        """A value that changes whenever one of the run's pages might have changed."""
-        sizes = [self.index.version]
-        for name in ("metrics", "evaluations", "generation"):
-            with suppress(OSError):
-                sizes.append((self.folder.path / f"{name}.jsonl").stat().st_size)
-        return "-".join(map(str, sizes))
+        """Changes whenever one of the run's pages might have changed."""
+        return f"{self.data_version}-{self._stamp}-{self._stamp_of('metrics.jsonl')}-{self.folder.is_being_written}"
+
+    def advance(self) -> bool:
+        """Catch up a little with the folder, which may have been resumed or run again. False if nothing was new."""
+        with self._lock:
+            before = self.folder
+            if (stamp := self._stamp_of("run.json", "task-hashes.json", "report.json")) != self._stamp:
+                with suppress(DrillyardError):  # the folder is gone, or is being made again
+                    self.folder, self._stamp = RunFolder(self.path), stamp
+            if self.index.is_stale or (self.folder is not before and _rule(self.folder) != _rule(before)):
+                self._index_anew()
+            return self.index.advance()
 
     def journal(self, name: str) -> list[Any]:
-        return list(Journal(self.folder.path / f"{name}.jsonl"))
+        file = f"{name}.jsonl"
+        return self.memo.get(name, self._stamp_of(file), lambda: list(Journal(self.path / file)))
 
     def scope(self) -> tuple[str, dict[str, Any]]:
         """The episodes that the tables describe. For a training run, those of its newest held-out evaluation."""
-        if self.kind == "train" and (evaluations := self.journal("evaluations")):
-            step = evaluations[-1]["step"]
-            return f"held-out episodes at step {step}", {"phase": "eval", "step": step}
-        return ("training episodes", {"phase": "train"}) if self.kind == "train" else ("episodes", {})
+        if self.kind != "train":
+            return "episodes", {}
+        if scopes := list(held_out_scopes(self.folder).values()):
+            return f"held-out episodes at step {scopes[-1]['step']}", filters_of(scopes[-1])
+        return "training episodes", {"phase": "train"}
 
-    def headline(self, scope: dict[str, Any]) -> dict[str, str]:
-        counts = Counter({row[0]: row[1] for row in self.index.query("result, count(*)", scope, "group by result")})
-        tiles = {"episodes": f"{counts.total():,}", "passed": f"{counts['passed']:,}", "faults": f"{counts['fault']:,}"}
-        by_task = self.index.query(_PASS_RATE, scope, "group by task, digest")
-        if rates := [row[0] for row in by_task if row[0] is not None]:
-            low, high = interval(rates)
-            tiles[f"pass@1 over {len(rates):,} tasks (95%: {low:.0%} to {high:.0%})"] = f"{sum(rates) / len(rates):.1%}"
-        return tiles
+    def report(self) -> Report:
+        filters = self.scope()[1]
+        # A finished held-out evaluation stays as it is while training goes on.
+        is_settled = "step" in filters and self.index.progress == 1
+        version = (self._openings, self.index.query("max(offset)", filters)[0][0]) if is_settled else self.data_version
+        return self.memo.get("report", (version, filters), lambda: summarise(self.index.scores(filters)))
 
-    def tables(self, scope: dict[str, Any]) -> dict[str, list[Bar]]:
-        tables = {}
-        for label in LABELS:
-            rows = self.index.query(f"{label}, {_PASS_RATE}, count(reward)", scope, f"group by 1 limit {_MAX_ROWS}")
-            if bars := [
-                Bar(value, rate, f"{rate:.0%} of {count:,}", {**scope, label: value})
-                for value, rate, count in rows
-                if value is not None and count and (len(rows) > 1 or label in ("family", "difficulty"))
-            ]:
-                tables[f"Pass rate by {label}"] = bars
-        failed = self.index.query("failures, count(*)", {**scope, "result": "failed"}, "group by 1")
-        if total := sum(count for _, count in failed):
-            counts = {kind: sum(count for kinds, count in failed if kind in kinds.split()) for kind in KINDS}
-            tables["Failure kinds"] = [
-                Bar(kind.replace("_", " "), n / total, f"{n / total:.0%} of {total:,}", {**scope, "failure": kind})
-                for kind, n in counts.items()
-                if n
-            ]
-        [seconds] = self.index.query(", ".join(f"total({phase}_s)" for phase in PHASES), scope)
-        tables["Episode time by phase"] = _shares(dict(zip(PHASES, seconds, strict=True)))
-        metrics = self.journal("metrics")
-        parts = ("sampling", "waiting_for_envs", "update", "eval")
-        spent = {part.replace("_", " "): sum(line.get(f"seconds_{part}", 0) for line in metrics) for part in parts}
-        tables["Training time by phase"] = _shares(spent)
-        return {title: bars for title, bars in tables.items() if bars}
+    def _index_anew(self) -> None:
+        self.index = Index(self.folder)
+        self.search: Callable[[str], Search] = lru_cache(16)(partial(Search, self.index))
+        self._openings += 1
+
+    def _stamp_of(self, *names: str) -> int:
+        stamps = []
+        for name in names:
+            with suppress(OSError):
+                found = (self.path / name).stat()
+                stamps.append((found.st_ino, found.st_size, found.st_mtime_ns))
+        return hash(tuple(stamps))
 
 
-def _shares(seconds: dict[str, float]) -> list[Bar]:
-    total = sum(seconds.values())
-    return [Bar(name, spent / total, f"{spent:,.1f} s") for name, spent in seconds.items() if spent]
+def filters_of(scope: Scope) -> dict[str, Any]:
+    return {"grp" if key == "group" else key: value for key, value in scope.items()}
 
 
-def open_runs(paths: Sequence[Path]) -> list[Run]:
-    for path in paths:
-        if not (path / "run.json").is_file() and (inside := sorted(path.glob("*/run.json"))):
-            held = ", ".join(str(file.parent) for file in inside[:8])
-            raise DrillyardError(f"{path} is not a run folder, but it holds some. Pass one of: {held}")
-    names = [path.resolve().name for path in paths]
-    if len(set(names)) < len(names):
-        names = [str(path) for path in paths]
-    return [Run(number, path, name) for number, (path, name) in enumerate(zip(paths, names, strict=True))]
+def _rule(folder: RunFolder) -> tuple[object, ...]:
+    """All that decides which episodes count."""
+    settings: Mapping[str, Any] = folder.header["settings"]
+    return folder.header["kind"], folder.asked, settings.get("num_solutions"), "regraded_from" in settings

@@ -19,6 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     flags.setting(parser, "repeats", "--repeats", type=int, metavar="N", help="runs that must agree; default 3")
     parser.add_argument("--adopt", type=Path, metavar="RUN", help="give unproven tasks a solution from this `eval`")
     parser.add_argument("--usable", type=Path, metavar="FILE", help="list the usable tasks there, for --split FILE")
+    flags.add_out_dir(parser, "keeps each probe's commands and verdict, for `view`")
     flags.add_jobs(parser)
     flags.add_env_settings(parser)
 
@@ -39,9 +40,10 @@ def run(args: Namespace) -> int:
     if args.adopt:
         from drillyard.evaluate.adopting import check_and_adopt
 
-        report = asyncio.run(check_and_adopt(tasks, Path(flags.only_path(args, "--adopt")), args.adopt, settings))
+        source = Path(flags.only_path(args, "--adopt"))
+        report = asyncio.run(check_and_adopt(tasks, source, args.adopt, settings, args.out_dir))
     else:
-        report = asyncio.run(check(tasks, settings))
+        report = asyncio.run(check(tasks, settings, args.out_dir))
     if args.usable:
         log.info("%d usable tasks. Select them with --split %s", write_usable(report, args.usable), args.usable)
     return finish(args, report, _show) or any(task.status in ("weak", "broken") for task in report.tasks.values())

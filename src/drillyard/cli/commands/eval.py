@@ -70,6 +70,8 @@ def show_report(report: "Report") -> None:
         print()
     show_notes(report.notes)
     print(f"{report.episodes} episodes: {report.passed} passed, {report.faults} faults")
+    if report.completion_tokens:
+        print(f"tokens: {report.prompt_tokens:,} read, {report.completion_tokens:,} written")
     if report.rewards and report.mean_reward is not None:
         parts = "".join(f", {name} {value:.4g}" for name, value in report.rewards.items())
         print(printable(f"mean reward: {report.mean_reward:.4g}{parts}"))

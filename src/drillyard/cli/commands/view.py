@@ -1,6 +1,6 @@
-"""Show a run in the browser, live while it goes on. Two runs are shown side by side.
+"""Show a run or a folder of runs in the browser, live while they go on. Two runs are shown side by side.
 
-drillyard view runs/quickstart/train
+drillyard view runs/quickstart
 """
 
 from argparse import ArgumentParser, Namespace
@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, metavar="RUN", help="the --out-dir of generate, eval or train")
+    parser.add_argument("folder", type=Path, metavar="RUN", help="a job's --out-dir, or any folder that holds some")
     parser.add_argument("other", type=Path, nargs="?", metavar="OTHER_RUN", help="a run to compare it with")
     parser.add_argument("--port", type=int, default=8770, metavar="P", help="on 127.0.0.1; default 8770; 0 picks one")
     parser.add_argument("--out", type=Path, metavar="FILE", help="write one self-contained HTML report instead")
@@ -17,19 +17,19 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     import json
 
-    from drillyard.view.run import open_runs
+    from drillyard.view.study import Study
 
     def announce(key: str, value: str) -> None:
         print(json.dumps({key: value}) if args.json else value, flush=True)
 
-    runs = open_runs([path for path in (args.folder, args.other) if path])
+    study = Study([path for path in (args.folder, args.other) if path])
     if args.out:
         from drillyard.view.report import write_report
 
-        write_report(runs, args.out)
+        write_report(study, args.out)
         announce("out", str(args.out))
     else:
         from drillyard.view.server import serve
 
-        serve(runs, args.port, lambda url: announce("url", url))
+        serve(study, args.port, lambda url: announce("url", url))
     return 0
