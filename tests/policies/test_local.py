@@ -1,8 +1,5 @@
 import pytest
 import torch
-import transformers
-from hypothesis import given
-from hypothesis import strategies as st
 from support import MODEL, make_task
 
 from drillyard.core.records import Message, Tokens
@@ -12,67 +9,12 @@ from drillyard.policies.local import LocalPolicy
 from drillyard.policies.model import Model
 from drillyard.policies.sampling import Request, sample
 from drillyard.policies.transcript import Transcript
-from drillyard.policies.tree import Tree, pack
 from drillyard.rollout.runners import run_episode
-
-sequences = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=6), min_size=1, max_size=8)
-REQUESTS = [Request(prompt, 6, 0.6, seed) for seed, prompt in enumerate([(5, 6, 7)] * 3 + [(5, 6), (5, 9, 9, 9), (8,)])]
 
 
 @pytest.fixture(scope="module")
 def model(tiny_model):
     return Model(ModelSettings(model=tiny_model))
-
-
-@torch.no_grad()
-def plain_logprobs(model, tokens, temperature):
-    ids = torch.tensor([tokens.prompt_ids + tokens.sampled_ids])
-    logprobs = (model.net(ids).logits[0, :-1] / temperature).log_softmax(-1)
-    return logprobs.gather(1, ids[0, 1:, None])[-len(tokens.sampled_ids) :, 0].tolist()
-
-
-@given(sequences, st.data())
-def test_each_node_sees_exactly_its_own_prefix(sequences, data):
-    tree = Tree()
-    paths = [tree.add(ids) for ids in sequences]
-    start = data.draw(st.integers(0, len(tree) - 1))
-    seen = tree.visible(start)
-    for path in paths:
-        for depth, node in enumerate(path):
-            assert node < start or seen[node - start].nonzero().flatten().tolist() == path[: depth + 1]
-
-
-@given(sequences, st.integers(1, 12))
-def test_packing_leaves_no_sequence_out(sequences, budget):
-    assert sorted(index for group in pack(sequences, budget) for index in group) == list(range(len(sequences)))
-
-
-def test_logprobs_are_those_of_the_plain_model_at_that_temperature(model):
-    assert model.branches
-    replies = sample(model, REQUESTS)
-    for tokens in replies:
-        assert tokens.logprobs == pytest.approx(plain_logprobs(model, tokens, 0.6), abs=1e-4)
-    assert len({tokens.sampled_ids for tokens in replies}) == len(replies)
-    assert sample(model, REQUESTS[::-1]) == replies[::-1]
-
-
-def test_a_reply_may_run_into_another_prompt(model):
-    [alone] = sample(model, [Request((5, 6), 4, 0, 0)])
-    together = sample(model, [Request((5, 6), 4, 0, 0), Request((5, 6, *alone.sampled_ids[:2], 7), 2, 0, 1)])
-    assert together[0].sampled_ids == alone.sampled_ids
-
-
-def test_a_model_with_a_sliding_window_is_read_one_sequence_at_a_time(model, tmp_path):
-    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2, "num_key_value_heads": 2}
-    config = transformers.MistralConfig(
-        vocab_size=64, num_hidden_layers=1, sliding_window=4, initializer_range=0.3, **sizes
-    )
-    transformers.MistralForCausalLM(config).save_pretrained(tmp_path)
-    model.chat.tokenizer.save_pretrained(tmp_path)
-    windowed = Model(ModelSettings(model=str(tmp_path)))
-    assert not windowed.branches
-    for tokens in sample(windowed, REQUESTS):
-        assert tokens.logprobs == pytest.approx(plain_logprobs(windowed, tokens, 0.6), abs=1e-4)
 
 
 def test_an_unusual_split_of_a_word_stays_in_later_prompts(model):

@@ -187,6 +187,8 @@ class ModelSettings(Settings):
     context_tokens: PositiveInt | None = None
     """For a local model: prompt plus reply. None takes the model's own limit."""
     device: str = "auto"
+    cache_mb: PositiveInt | None = None
+    """For a local model: memory for keys and values while sampling. None is a third of a GPU's, or else 4,096."""
     image_options: Mapping[str, JsonValue] = {}
     """For a local vision-language model: passed to its processor."""
 

@@ -22,7 +22,16 @@ from drillyard.rollout.runners import Runner
 from drillyard.rollout.task_sets import TaskSet
 
 # These do not change what an episode means, so a run may be resumed with other values.
-MAY_CHANGE = ("jobs", "max_fault_share", "base_url", "device", "ray", "limits.retries", "limits.reply_timeout_s")
+MAY_CHANGE = (
+    "jobs",
+    "max_fault_share",
+    "base_url",
+    "device",
+    "cache_mb",
+    "ray",
+    "limits.retries",
+    "limits.reply_timeout_s",
+)
 _MAX_FAULTS_IN_A_ROW = 32
 
 

@@ -1,25 +1,69 @@
-"""Samples replies to many prompts at once. Prompts and replies that begin alike are computed once."""
+"""Samples replies to many prompts at once. What has been read once is not read again, by any reply or later turn.
+
+Replies go in rounds. A round takes as many as fit in memory, for a limited number of tokens, so that nothing is set
+aside for the tokens that a reply may never reach. Within it, replies share a row for as long as they are the same.
+"""
 
 import random
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 import torch
 
+from drillyard.core.errors import DrillyardError
 from drillyard.core.records import Tokens
+from drillyard.policies.decoding import Prompt, Rows, StockRows, token_bytes
 from drillyard.policies.model import Model
 from drillyard.policies.token_policy import Request as Request
-from drillyard.policies.tree import Tree
 
-# Every new token attends over its whole tree, masked or not, so on a CPU a larger tree stops paying.
-_TREE_TOKENS = {"cpu": 1536, "cuda": 8192}
+T = TypeVar("T")
+_ROUND_TOKENS = 256
+_MOST_ROWS = 256
 
 
 def log_probabilities(logits_NV: torch.Tensor, temperature: float) -> torch.Tensor:
-    """The distribution that is sampled from and trained on. There is no top-k or top-p, so that the two agree."""
-    return torch.log_softmax(logits_NV.float() / (temperature or 1.0), dim=-1)
+    """The distribution that is sampled from and trained on."""
+    return torch.log_softmax(logits_NV.float() if temperature in (0, 1) else logits_NV.float() / temperature, dim=-1)
 
 
+class _Reply:
+    def __init__(self, index: int, request: Request) -> None:
+        self.index, self.request, self.stream = index, request, random.Random(request.seed)
+        self.ids: list[int] = []
+        self.logprobs: list[float] = []
+        self.ended = False
+
+    @property
+    def prompt(self) -> Prompt:
+        """All that comes before its next token."""
+        return Prompt((*self.request.prompt_ids, *self.ids), self.request.images)
+
+    @property
+    def reach(self) -> int:
+        """How long its sequence may grow in the next round."""
+        return len(self.request.prompt_ids) + min(self.request.max_tokens, len(self.ids) + _ROUND_TOKENS)
+
+    def add(self, token: int, logprob: float, model: Model) -> None:
+        self.ids.append(token)
+        self.logprobs.append(logprob)
+        self.ended = token in model.end_ids or len(self.ids) >= self.request.max_tokens
+        if stop := self.request.stop:
+            tail = model.chat.decode(self.ids[-1 - max(len(text.encode()) for text in stop) :])
+            self.ended |= any(text in tail for text in stop)
+
+    def tokens(self, version: int) -> Tokens:
+        return Tokens(
+            prompt_ids=self.request.prompt_ids,
+            sampled_ids=tuple(self.ids),
+            logprobs=tuple(self.logprobs),
+            policy_version=version,
+            images=self.request.images,
+        )
+
+
+@torch.no_grad()
 def sample(
     model: Model,
     requests: Sequence[Request],
@@ -27,60 +71,99 @@ def sample(
     ready: Callable[[int, Tokens], object] = lambda index, tokens: None,
 ) -> list[Tokens]:
     """The same requests give the same replies in any order. `ready` is told of each reply as soon as it ends."""
-    order = sorted(range(len(requests)), key=lambda index: requests[index].seed)
-    groups = [[at] for at in range(len(order))]
-    if model.branches:
-        prompts = [(requests[index].prompt_ids, requests[index].images) for index in order]
-        groups = model.pack(prompts, _TREE_TOKENS.get(model.device.type, 1536))
+    waiting = [_Reply(index, request) for index, request in enumerate(requests)]
+    waiting.sort(key=lambda reply: (len(reply.request.prompt_ids), reply.request.prompt_ids, reply.request.seed))
     replies: dict[int, Tokens] = {}
-    for group in groups:
-        for place, tokens in _sample_tree(model, [requests[order[at]] for at in group], abandon):
-            replies[order[group[place]]] = tokens
-            ready(order[group[place]], tokens)
+    abandon = abandon or threading.Event()
+    with model.computing():  # fp32 weights are then cast once, and not for each token
+        while waiting and not abandon.is_set():
+            for reply in _round(model, _fitting(model, waiting), abandon):
+                replies[reply.index] = reply.tokens(model.version)
+                ready(reply.index, replies[reply.index])
+            waiting = [reply for reply in waiting if not reply.ended]
     return [tokens for _, tokens in sorted(replies.items())]
 
 
-@torch.inference_mode()
-def _sample_tree(
-    model: Model, requests: Sequence[Request], abandon: threading.Event | None
-) -> Iterator[tuple[int, Tokens]]:
-    tree = Tree()
-    tips = {index: tree.add(request.prompt_ids)[-1] for index, request in enumerate(requests)}
-    streams = [random.Random(request.seed) for request in requests]
-    sampled: list[list[int]] = [[] for _ in requests]
-    logprobs: list[list[float]] = [[] for _ in requests]
-    cache, read = None, 0
-    while tips and not (abandon and abandon.is_set()):
-        wanted = sorted(set(tips.values()))
-        output = model.forward(tree, wanted, start=read, images=requests[0].images, use_cache=True, cache=cache)
-        cache, fresh = output.get("cache"), len(tree)
-        read = fresh if cache is not None else 0  # a model with another kind of cache reads everything again
-        distributions: dict[tuple[int, float], tuple[torch.Tensor, torch.Tensor]] = {}
-        for index, tip in list(tips.items()):
-            request = requests[index]
-            if (key := (tip, request.temperature)) not in distributions:
-                logprobs_V = log_probabilities(output.logits[0, wanted.index(tip)], request.temperature)
-                distributions[key] = logprobs_V, logprobs_V.exp().cumsum(0, dtype=torch.float64)
-            logprobs_V, cumulative_V = distributions[key]
-            if request.temperature:
-                token = int(torch.searchsorted(cumulative_V, (1 - streams[index].random()) * cumulative_V[-1]))
-            else:
-                token = int(logprobs_V.argmax())
-            sampled[index].append(token)
-            logprobs[index].append(float(logprobs_V[token]))
-            if token in model.end_ids or len(sampled[index]) == request.max_tokens:
-                del tips[index]
-                yield (
-                    index,
-                    Tokens(
-                        prompt_ids=request.prompt_ids,
-                        sampled_ids=tuple(sampled[index]),
-                        logprobs=tuple(logprobs[index]),
-                        policy_version=model.version,
-                        images=request.images,
-                    ),
-                )
-            elif (node := tree.child(tip, token)) >= fresh:
-                tips[index] = node
-            else:  # the reply ran into another prompt's nodes, whose logits were not kept
-                tips[index] = tree.twin(node)
+def _fitting(model: Model, waiting: Sequence[_Reply]) -> Sequence[_Reply]:
+    """The replies of the next round. The first is always among them."""
+    if not model.branches:
+        return [reply for reply in waiting[:_MOST_ROWS] if reply.prompt == waiting[0].prompt]
+    reach = 0
+    for count, reply in enumerate(waiting[:_MOST_ROWS]):
+        reach = max(reach, reply.reach)
+        if count and (count + 1) * reach * token_bytes(model) > model.cache_bytes:
+            return waiting[:count]
+    return waiting[:_MOST_ROWS]
+
+
+def _round(model: Model, replies: Sequence[_Reply], abandon: threading.Event) -> Iterator[_Reply]:
+    """Yields each reply that ends."""
+    by_prompt: defaultdict[Prompt, list[_Reply]] = defaultdict(list)
+    for reply in replies:
+        by_prompt[reply.prompt].append(reply)
+    prompts, members = list(by_prompt), list(by_prompt.values())
+    rows: Rows | StockRows
+    if model.branches:
+        rows, steps = Rows(model, prompts, len(replies), max(reply.reach for reply in replies)), _ROUND_TOKENS
+    else:
+        rows, steps = StockRows(model, prompts[0]), max(reply.request.max_tokens for reply in replies)
+    logits_BV = rows.start()
+    for left in reversed(range(steps)):
+        _draw(model, logits_BV, members)
+        going: defaultdict[tuple[int, int], list[_Reply]] = defaultdict(list)
+        for row, own in enumerate(members):
+            if not left or any(reply.ended for reply in own):
+                rows.keep(row)
+            for reply in own:
+                if reply.ended:
+                    yield reply
+                else:
+                    going[row, reply.ids[-1]].append(reply)
+        if not (going and left) or abandon.is_set():
+            return
+        order = _in_place(list(going))
+        members = [going[pair] for pair in order]
+        logits_BV = rows.advance([row for row, _ in order], [token for _, token in order])
+
+
+def _in_place(pairs: Sequence[tuple[int, T]]) -> list[tuple[int, T]]:
+    """Orders the continuations of rows so that each row's first keeps its place, and only the others are copied."""
+    placed = {pair[0]: pair for pair in reversed(pairs) if pair[0] < len(pairs)}
+    others = (pair for pair in pairs if placed.get(pair[0]) != pair)
+    return [placed.get(row) or next(others) for row in range(len(pairs))]
+
+
+def _draw(model: Model, logits_BV: torch.Tensor, members: Sequence[Sequence[_Reply]]) -> None:
+    """Adds a token to each reply, by a number from that reply's own stream."""
+    alike: defaultdict[tuple[float, float], list[tuple[int, _Reply]]] = defaultdict(list)
+    for row, own in enumerate(members):
+        for reply in own:
+            alike[reply.request.temperature, reply.request.top_p].append((row, reply))
+    for (temperature, top_p), pairs in alike.items():
+        rows = [row for row, _ in pairs]
+        logprobs_NV = log_probabilities(
+            logits_BV if rows == list(range(len(members))) else logits_BV[rows], temperature
+        )
+        if temperature:
+            shares_N1 = logprobs_NV.new_tensor([[1 - reply.stream.random()] for _, reply in pairs])
+            tokens_N1 = _quantiles(logprobs_NV.exp(), shares_N1, top_p)
+        else:
+            tokens_N1 = logprobs_NV.argmax(-1, keepdim=True)
+        chosen_N = logprobs_NV.gather(1, tokens_N1)[:, 0]
+        if not chosen_N.isfinite().all():
+            raise DrillyardError(
+                "The model's logits are not finite. If it is being trained, lower learning_rate or try "
+                "--set precision=fp32; otherwise its weights are damaged."
+            )
+        for (_, reply), token, logprob in zip(pairs, tokens_N1[:, 0].tolist(), chosen_N.tolist(), strict=True):
+            reply.add(token, logprob, model)
+
+
+def _quantiles(chances_NV: torch.Tensor, shares_N1: torch.Tensor, top_p: float) -> torch.Tensor:
+    """The token at which each row's running sum reaches that share of its whole."""
+    if top_p < 1:
+        chances_NV, order_NV = chances_NV.sort(descending=True, stable=True)
+        chances_NV[:, 1:] *= chances_NV.cumsum(-1)[:, :-1] < top_p
+        return order_NV.gather(1, _quantiles(chances_NV, shares_N1, 1))
+    sums_NV = chances_NV.cumsum_(-1)
+    return torch.searchsorted(sums_NV, shares_N1 * sums_NV[:, -1:]).clamp_(max=sums_NV.shape[1] - 1)

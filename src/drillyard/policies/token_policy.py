@@ -22,6 +22,9 @@ class Request:
     seed: int
     images: tuple[Image, ...] = ()
     top_p: float = 1.0
+    """Only the likeliest tokens that make up this share are drawn. Logprobs stay those of the whole distribution."""
+    stop: tuple[str, ...] = ()
+    """The reply ends with the token that completes one of these texts."""
 
 
 Sampler = Callable[[Request], Awaitable[Tokens]]

@@ -1,14 +1,20 @@
 """Token sequences packed as a prefix tree, so that a model reads each distinct prefix once.
 
-The tree goes through a stock model as one row: position ids give each node its depth, and a 4D mask lets it attend to
-its ancestors only. Every node's output is then what it would be in its own sequence.
+The tree goes through a stock model as one row: position ids give each node its depth, and it attends to its ancestors
+only. Every node's output is then what it would be in its own sequence, and a branch pays nothing for the others.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any
 
 import torch
 
+from drillyard.policies.attention import Attend, mask_of, masked
+
 ROOT = -1
+_BLOCK_NODES = 256
+"""Branches share an attention call up to this many nodes. Below it, a call costs more than the masked pairs do."""
 
 
 class Tree:
@@ -29,11 +35,6 @@ class Tree:
             self.depths.append(0 if parent == ROOT else self.depths[parent] + 1)
         return node
 
-    def twin(self, node: int) -> int:
-        """A new node like `node`, without its children."""
-        del self._children[self.parents[node], self.tokens[node]]
-        return self.child(self.parents[node], self.tokens[node])
-
     def add(self, ids: Iterable[int]) -> list[int]:
         """Adds a sequence, and returns the node of each of its positions."""
         node = ROOT
@@ -48,21 +49,55 @@ class Tree:
             node = self._children[node, token]
         return 0
 
-    @property
-    def is_chain(self) -> bool:
-        return not self.tokens or self.depths[-1] == len(self) - 1
+    def attention(self, device: torch.device, dtype: torch.dtype) -> Attend:
+        blocks = list(self._blocks())
+        plans = []
+        for block in blocks:
+            nodes, seen_QK = self._visible(block)
+            mask = None if seen_QK is None else mask_of(seen_QK.to(device), dtype)
+            plans.append((torch.tensor(nodes, device=device), mask))
 
-    def visible(self, start: int = 0) -> torch.Tensor:
-        """[nodes from `start` on, all nodes]: true where the column is the row itself or one of its ancestors."""
-        seen_QK = torch.zeros(len(self) - start, len(self), dtype=torch.bool)
-        for node in range(start, len(self)):
-            row, parent = seen_QK[node - start], self.parents[node]
-            if parent >= start:
-                row.copy_(seen_QK[parent - start])
+        def attend(
+            layer: Any, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, scale: float | None
+        ) -> torch.Tensor:
+            outputs = []
+            for own, (nodes_K, mask) in zip(queries.split(list(map(len, blocks)), 2), plans, strict=True):
+                skipped = len(nodes_K) - own.shape[2] if mask is None else 0
+                padded = torch.nn.functional.pad(own, (0, 0, skipped, 0)) if skipped else own
+                seen = keys.index_select(2, nodes_K), values.index_select(2, nodes_K)
+                outputs.append(masked(layer, padded, *seen, mask, scale)[:, skipped:])
+            return torch.cat(outputs, 1)
+
+        return attend
+
+    def _blocks(self) -> Iterator[range]:
+        """Runs of nodes that cover the tree: each is one long branch, or several short ones."""
+        starts = [node for node, parent in enumerate(self.parents) if parent != node - 1]
+        first = 0
+        for start, end in pairwise([*starts, len(self)]):
+            if end - first > _BLOCK_NODES:
+                yield range(first, start)
+                first = start
+        yield range(first, len(self))
+
+    def _visible(self, block: range) -> tuple[list[int], torch.Tensor | None]:
+        """The block's nodes and their ancestors, and which of those each of its nodes sees.
+
+        That is None for one branch that is longer than its stem. Causal attention over both is then faster than a mask.
+        """
+        outer = {self.parents[node] for node in block if self.parents[node] < block.start}
+        nodes = [*sorted({node for parent in outer for node in self._lineage(parent)}), *block]
+        if self.depths[nodes[-1]] == len(nodes) - 1 and len(nodes) <= 2 * len(block):
+            return nodes, None
+        column = {node: at for at, node in enumerate(nodes)}
+        seen_QK = torch.zeros(len(block), len(nodes), dtype=torch.bool, device="cpu")  # it is filled row by row
+        for node, row in zip(block, seen_QK, strict=True):
+            if (parent := self.parents[node]) >= block.start:
+                row.copy_(seen_QK[parent - block.start])
             else:
-                row[list(self._lineage(parent))] = True
-            row[node] = True
-        return seen_QK
+                row[[column[ancestor] for ancestor in self._lineage(parent)]] = True
+            row[column[node]] = True
+        return nodes, seen_QK
 
     def _lineage(self, node: int) -> Iterator[int]:
         while node != ROOT:

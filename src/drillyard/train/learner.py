@@ -124,6 +124,7 @@ class Learner:
         return norm
 
     def _micro_batches(self, rows: Sequence[LossRow]) -> Iterator[list[int]]:
+        self.model.prefixes.clear()  # the update needs that memory, and outdates what is in it
         sequences = [(row.sample.ids, row.sample.images) for row in rows]
         for indices in self.model.pack(sequences, self.settings.micro_batch_tokens):
             if self.abandon.is_set():

@@ -1,20 +1,23 @@
 """The networks of a run: the policy, in full or under LoRA, its critic and its reference. They read samples here."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils.checkpoint import checkpoint
 
 from drillyard.core.errors import DrillyardError
 from drillyard.core.files import atomic_folder
-from drillyard.policies.model import Model
+from drillyard.policies.model import Model, Output
 from drillyard.policies.sampling import log_probabilities
 from drillyard.policies.tree import Tree
 from drillyard.train.samples import Sample
 from drillyard.train.settings import TrainSettings
+
+_LOGITS_AT_ONCE = 2**25
 
 
 class Networks:
@@ -56,29 +59,29 @@ class Networks:
                 config.base_model_name_or_path = str(Path(settings.model).resolve())
         elif not settings.train_embeddings:
             model.net.get_input_embeddings().requires_grad_(False)
-        wanted = settings.gradient_checkpointing
-        if (model.device.type != "cpu" if wanted is None else wanted) and model.net.supports_gradient_checkpointing:
+        if settings.gradient_checkpointing is not False and model.net.supports_gradient_checkpointing:
             model.net.activation_checkpointing_enable({"use_reentrant": False})
         return model, lora
 
     def read(self, samples: Sequence[Sample]) -> tuple[torch.Tensor, torch.Tensor | None]:
         """The logprob and, under PPO, the value at every position of one micro-batch, sample after sample."""
-        logprobs_T, hidden_TD = self._read(self.policy, samples)
+        output, rows_T, targets_T = self._read(self.policy, samples)
+        logprobs_T = self._logprobs(self.policy, output, rows_T, targets_T)
         if not self.head_parameters:
             return logprobs_T, None
         # The head alone reads the policy's features without changing them.
-        hidden_TD = self._read(self._critic, samples)[1] if self._critic else hidden_TD.detach()
-        features_TD = torch.nn.functional.normalize(hidden_TD.float(), dim=-1)  # so that one rate suits every model
-        return logprobs_T, self._head(features_TD)[:, 0]
+        hidden_ND = self._read(self._critic, samples)[0].hidden_ND if self._critic else output.hidden_ND.detach()
+        features_ND = torch.nn.functional.normalize(hidden_ND.float(), dim=-1)  # so that one rate suits every model
+        return logprobs_T, self._head(features_ND)[rows_T, 0]
 
     @torch.no_grad()
     def read_reference(self, samples: Sequence[Sample]) -> torch.Tensor:
-        if self._reference:
-            return self._read(self._reference, samples)[0]
-        with self._lora.disable_adapter():
-            return self._read(self.policy, samples)[0]
+        model = self._reference or self.policy
+        with nullcontext() if self._reference else self._lora.disable_adapter():
+            return self._logprobs(model, *self._read(model, samples))
 
-    def _read(self, model: Model, samples: Sequence[Sample]) -> tuple[torch.Tensor, torch.Tensor]:
+    def _read(self, model: Model, samples: Sequence[Sample]) -> tuple[Output, torch.Tensor, torch.Tensor]:
+        """The model's output, and for each position of each sample its row there and the token that followed."""
         tree, sources, targets = Tree(), [], []
         for sample in samples:
             nodes = tree.add(sample.ids[:-1])
@@ -86,12 +89,33 @@ class Networks:
             targets += [sample.ids[position] for position in sample.positions]
         wanted = {node: row for row, node in enumerate(sorted(set(sources)))}
         rows = [wanted[node] for node in sources]
-        hidden: list[torch.Tensor] = []
-        last_layer = model.net.get_output_embeddings()
-        with last_layer.register_forward_pre_hook(lambda _, inputs: hidden.append(inputs[0][0])), _recomputing(model):
-            logits_NV = model.forward(tree, list(wanted), images=samples[0].images, use_cache=False).logits[0]
-        logprobs_T = log_probabilities(logits_NV, self.settings.temperature)[rows, targets]
-        return logprobs_T, hidden[0][rows if len(hidden[0]) == len(wanted) else sources]
+        recompute = self.settings.gradient_checkpointing
+        if recompute is None:
+            recompute = model.device.type != "cpu" or len(tree) > 2 * self.settings.micro_batch_tokens
+        with _recomputing(model, recompute):
+            output = model.read(tree, list(wanted), samples[0].images, logits=not model.has_plain_head)
+        return output, torch.tensor(rows, device=model.device), torch.tensor(targets, device=model.device)
+
+    def _logprobs(self, model: Model, output: Output, rows_T: torch.Tensor, targets_T: torch.Tensor) -> torch.Tensor:
+        """Logits are the largest tensor of a step, so they are made in pieces, and again for the backward pass."""
+
+        def pick(logits_NV: torch.Tensor, rows_T: torch.Tensor, targets_T: torch.Tensor) -> torch.Tensor:
+            return log_probabilities(logits_NV, self.settings.temperature)[rows_T, targets_T]
+
+        def piece(hidden_ND: torch.Tensor, rows_T: torch.Tensor, targets_T: torch.Tensor) -> torch.Tensor:
+            return pick(model.head(hidden_ND), rows_T, targets_T)
+
+        if not model.has_plain_head:
+            return pick(output.logits_NV, rows_T, targets_T)
+        size = max(1, _LOGITS_AT_ONCE // output.logits_NV.shape[1])
+        logprobs_T = torch.zeros_like(rows_T, dtype=torch.float32)
+        pieces = output.hidden_ND.split(size)
+        for index, hidden_ND in enumerate(pieces):
+            own_T = rows_T // size == index
+            given = hidden_ND, rows_T[own_T] % size, targets_T[own_T]
+            is_last = index == len(pieces) - 1  # the backward pass begins with it
+            logprobs_T[own_T] = piece(*given) if is_last else checkpoint(piece, *given, use_reentrant=False)
+        return logprobs_T
 
     def save_step(self, folder: Path) -> None:
         """Write the policy as it is now. Under LoRA that is the adapter alone, which names its base model."""
@@ -115,11 +139,11 @@ def _parameters(model: Model) -> list[torch.nn.Parameter]:
 
 
 @contextmanager
-def _recomputing(model: Model) -> Iterator[None]:
+def _recomputing(model: Model, wanted: bool) -> Iterator[None]:
     """Layers checkpoint only in training mode. It is set on them alone, so that the dropout inside them stays off."""
     layers = [module for module in model.net.modules() if getattr(module, "gradient_checkpointing", False)]
     for layer in layers:
-        layer.training = torch.is_grad_enabled()
+        layer.training = wanted and torch.is_grad_enabled()
     try:
         yield
     finally:

@@ -62,7 +62,7 @@ class TrainSettings(LearningSettings, RunSettings):
 
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     gradient_checkpointing: bool | None = None
-    """None turns it on for a GPU and off for the CPU."""
+    """None turns it on for a GPU, and on a CPU for a sample of more than twice `micro_batch_tokens`."""
     micro_batch_tokens: PositiveInt = 2048
     overlap: bool = True
 
