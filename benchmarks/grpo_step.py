@@ -112,7 +112,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tokens", nargs="*", type=int, default=[24, 512, 2048], help="in a reply")
     parser.add_argument("--layers", type=int, default=3, help="of SmolLM2-135M's 30")
-    parser.add_argument("--trl-batch", nargs="+", type=int, default=[16], help="samples in one of TRL's backward passes")
+    parser.add_argument(
+        "--trl-batch", nargs="+", type=int, default=[16], help="samples in one of TRL's backward passes"
+    )
     args = parser.parse_args()
     workers = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1)
     with tempfile.TemporaryDirectory() as scratch, workers:

@@ -37,7 +37,9 @@ def compare(model: Model, stock: transformers.PreTrainedModel, turns: int, token
         observations = (text_ids(1000 * turn + n + 2, OBSERVATION_TOKENS) for n in range(len(replies)))
         histories = [r.prompt_ids + r.sampled_ids + seen for r, seen in zip(replies, observations, strict=True)]
     ids = torch.tensor([replies[0].prompt_ids + replies[0].sampled_ids], device=model.device)
-    plain = stock(ids[:, :-1], logits_to_keep=tokens).logits[0].float().log_softmax(-1).gather(1, ids[0, -tokens:, None])
+    plain = (
+        stock(ids[:, :-1], logits_to_keep=tokens).logits[0].float().log_softmax(-1).gather(1, ids[0, -tokens:, None])
+    )
     gap = (plain[:, 0].cpu() - torch.tensor(replies[0].logprobs)).abs().max().item()
     seconds = {"ours_s": round(ours_s, 2), "generate_s": round(theirs_s, 2)}
     return {"turns": turns, "tokens": tokens, **seconds, "ratio": round(ours_s / theirs_s, 2), "largest_gap": gap}

@@ -145,6 +145,17 @@ def test_a_reference_that_fails_is_never_imitated(run):
         run([make_task(solution="true")], warm_start={"steps": 1})
 
 
+def test_a_reference_that_runs_a_file_which_no_agent_has_is_skipped_and_counted(run, tmp_path, caplog):
+    typed, hidden = make_task(), make_task(solution='dirname "$0"; touch /tmp/done').model_copy(update={"id": "hidden"})
+    assert evaluate_model([hidden], model="oracle")["passed"] == 1
+    limits = {"max_tokens": 1, "max_turns": 2}
+    _, [line] = run([typed, hidden], steps=1, group_size=1, guide=True, warm_start={"steps": 2}, limits=limits)
+    assert (line["guided_share"], line["skipped_demonstrations"]) == (0.5, 1)
+    assert "skipped 1 solutions that do not pass when the agent types them: hidden" in caplog.text
+    with pytest.raises(DrillyardError, match="no solution that passes"):
+        run([hidden], "hidden", warm_start={"steps": 1})
+
+
 def test_a_held_out_task_may_not_be_trained_on(run, tmp_path):
     with pytest.raises(DrillyardError, match="easy-1 is both a training and a held-out task"):
         run(eval_tasks=toy_file(tmp_path / "held-out.toy", {"name": "easy-1"}))

@@ -24,7 +24,7 @@ def install(config: Any) -> None:
     config._attn_implementation = _NAME
 
 
-def _dispatch(layer: Any, *tensors: Any, attend: Attend | None = None, **options: Any) -> tuple[torch.Tensor, None]:
+def _dispatch(layer: Any, *tensors: Any, attend: Attend | None = None, **options: Any) -> Any:
     if attend is None:
         return sdpa_attention_forward(layer, *tensors, **options)
     return attend(layer, tensors[0], tensors[1], tensors[2], options.get("scaling")), None
@@ -39,7 +39,8 @@ def masked(
     scale: float | None,
 ) -> torch.Tensor:
     """Without a mask it is causal, and then there must be one query or as many as there are keys."""
-    return sdpa_attention_forward(layer, queries, keys, values, mask, scaling=scale, is_causal=True)[0]
+    output: torch.Tensor = sdpa_attention_forward(layer, queries, keys, values, mask, scaling=scale, is_causal=True)[0]
+    return output
 
 
 def mask_of(seen_QK: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:

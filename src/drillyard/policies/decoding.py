@@ -62,7 +62,7 @@ class Rows:
         self._keys = [list(self._key(prompt)) for prompt in prompts]
 
     def start(self) -> torch.Tensor:
-        logits = {}
+        logits: dict[int, torch.Tensor] = {}
         for planned in self._plan():
             logits |= self._prefill(planned)
         return torch.stack([logits[row] for row in range(len(self._prompts))])

@@ -27,6 +27,8 @@ class Group:
     episodes: Sequence[Episode]
     spread: bool
     demonstration: Episode | None = None
+    demonstration_skipped: bool = False
+    """Whether it was to be guided, but has no reference solution that passes when the agent types it."""
 
     @property
     def passes(self) -> set[bool]:
@@ -62,8 +64,8 @@ async def collect(
             new.append(Group(task, slots, attempts, has_spread(attempts, settings.gamma)))
         if stuck := [group for group in new if settings.guide and group.passes == {False}]:
             shown = await demonstrate([(group.task, Oracle()) for group in stuck], policy.model, settings, runner)
-            for group in stuck:
-                group.demonstration = next((episode for episode in shown if episode.task == group.task), None)
+            for group, episode in zip(stuck, shown, strict=True):
+                group.demonstration, group.demonstration_skipped = episode, episode is None
         groups += new
     return groups
 
@@ -92,7 +94,7 @@ def describe(groups: Sequence[Group]) -> dict[str, float | None]:
     return (
         {name: fmean(values) if values else None for name, values in means.items()}
         | counts
-        | {"sampled_tokens": len(logprobs)}
+        | {"sampled_tokens": len(logprobs), "skipped_demonstrations": sum(g.demonstration_skipped for g in groups)}
         | mean_by_name(_parts(episode) for episode in graded)
     )
 

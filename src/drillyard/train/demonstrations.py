@@ -1,4 +1,4 @@
-"""Episodes to imitate. Their replies are played in the real environment, and count only if they pass there."""
+"""Episodes to imitate. Their replies are played in the real environment as an agent's, and count only if they pass."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -7,7 +7,7 @@ from pathlib import Path
 from random import Random
 
 from drillyard.core.errors import DrillyardError
-from drillyard.core.progress import Progress
+from drillyard.core.progress import Progress, log
 from drillyard.core.protocols import Env, Policy
 from drillyard.core.records import Episode, Message, Reply, Task
 from drillyard.core.text import seed_of
@@ -49,16 +49,23 @@ class _TokenizingPolicy:
 
 async def demonstrate(
     scripts: Sequence[tuple[Task, Script]], model: Model, settings: TrainSettings, runner: Runner
-) -> list[Episode]:
-    """The episodes that passed, in the order of their scripts."""
-    episodes: dict[int, Episode] = {}
+) -> list[Episode | None]:
+    """The episode of each script, or None if its replies do not pass when the agent gives them."""
+    episodes: dict[int, Episode | None] = {}
 
     async def play(index: int) -> None:
         task, script = scripts[index]
-        episodes[index] = await runner.run(task, TokenizedScript(script, model), settings)
+        episodes[index] = None
+        if isinstance(script, Oracle):
+            # The oracle may put files in the sandbox that no agent has. Its replies must do without them.
+            if not (solved := await runner.run(task, script, settings)).passed:
+                return
+            script = Script(*(turn.reply.text for turn in solved.turns))
+        if (episode := await runner.run(task, TokenizedScript(script, model), settings)).passed and episode.turns:
+            episodes[index] = episode
 
     await for_each(range(len(scripts)), play, jobs=settings.jobs)
-    return [episode for _, episode in sorted(episodes.items()) if episode.passed]
+    return [episodes[index] for index in range(len(scripts))]
 
 
 def imitation_rows(episodes: Sequence[Episode], reduction: str) -> list[LossRow]:
@@ -72,25 +79,31 @@ async def warm_start(tasks: Sequence[Task], learner: Learner, runner: Runner) ->
     settings, own = learner.settings, learner.settings.warm_start
     scripts = _passing(Path(own.run), tasks) if own.run else [(task, Oracle()) for task in tasks]
     rng, progress = Random(seed_of(settings.seed, "warm start")), Progress("warm start", own.steps)
-    waiting: list[tuple[Task, Script]] = []
-    losses = []
+    waiting: list[int] = []
+    usable, losses = set(range(len(scripts))), []
     for _ in range(own.steps):
         episodes: list[Episode] = []
-        tried = 0
-        while (missing := min(own.episodes_per_step, len(scripts)) - len(episodes)) and tried < 2 * len(scripts):
-            waiting = waiting or rng.sample(scripts, len(scripts))
+        while (missing := min(own.episodes_per_step, len(usable)) - len(episodes)) > 0:
+            waiting = waiting or rng.sample(sorted(usable), len(usable))
             chosen, waiting = waiting[:missing], waiting[missing:]
-            episodes += await demonstrate(chosen, learner.model, settings, runner)
-            tried += len(chosen)
+            shown = await demonstrate([scripts[index] for index in chosen], learner.model, settings, runner)
+            usable -= {index for index, episode in zip(chosen, shown, strict=True) if not episode}
+            episodes += filter(None, shown)
         if not episodes:
             raise DrillyardError(
-                "The warm start has no solution that passes within these limits. "
-                "Run `drillyard check` on the tasks, or raise --max-turns."
+                "The warm start has no solution that passes when the agent types it, within these limits. One that "
+                "needs files beside it cannot be imitated. Run `drillyard check` on the tasks, or raise --max-turns."
             )
         rate = own.learning_rate or 5 * settings.rate
         losses.append(learner.update(imitation_rows(episodes, settings.reduction), rate)["loss"])
         progress.advance(f"loss {losses[-1]:.2f}")
     learner.optimizer.state.clear()  # its moments describe another loss
+    if skipped := [task.id for index, (task, _) in enumerate(scripts) if index not in usable]:
+        log.warning(
+            "The warm start skipped %d solutions that do not pass when the agent types them: %s",
+            len(skipped),
+            ", ".join(skipped[:10]),
+        )
     return losses
 
 
