@@ -1,19 +1,16 @@
 """Finds the evaluation that a name such as `runs/seeds` or `runs/train:20` means, and reads how each task went."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
-
-from pydantic import BaseModel, ValidationError
+from typing import Any
 
 from drillyard.core.errors import DrillyardError
 from drillyard.core.files import Journal
-from drillyard.rollout.run_folder import RunFolder, Slot
+from drillyard.rollout.run_folder import RunFolder
 
-M = TypeVar("M", bound=BaseModel)
-Scope = Mapping[str, Any]
+Scope = dict[str, Any]
 """The values of `Slot` that select an evaluation's episodes from those of its run."""
 
 
@@ -82,52 +79,19 @@ def read_side(name: str) -> Side:
     return Side(name, [_read(folder, scope_of(folder, which)) for folder in map(RunFolder, folders)])
 
 
-# These leave out all that a comparison does not need, which is most of each line.
-class _Outcome(BaseModel):
-    passed: bool | None = None
-
-
-class _Episode(BaseModel):
-    outcome: _Outcome
-
-
-class _EpisodeLine(BaseModel):
-    slot: Slot
-    episode: _Episode
-
-
-class _Task(BaseModel):
-    id: str
-    env: str
-    labels: dict[str, str] = {}
-
-
-class _TaskLine(BaseModel):
-    digest: str
-    task: _Task
-
-
 def _read(folder: RunFolder, scope: Scope) -> Results:
     last = {}
-    for line in _lines(folder.path / "episodes.jsonl", _EpisodeLine):
+    for line in folder.outcomes():
         slot = line.slot
-        if (place := folder.place_of(slot)) and all(getattr(slot, key) == value for key, value in scope.items()):
-            last[place] = slot.task, slot.digest, line.episode.outcome.passed
+        if (place := folder.place_of(slot)) and scope.items() <= slot.items():
+            last[place] = slot["task"], slot["digest"], line.episode.outcome.passed
     digests = {task: digest for task, digest, _ in last.values()}
     outcomes: defaultdict[str, list[bool | None]] = defaultdict(list)
     for task, _, passed in last.values():
         outcomes[task].append(passed)
     tasks = {}
-    for stored in _lines(folder.path / "tasks.jsonl", _TaskLine):
+    for stored in folder.task_labels():
         if digests.get(name := stored.task.id) == stored.digest:
             labels, own = {**stored.task.labels, "world": stored.task.env}, outcomes[name]
             tasks[name] = TaskResult(stored.digest, labels, own.count(True), len(own) - own.count(None))
     return Results(folder, tasks)
-
-
-def _lines(path: Path, model: type[M]) -> Iterator[M]:
-    for number, line in Journal(path).lines():
-        try:
-            yield model.model_validate_json(line)
-        except ValidationError:
-            raise DrillyardError(f"{path}, line {number}: damaged. Delete that line, and resume the run.") from None

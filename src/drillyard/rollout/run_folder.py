@@ -1,6 +1,7 @@
 """The folder of one run: its settings, tasks and episodes. docs/formats.md describes the files."""
 
 import json
+import math
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
@@ -14,6 +15,7 @@ from drillyard.core.errors import DrillyardError
 from drillyard.core.files import Journal, read_json, write_atomic
 from drillyard.core.records import Episode, Frozen, Task
 from drillyard.core.text import seed_of
+from drillyard.rollout.skimming import EpisodeLine, TaskLine, skimmed
 from drillyard.rollout.task_sets import TaskSet
 
 FORMAT = 1
@@ -102,7 +104,7 @@ class RunFolder:
 
     def _labels(self) -> dict[tuple[str, str], Mapping[str, str]]:
         if self._saved is None:
-            self._saved = {(line["task"]["id"], line["digest"]): line["task"]["labels"] for line in self._tasks}
+            self._saved = {(line.task.id, line.digest): line.task.labels for line in self.task_labels()}
         return self._saved
 
     def _save_task(self, digest: str, task: Task) -> None:
@@ -121,6 +123,13 @@ class RunFolder:
             if (slot.task, slot.digest) not in tasks:  # the run is still going
                 tasks = self.tasks()
             yield slot, episode_of(line, tasks[slot.task, slot.digest])
+
+    def outcomes(self) -> Iterator[EpisodeLine]:
+        """As `episodes()`, but many times quicker."""
+        return skimmed(self._episodes, EpisodeLine)
+
+    def task_labels(self) -> Iterator[TaskLine]:
+        return skimmed(self._tasks, TaskLine)
 
     @property
     def is_being_written(self) -> bool:
@@ -145,22 +154,22 @@ class RunFolder:
         report = self.path / "report.json"  # the first release kept no hashes
         return dict.fromkeys(read_json(report)["tasks"]) if report.exists() else None
 
-    def place_of(self, slot: Slot) -> tuple[str, int, str, int, int] | None:
+    def place_of(self, slot: Mapping[str, Any]) -> tuple[str, int, str, int, int] | None:
         """Of the episodes that have one place, the last counts. Every figure of a run is made of those that count.
 
         An episode has no place if the evaluation was last run without its task, with another version of the task, or
         with fewer attempts.
         """
         settings = self.header["settings"]
-        if self.asked is not None and self.asked.get(slot.task, "") not in (None, slot.digest):
+        if self.asked is not None and self.asked.get(slot["task"], "") not in (None, slot["digest"]):
             return None
-        if "regraded_from" not in settings and slot.attempt >= settings.get("num_solutions", slot.attempt + 1):
+        if "regraded_from" not in settings and slot["attempt"] >= settings.get("num_solutions", math.inf):
             return None
-        return slot.task, slot.attempt, slot.phase, slot.step, slot.group
+        return slot["task"], slot["attempt"], slot["phase"], slot["step"], slot["group"]
 
     def current_lines(self) -> set[int]:
         """The positions in `episodes()` of those that count."""
-        places = {self.place_of(Slot(**line["slot"])): at for at, line in enumerate(self._episodes)}
+        places = {self.place_of(line.slot): at for at, line in enumerate(self.outcomes())}
         return {at for place, at in places.items() if place}
 
     def current_episodes(self) -> Iterator[tuple[Slot, Episode]]:

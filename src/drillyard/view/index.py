@@ -181,16 +181,16 @@ class Index:
         self._insert("tasks", task["id"], line["digest"], offset, json.dumps(task["labels"]), *columns)
 
     def _add_to_episodes(self, offset: int, line: Any) -> None:
-        if place := self._folder.place_of(slot := Slot(**line["slot"])):
+        if place := self._folder.place_of(slot := line["slot"]):
             episode = episode_of(line, _NO_TASK)
-            score = replace(Score.of(episode), task=slot.task)
+            score = replace(Score.of(episode), task=slot["task"])
             result = "passed" if score.passed else "fault" if score.reward is None else "failed"
             facts = score.stop, len(episode.turns), " ".join(score.failures), score.cause, *score.tokens
-            self._insert("episodes", offset, *place, slot.digest, result, score.reward, *facts, pickle.dumps(score))
+            self._insert("episodes", offset, *place, slot["digest"], result, score.reward, *facts, pickle.dumps(score))
 
     def _add_to_credit(self, offset: int, line: Any) -> None:
-        if place := self._folder.place_of(slot := Slot(**line["slot"])):
-            self._insert("credit", offset, *place, slot.digest)
+        if place := self._folder.place_of(slot := line["slot"]):
+            self._insert("credit", offset, *place, slot["digest"])
 
     def _add_to_verdicts(self, offset: int, line: Any) -> None:
         facts = line["status"], line.get("stage", "check"), line.get("cause"), line["reason"]
