@@ -17,7 +17,7 @@ from drillyard.policies.scripted import Oracle
 from drillyard.rollout.runners import run_episode
 from drillyard.rollout.task_sets import load_tasks
 from drillyard.worlds.android.actions import Action
-from drillyard.worlds.android.generator import TEMPLATES, UNSEEN, make_task
+from drillyard.worlds.android.generator import ERRANDS, TEMPLATES, UNSEEN, make_task
 from drillyard.worlds.android.phone.device import SimulatedPhone
 from drillyard.worlds.android.spec import SPLITS, PhoneSpec, spec_of, task_of
 from drillyard.worlds.registry import generating
@@ -27,7 +27,7 @@ def own_task(**fields):
     return task_of("own", PhoneSpec(goal="Do it.", **fields), {})
 
 
-@pytest.mark.parametrize("family", TEMPLATES)
+@pytest.mark.parametrize("family", [*TEMPLATES, *ERRANDS])
 async def test_the_solver_passes_while_nop_and_a_bare_claim_fail(family):
     tasks = [make_task(family, seed) for seed in range(20)]
     assert len({task.digest for task in tasks}) == 20
@@ -45,6 +45,17 @@ async def test_every_check_notices_a_side_effect(family):
     spare = 1 if "Location" in task.spec["goal"] else 0
     episode = await play(task, *replies[:-1], "open Settings", "click 2", f"click {spare}", "done")
     assert not episode.passed and "settings/Privacy" in episode.grade.evidence
+
+
+@pytest.mark.parametrize("seed", range(5))
+async def test_leaving_out_any_one_errand_fails(seed):
+    task = make_task("errands_3", seed)
+    moves = task.spec["solution"]
+    starts = [at for at, move in enumerate(moves) if move["do"] == "open"][::2]
+    assert len(starts) == 3
+    for start, end in zip(starts, [*starts[1:], len(moves)], strict=True):
+        short = task.with_spec({**task.spec, "solution": moves[:start] + moves[end:]})
+        assert not (await run_episode(short, Oracle())).passed
 
 
 def test_the_world_keeps_the_contract():
@@ -103,9 +114,12 @@ async def test_check_flags_a_task_that_starts_solved_or_asks_for_what_no_screen_
 
 
 def test_splits_and_names_are_honoured(tmp_path):
-    folder = tmp_path / "tâches à faire"
+    folder, named = tmp_path / "tâches à faire", [f"--family={name}" for name in TEMPLATES]
     assert (
-        cli("generate", "phone", "--num-tasks", 2 * len(TEMPLATES), "--out-dir", folder, "--json").json["rejected"] == 0
+        cli("generate", "phone", "--num-tasks", 2 * len(TEMPLATES), *named, "--out-dir", folder, "--json").json[
+            "rejected"
+        ]
+        == 0
     )
     train, near, far = ({task.labels["family"] for task in load_tasks(folder, split=s).tasks} for s in SPLITS)
     assert far == set(UNSEEN) and not far & (train | near) and near & train

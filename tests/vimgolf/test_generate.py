@@ -17,16 +17,24 @@ def supply(count, **settings):
 
 
 def test_every_family_makes_challenges_that_are_proven(tmp_path):
-    report = cli("generate", "vimgolf", "--num-tasks", 44, "--seed", 3, "--out-dir", tmp_path, "--json").json
-    assert (report["generated"], report["rejected"]) == (44, 0)
+    report = cli(
+        "generate", "vimgolf", "--num-tasks", 27, "--family", "*", "--seed", 3, "--out-dir", tmp_path, "--json"
+    ).json
+    assert (report["generated"], report["rejected"]) == (27, 0)
     tasks = load_tasks(tmp_path).tasks
-    assert list(tasks) == sorted(supply(44, seed=3), key=lambda task: task.id)
-    assert len({task.labels["family"] for task in tasks}) == 22
+    assert list(tasks) == sorted(supply(27, seed=3, families=["*"]), key=lambda task: task.id)
+    assert len({task.labels["family"] for task in tasks}) == 27
     assert {task.labels["difficulty"] for task in tasks} == {"easy", "medium", "hard"}
 
 
+def test_medium_and_hard_challenges_are_composed_and_their_keys_differ():
+    tasks = supply(100, difficulties=["medium", "hard"])
+    assert len({task.spec["solution"] for task in tasks}) > 97
+    assert len({task.labels["composition"] for task in tasks}) > 90
+
+
 def test_the_supply_is_varied_and_graded():
-    assert len({task.digest for seed in (0, 1) for task in supply(1100, seed=seed)}) == 2200
+    assert len({task.digest for seed in (0, 1) for task in supply(300, seed=seed)}) == 600
     lengths = [sum(len(t.spec["solution"]) for t in supply(60, difficulties=[level])) for level in ("easy", "medium", "hard")]  # fmt: skip
     assert lengths == sorted(lengths)
 

@@ -1,8 +1,9 @@
 """What `generate` asks of a world: tasks from a program, and perhaps tasks that a model writes."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 from random import Random
 from typing import Protocol, Self
@@ -20,7 +21,7 @@ class GenerateSettings(CheckSettings):
     num_tasks: PositiveInt = Field(default=100, le=10_000_000)
     seed: int = 0
     families: tuple[str, ...] = ()
-    """Empty means all."""
+    """Names, or patterns such as `repair-*`. Empty means the world's usual ones."""
     difficulties: tuple[str, ...] = ()
     """Empty means all."""
     repeats: PositiveInt = Field(default=2, le=1000)
@@ -48,6 +49,12 @@ class GenerateSettings(CheckSettings):
         if not self.model and (self.base_url or self.token_budget or self.topics or self.avoid):
             raise ValueError("--base-url, --token-budget, --topics and --avoid are for a model. Pass --model too.")
         return self
+
+
+def composition_of(task: Task) -> str | None:
+    """The operators that a composed task is made of, whatever their order, since many of them commute."""
+    operators = task.labels.get("composition", "").split()
+    return f"{task.env}: {' '.join(sorted(operators))}" if operators else None
 
 
 class Attempt(Frozen):
@@ -116,18 +123,29 @@ class Generator:
     author: Callable[[GenerateSettings, Path, Trials], AbstractAsyncContextManager[Author]] | None = None
     stages: tuple[str, ...] = ()
     """The stages that a model-written attempt goes through, in order."""
+    usual: Callable[[], Collection[str]] | None = None
+    """The families that are drawn when none is named, if not all."""
+    first: Callable[[], Collection[str]] | None = None
+    """Those that the first release drew, if not the same. Its runs did not record them."""
+    ladders: Callable[[], Sequence[Sequence[str]]] = tuple
+    """Rows of families that differ only in depth, the shallowest first. A curriculum moves along them."""
+    from_repo: Callable[[GenerateSettings, Trials], AbstractAsyncContextManager[Author]] | None = None
+    """Makes tasks from the code base that the settings name."""
 
-    def supply(self, settings: GenerateSettings) -> Callable[[int], Task]:
-        """An endless numbered supply of unchecked tasks. The same seed gives the same supply."""
-        known = self.families()
-        for kind, asked, choices in (
-            ("family", settings.families, known),
-            ("difficulty", settings.difficulties, set(known.values())),
-        ):
-            if unknown := [name for name in asked if name not in choices]:
-                raise UsageError(f"Unknown {kind} {unknown[0]!r}. {suggest(unknown[0], choices)}")
+    def pool(self) -> list[str]:
+        return sorted((self.usual or self.families)())
+
+    def supply(self, settings: GenerateSettings, pool: Collection[str] | None = None) -> Callable[[int], Task]:
+        """An endless numbered supply of unchecked tasks. The same seed and `pool` give the same supply."""
+        known, named = self.families(), []
+        for pattern in settings.families:
+            if not (matching := [name for name in known if name == pattern or fnmatchcase(name, pattern)]):
+                raise UsageError(f"Unknown family {pattern!r}. {suggest(pattern, known)}")
+            named += matching
+        if unknown := [level for level in settings.difficulties if level not in known.values()]:
+            raise UsageError(f"Unknown difficulty {unknown[0]!r}. {suggest(unknown[0], set(known.values()))}")
         levels = settings.difficulties or known.values()
-        if not (names := [name for name in sorted(settings.families or known) if known[name] in levels]):
+        if not (names := [name for name in sorted(named or pool or self.pool()) if known[name] in levels]):
             raise UsageError(f"None of these families is {' or '.join(levels)}. Leave out --difficulty or --family.")
         if self.shuffled and not settings.families:
             Random(settings.seed).shuffle(names)

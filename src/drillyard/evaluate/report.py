@@ -145,6 +145,7 @@ def summarise(scores: Iterable[Score]) -> Report:
     is_mixed = len({own[0].env for own in by_task.values()}) > 1
     for name, task in tasks.items():
         labels = {**by_task[name][0].labels, **({"world": by_task[name][0].env} if is_mixed else {})}
+        labels.pop("composition", None)  # nearly every task has its own
         for label, value in labels.items() if task.pass_at_k else ():
             groups[label][value].append(task.pass_at_k[1])
     rewards = [task.mean_reward for task in tasks.values() if task.mean_reward is not None]

@@ -1,11 +1,16 @@
-"""Divides tasks into training and validation. A task's side follows from its own id, so adding tasks moves none."""
+"""Divides tasks into training and validation, so that adding tasks moves none.
 
+A task's side follows from its composition if it has one, and otherwise from its id.
+"""
+
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from pydantic import Field
 
 from drillyard.core.errors import DrillyardError, UsageError, suggest
+from drillyard.core.generation import composition_of
 from drillyard.core.records import Task
 from drillyard.core.settings import Settings
 from drillyard.core.text import seed_of
@@ -21,7 +26,7 @@ class SplitSettings(Settings):
     """None is 0.9, or 1 if the validation tasks are chosen in another way."""
     validation_count: int | None = Field(default=None, ge=0)
     hold_out: tuple[str, ...] = ()
-    """Families that go to validation whole, with each composed task that has a part from one of them."""
+    """Families or operators that go to validation whole, with each composed task that has one of them as a part."""
     drop_duplicates: bool = False
     """Leave out a validation task that repeats a training task, rather than refuse the split."""
 
@@ -37,17 +42,21 @@ def split(
         if family not in known:
             raise UsageError(f"No task has the family {family!r}. {suggest(family, known) if known else ''}".strip())
     sides = {task.id: side for task in tasks if (side := _fixed_side(task, settings))}
-    places = {task.id: seed_of("split", settings.seed, task.id) / 2**63 for task in tasks if task.id not in sides}
+    units = {task.id: composition_of(task) or task.id for task in tasks if task.id not in sides}
+    places = {name: seed_of("split", settings.seed, unit) / 2**63 for name, unit in units.items()}
     if settings.validation_count is None:
         ratio = settings.train_ratio
         if ratio is None:
             ratio = 1 if validation or "validation" in sides.values() else DEFAULT_TRAIN_RATIO
         sides |= {name: "train" if place < ratio else "validation" for name, place in places.items()}
     else:
-        sides |= {name: earlier[name] for name in places if name in earlier}
+        settled = {units[name]: earlier[name] for name in places if name in earlier}
+        sides |= {name: earlier.get(name, settled[unit]) for name, unit in units.items() if unit in settled}
         wanted = settings.validation_count - list(sides.values()).count("validation")
-        fresh = sorted((name for name in places if name not in sides), key=lambda name: -places[name])
-        sides |= {name: "validation" if rank < wanted else "train" for rank, name in enumerate(fresh)}
+        fresh = Counter(units[name] for name in sorted(places, key=lambda name: -places[name]) if name not in sides)
+        for unit, size in fresh.items():  # a composition that would overshoot the count stays in training
+            settled[unit], wanted = ("validation", wanted - size) if size <= wanted else ("train", wanted)
+        sides |= {name: settled[unit] for name, unit in units.items() if name not in sides}
     train = [task for task in tasks if sides[task.id] == "train"]
     held = {task.id: task for task in (*(task for task in tasks if sides[task.id] == "validation"), *validation)}
     return {"train": train, "validation": _without_overlap(train, list(held.values()), settings)}
@@ -55,7 +64,8 @@ def split(
 
 def _families(task: Task) -> list[str]:
     parts = part(task, lambda world: world.parts)
-    return [*([task.labels["family"]] if "family" in task.labels else []), *(parts(task) if parts else ())]
+    own = [task.labels["family"]] if "family" in task.labels else []
+    return [*own, *task.labels.get("composition", "").split(), *(parts(task) if parts else ())]
 
 
 def _fixed_side(task: Task, settings: SplitSettings) -> Side | None:

@@ -9,7 +9,15 @@ from pathlib import Path
 
 from drillyard.core.errors import FaultError, TaskError, UsageError
 from drillyard.core.files import Journal
-from drillyard.core.generation import Attempt, AttemptSource, BudgetSpent, GenerateSettings, StageCounts, Trials
+from drillyard.core.generation import (
+    Attempt,
+    AttemptSource,
+    BudgetSpent,
+    GenerateSettings,
+    Generator,
+    StageCounts,
+    Trials,
+)
 from drillyard.core.progress import Progress, log
 from drillyard.core.records import Frozen, Task
 from drillyard.core.world import ExportJob
@@ -76,11 +84,21 @@ async def generate(kind: str, settings: GenerateSettings, out_dir: Path) -> Gene
         if settings.model and generator.author:
             author = await stack.enter_async_context(generator.author(settings, out_dir, trials))
             saved |= author.settings
-        source = author or _FamilySource(generator.supply(settings), trials)
+        elif not settings.families:
+            saved["pool"] = _pool(generator, out_dir)
+        source = author or _FamilySource(generator.supply(settings, saved.get("pool")), trials)
         stack.enter_context(RunFolder.writing(out_dir, "generate", saved, may_change=_MAY_CHANGE))
         if author:
             author.resume(journal)
         return await _fill(source, write, settings, journal)
+
+
+def _pool(generator: Generator, out_dir: Path) -> list[str]:
+    """The families to draw from when none is named. A run that is resumed keeps those that it began with."""
+    if not (out_dir / "run.json").is_file():
+        return generator.pool()
+    stored = RunFolder(out_dir).header["settings"].get("pool") or (generator.first or generator.pool)()
+    return sorted(generator.families().keys() & stored)
 
 
 def _trials(runner: Runner, settings: GenerateSettings) -> Trials:

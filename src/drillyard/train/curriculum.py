@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from random import Random
 
 from drillyard.core.errors import FaultError, UsageError, suggest
-from drillyard.core.generation import GenerateSettings
+from drillyard.core.generation import GenerateSettings, composition_of
 from drillyard.core.progress import log
 from drillyard.core.records import Task
 from drillyard.core.text import seed_of
@@ -17,6 +17,7 @@ from drillyard.worlds.registry import part, problem_of
 
 _FLOOR = 0.05  # a cell that teaches nothing today is still visited, as it may tomorrow or may be forgotten
 _MEMORY = 0.7
+_FRESH_TRIES = 8
 
 
 def cell_of(task: Task) -> str:
@@ -30,10 +31,22 @@ def _by_cell(tasks: Sequence[Task]) -> dict[str, list[Task]]:
     return cells
 
 
+def _ladder_of(task: Task) -> dict[str, str]:
+    """The cells of the tasks that differ from this one only in depth, the shallowest first, each with its family."""
+    generator = part(task, lambda world: world.generator)
+    for ladder in generator.ladders() if generator else ():
+        if generator and task.labels.get("family") in ladder:
+            levels = generator.families()
+            return {f"{task.env}/{family}/{levels[family]}": family for family in ladder}
+    return {}
+
+
 class Curriculum:
-    def __init__(self, tasks: Sequence[Task], settings: TrainSettings, held_out: Collection[str] = ()) -> None:
-        """`held_out` has the problems, as `problem_of` names them, that a fresh task must not repeat."""
-        self._tasks, self._settings, self._held_out = tasks, settings, held_out
+    def __init__(self, tasks: Sequence[Task], settings: TrainSettings, held_out: Sequence[Task] = ()) -> None:
+        """No fresh task repeats one of `held_out`, or has a composition that only they have."""
+        self._tasks, self._settings = tasks, settings
+        self._reserved = set(map(composition_of, held_out)) - set(map(composition_of, tasks)) - {None}
+        self._reserved |= set(map(problem_of, held_out))
         self._cells = _by_cell(tasks)
         self._sets: defaultdict[str, list[Task]] = defaultdict(list)
         for task in tasks if settings.weights else ():
@@ -46,10 +59,20 @@ class Curriculum:
             raise UsageError("Every set has the weight 0. Give one a higher weight.")
         self._epoch: tuple[int, Sequence[Task]] = (-1, ())
         self.yields = dict.fromkeys(self._cells, 1.0)
-        """For each world, family and difficulty: the recent share of its groups that had something to teach."""
+        """For each world, family and difficulty: the recent share of its groups that had something to teach.
 
-    def record(self, task: Task, taught: bool) -> None:
-        cell = cell_of(task)
+        A depth that no stored task has is drawn from once it is here.
+        """
+
+    def record(self, task: Task, taught: bool, passes: Collection[bool] = ()) -> None:
+        """`passes` are the group's outcomes. If all pass, the next depth opens, and if none does, the one before."""
+        cell, settings = cell_of(task), self._settings
+        rungs = list(_ladder_of(task)) if settings.curriculum and settings.fresh_share else []
+        if cell in rungs and len(set(passes)) == 1:
+            place = rungs.index(cell) + (1 if True in passes else -1)
+            if 0 <= place < len(rungs):
+                self.yields.setdefault(rungs[place], 1.0)
+                taught = False  # whatever a guide or a shaped reward made of it, another depth suits the model better
         self.yields[cell] = _MEMORY * self.yields[cell] + (1 - _MEMORY) * taught
 
     async def draw(self, step: int, count: int, runner: Runner, refill: int = 0) -> list[Task]:
@@ -60,19 +83,30 @@ class Curriculum:
             if sets or refill:
                 return [rng.choice(tasks) for tasks in sets] or rng.choices(self._tasks, k=count)
             return [self._in_turn(position) for position in range((step - 1) * count, step * count)]
-        drawn = [task for tasks in sets for task in self._by_yield(_by_cell(tasks), 1, rng)]
-        drawn = drawn or self._by_yield(self._cells, count, rng)
-        seeds = {index: rng.getrandbits(62) for index in range(count) if rng.random() < settings.fresh_share}
+        chosen = [pair for tasks in sets for pair in self._by_yield(_by_cell(tasks), 1, rng)]
+        chosen = chosen or self._by_yield(self._cells, count, rng)
+        drawn = [task for task, _ in chosen]
+        seeds = {
+            index: rng.getrandbits(62)
+            for index, (task, family) in enumerate(chosen)
+            if rng.random() < settings.fresh_share or family != task.labels.get("family", "")
+        }
 
         async def renew(index: int) -> None:
-            drawn[index] = await self._fresh(drawn[index], seeds[index], runner) or drawn[index]
+            drawn[index] = await self._fresh(*chosen[index], seeds[index], runner) or drawn[index]
 
         await for_each(seeds, renew, jobs=settings.jobs)
         return drawn
 
-    def _by_yield(self, cells: Mapping[str, list[Task]], count: int, rng: Random) -> list[Task]:
+    def _by_yield(self, stored: Mapping[str, list[Task]], count: int, rng: Random) -> list[tuple[Task, str]]:
+        """Stored tasks, each with the family that is wanted. That is another than its own for a depth that has none."""
+        cells = {cell: (tasks, tasks[0].labels.get("family", "")) for cell, tasks in stored.items()}
+        for tasks in stored.values() if len(self.yields) > len(self._cells) else ():
+            for cell, family in _ladder_of(tasks[0]).items():
+                if cell in self.yields and cell not in self._cells:
+                    cells.setdefault(cell, (tasks, family))
         chosen = rng.choices(list(cells), [_FLOOR + self.yields[cell] for cell in cells], k=count)
-        return [rng.choice(cells[cell]) for cell in chosen]
+        return [(rng.choice(cells[cell][0]), cells[cell][1]) for cell in chosen]
 
     def _in_turn(self, position: int) -> Task:
         """The task at this position of the run. Each epoch goes through all tasks in a new order."""
@@ -81,14 +115,18 @@ class Curriculum:
             self._epoch = epoch, Random(seed_of(self._settings.seed, epoch)).sample(self._tasks, len(self._tasks))
         return self._epoch[1][place]
 
-    async def _fresh(self, like: Task, seed: int, runner: Runner) -> Task | None:
-        """A new, checked task of the same cell, if a procedural family makes those."""
-        generator, family = part(like, lambda world: world.generator), like.labels.get("family", "")
+    async def _fresh(self, like: Task, family: str, seed: int, runner: Runner) -> Task | None:
+        """A new, checked task for the same world and set, if a procedural family makes those."""
+        generator = part(like, lambda world: world.generator)
         if not (generator and family in generator.families()):
             return None
-        made = generator.supply(GenerateSettings(seed=seed, families=(family,)))(0)
-        task = Task(id=made.id, env=like.env, spec=made.spec, labels={**like.labels, **made.labels})
-        if cell_of(task) != cell_of(like) or problem_of(task) in self._held_out:
+        for made in map(generator.supply(GenerateSettings(seed=seed, families=(family,))), range(_FRESH_TRIES)):
+            task = Task(id=made.id, env=like.env, spec=made.spec, labels={**like.labels, **made.labels})
+            if made.labels.get("split") != like.labels.get("split") and "split" in made.labels:
+                continue  # its world keeps it for evaluation
+            if cell_of(task) in self.yields and self._reserved.isdisjoint((problem_of(task), composition_of(task))):
+                break
+        else:
             return None
         try:
             return task if (await check_task(task, self._settings, runner)).status == "ok" else None

@@ -68,7 +68,7 @@ async def train(tasks: TaskSet, settings: TrainSettings, out_dir: Path, held_out
     reserved = set(map(problem_of, evaluation))
     if both := [task.id for task in training if problem_of(task) in reserved]:
         raise DrillyardError(f"{both[0]} is both a training and a held-out task ({len(both)} are). Separate the two.")
-    curriculum = Curriculum(training, settings, reserved)
+    curriculum = Curriculum(training, settings, evaluation)
     saved = settings.model_dump(mode="json") | {"tasks": f"{seed_of(*(task.digest for task in training)):016x}"}
     async with AsyncExitStack() as stack:
         runner = await stack.enter_async_context(Runner())
@@ -202,7 +202,7 @@ class _Trainer:
         if stale := versions - {self.learner.model.version}:
             raise DrillyardError(f"Step {step} was sampled from stale weights (version {min(stale)}). Run it again.")
         for group in groups:
-            self.curriculum.record(group.task, group.teaches)
+            self.curriculum.record(group.task, group.teaches, group.passes)
         # A critic also compares across tasks.
         taught = any(group.teaches for group in groups) or (self.settings.algorithm == "ppo" and has_spread(episodes))
         position.idle_steps = 0 if taught else position.idle_steps + 1

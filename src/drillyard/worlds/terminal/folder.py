@@ -14,13 +14,13 @@ from drillyard.sandbox.file import File
 from drillyard.worlds.terminal import endless, terminal_bench
 from drillyard.worlds.terminal.files import STRAY, read_files
 from drillyard.worlds.terminal.notes import unread_warnings
-from drillyard.worlds.terminal.spec import COMPOSE, DEFINITION, DOCKERFILE, TERMINAL_BENCH_CONFIG, Spec
+from drillyard.worlds.terminal.spec import COMPOSE, DEFINITION, DOCKERFILE, PROOF, TERMINAL_BENCH_CONFIG, Spec
 
 MAX_DEPTH = 3
 """How far below the given path task folders are looked for."""
 
 _HARBOR_MARKS = ("instruction.md", "task.toml", DOCKERFILE)
-_HARBOR_PARTS = (*_HARBOR_MARKS, "trajectory.json", DEFINITION, COMPOSE, "tests", "solution", "steps")
+_HARBOR_PARTS = (*_HARBOR_MARKS, "trajectory.json", DEFINITION, COMPOSE, "tests", "solution", "steps", PROOF)
 
 
 def load(path: Path, split: str | None) -> list[Task | Unreadable] | None:

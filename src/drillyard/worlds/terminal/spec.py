@@ -21,8 +21,9 @@ COMPOSE = "environment/docker-compose.yaml"
 INITIAL_TESTS, FINAL_TESTS = "tests/test_initial_state.py", "tests/test_final_state.py"
 TEST_SCRIPT, TERMINAL_BENCH_SCRIPT = "tests/test.sh", "tests/run-tests.sh"
 SOLUTION = "solution/solve.sh"
+PROOF = "proof"
 TERMINAL_BENCH_CONFIG = "task.yaml"
-LABELS = ("family", "category", "difficulty", "split")
+LABELS = ("family", "category", "difficulty", "split", "composition")
 
 _OUR_SCRIPT = "drillyard runs test_final_state.py itself"
 _CANARY_LINES = re.compile(r"\A(?:[ \t]*(?:<!--.*canary.*-->|#.*canary.*)[ \t]*(?:\n|\Z))+", re.IGNORECASE)

@@ -13,7 +13,7 @@ from drillyard.worlds.terminal.env import TerminalEnv
 from drillyard.worlds.terminal.export.folders import EXPORTERS
 from drillyard.worlds.terminal.folder import load
 from drillyard.worlds.terminal.generator import GENERATOR
-from drillyard.worlds.terminal.probes import probe
+from drillyard.worlds.terminal.near_misses import probe
 from drillyard.worlds.terminal.spec import Spec
 
 
@@ -30,7 +30,7 @@ def _problem(task: Task) -> JsonValue:
 
 
 def _parts(task: Task) -> list[str]:
-    is_composed = task.labels.get("category") == "composed"
+    is_composed = task.labels.get("category") == "composed" or "composition" in task.labels
     return str(Spec.from_task(task).config.metadata.model_dump().get("parts", "")).split() if is_composed else []
 
 

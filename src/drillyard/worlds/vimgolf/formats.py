@@ -22,7 +22,7 @@ MAX_DEPTH = 3
 
 _CHALLENGE, _METADATA = "challenge.json", "metadata.json"
 _SOLUTIONS = ("solution.json", "worst_solution.json")
-_LABELS = ("family", "category", "difficulty", "split")
+_LABELS = ("family", "category", "difficulty", "split", "composition")
 
 Found = Task | Unreadable
 

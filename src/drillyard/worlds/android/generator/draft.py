@@ -20,6 +20,8 @@ class Draft:
         self.goal, self.start = "", list[str]()
         self.answer: str | None = None
         self.ends_in: str | None = None
+        self.spoken_for: set[str] = set()
+        """The contacts that an errand reads or changes."""
         self._used: set[str] = set()
         self._furnish()
 

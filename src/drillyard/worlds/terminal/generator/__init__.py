@@ -1,5 +1,6 @@
-"""Terminal tasks from fixed families, or written by a model. The families and the author are imported on first use."""
+"""Terminal tasks from a grammar, from fixed families, or written by a model. Each is imported on first use."""
 
+from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
@@ -11,8 +12,31 @@ from drillyard.worlds.terminal.generator.family import all_families, make_task
 from drillyard.worlds.terminal.spec import Spec
 
 
-def _families() -> dict[str, str]:
+def _fixed() -> dict[str, str]:
     return {name: family.difficulty for name, family in all_families().items()}
+
+
+def _families() -> dict[str, str]:
+    from drillyard.worlds.terminal.generator import grammar
+
+    return _fixed() | grammar.FAMILIES
+
+
+def _usual() -> list[str]:
+    """Easy tasks come from the fixed families, and the others from the grammar."""
+    return [name for name, level in _families().items() if (level == "easy") == (name in all_families())]
+
+
+def _ladders() -> Sequence[Sequence[str]]:
+    from drillyard.worlds.terminal.generator import grammar
+
+    return grammar.LADDERS
+
+
+def _make(family: str, seed: int) -> Task:
+    from drillyard.worlds.terminal.generator import grammar
+
+    return (grammar.make_task if family in grammar.FAMILIES else make_task)(family, seed)
 
 
 def _write(task: Task, out_dir: Path) -> None:
@@ -25,4 +49,14 @@ def _author(settings: GenerateSettings, out_dir: Path, trials: Trials) -> Abstra
     return ModelAuthor(settings, out_dir, trials)
 
 
-GENERATOR = Generator(_families, make_task, _write, shuffled=True, author=_author, stages=STAGES)
+GENERATOR = Generator(
+    _families,
+    _make,
+    _write,
+    shuffled=True,
+    author=_author,
+    stages=STAGES,
+    usual=_usual,
+    first=_fixed,
+    ladders=_ladders,
+)

@@ -14,6 +14,8 @@ class Edit:
     """In VimGolf's notation, without the save."""
     details: tuple[str, ...]
     """Ways to say what to do."""
+    parts: tuple[str, ...] = ()
+    """The operators of a composed edit."""
 
 
 def phrases(rng: Random, count: int, width: int) -> list[str]:

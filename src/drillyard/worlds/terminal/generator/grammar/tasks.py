@@ -1,0 +1,300 @@
+"""The kinds of task that one program gives: do it, write it as a script, repair it, or infer it from examples."""
+
+import base64
+import json
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from random import Random
+from typing import Protocol, TypeVar
+
+from drillyard.core.text import render
+from drillyard.worlds.terminal.generator.blueprint import Blueprint, writing
+from drillyard.worlds.terminal.generator.family import WORKDIR
+from drillyard.worlds.terminal.generator.grammar import (
+    columns,
+    endings,
+    facts,
+    filters,
+    ordering,
+    sources,
+    systems,
+    untidy,
+)
+from drillyard.worlds.terminal.generator.grammar.endings import Report
+from drillyard.worlds.terminal.generator.grammar.growing import Operator, Program, evaluate
+from drillyard.worlds.terminal.generator.grammar.sources import Sample, Source
+from drillyard.worlds.terminal.generator.grammar.steps import Code, Context, Shape, Step, Unfit
+from drillyard.worlds.terminal.generator.grammar.topics import any_topic
+from drillyard.worlds.terminal.generator.grammar.writing import in_python, one_miss_a_step, pipeline, tests_of
+
+OPERATORS: Sequence[Operator] = (*filters.OPERATORS, *columns.OPERATORS, *ordering.OPERATORS)
+# Examples cannot show what a reference file holds, or settle a limit on a count or a sum.
+_UNSHOWN = filters.blocklist, filters.frequent, filters.period, columns.lookup, columns.rate, ordering.budget
+_INFERABLE = [operator for operator in OPERATORS if operator not in _UNSHOWN]
+_HIDDEN, _EXAMPLES, _RIVALS_A_STEP = (0, 1), (2, 3, 4, 5, 6), 30
+_LAST_STEPS, _ENDINGS = 4, 5
+_FOLDERS = "data", "export", "incoming", "dump", "snapshot"
+_RESULTS = "report", "result", "summary", "digest", "review"
+
+
+class _Ends(Protocol):
+    @property
+    def step(self) -> Step: ...
+
+
+E = TypeVar("E", bound=_Ends)
+
+
+@dataclass(frozen=True)
+class _Drawn:
+    source: Source
+    samples: Sequence[Sample]
+    program: Program
+    """With its ending."""
+
+    @property
+    def input(self) -> str:
+        return " ".join(step.words for step in self.source.steps)
+
+    @property
+    def middle(self) -> Sequence[Step]:
+        """The steps that the instruction numbers."""
+        return self.program.steps[len(self.source.steps) : -1]
+
+    def metadata(self) -> dict[str, str | int]:
+        names = [step.name for step in self.program.steps]
+        operators = names[len(self.source.steps) + len(self.source.tidying) : -1]
+        return {"composition": " ".join(operators), "parts": " ".join(names)}
+
+
+def _file_source(rng: Random, hard: bool) -> Source:
+    topic = any_topic(rng)
+    ways = untidy.draw(rng, topic, rng.randint(1, 2) if hard else rng.randint(0, 1))
+    return rng.choices((sources.text_files, sources.database), (6, 1))[0](rng, topic, ways, 0.45 if hard else 0.2)
+
+
+def _grow(
+    rng: Random,
+    source: Source,
+    samples: Sequence[Sample],
+    groups: Sequence[Sequence[int]],
+    depth: int,
+    end: Callable[[Random, Shape], E],
+    plain: bool = False,
+) -> tuple[_Drawn, E]:
+    """Raises Unfit if no ending shows every near miss."""
+    operators = _INFERABLE if plain else OPERATORS
+    program = Program.reading([sample.scope for sample in samples], groups, [*source.steps, *source.tidying])
+    for _ in range(depth - 1):
+        program = program.grown(rng, operators, plain)
+    for _ in range(_LAST_STEPS):
+        whole = program.grown(rng, operators, plain)
+        for _ in range(_ENDINGS):
+            try:
+                ending = end(rng, whole.shape)
+                return _Drawn(source, samples, whole.then(ending.step)), ending
+            except Unfit:
+                continue
+    raise Unfit
+
+
+def _worded(rng: Random, steps: Sequence[Step], hard: bool) -> tuple[list[str], facts.Store | None]:
+    """The words of each step, and where those of their parameters are that the agent has to find."""
+    said, hidden, used = [], [], Counter[str]()
+    for step in steps:
+        if step.fact and rng.random() < (0.8 if hard else 0.25):
+            used[name := step.fact.name.upper()] += 1
+            hidden.append(step.fact._replace(name=name if used[name] == 1 else f"{name}_{used[name]}"))
+            said.append(step.words.format(hidden[-1].name))
+        else:
+            said.append(step.said())
+    return said, facts.store(rng, hidden) if hidden else None
+
+
+def _given(program: Program, store: facts.Store | None, folder: str, files: Mapping[str, bytes]) -> dict[str, bytes]:
+    """By absolute path."""
+    texts = program.files | (store.files if store else {})
+    return {path: text.encode() for path, text in texts.items()} | {f"{folder}/{p}": data for p, data in files.items()}
+
+
+def _relative(files: Mapping[str, bytes]) -> dict[str, bytes]:
+    return {path.removeprefix(f"{WORKDIR}/"): data for path, data in files.items()}
+
+
+def _looking(drawn: _Drawn, store: facts.Store | None, folder: str) -> list[str]:
+    tables = [f"head -n 20 {' '.join(drawn.program.files)}"] if drawn.program.files else []
+    return [f"cd {folder}; {drawn.source.look}", *([store.look] if store else []), *tables]
+
+
+def do(rng: Random, depth: int, hard: bool) -> Callable[[], Blueprint]:
+    """Each kind first settles what the task is about, so that subjects which are hard to prove are not the rarer."""
+    folder, stem = f"{WORKDIR}/{rng.choice(_FOLDERS)}", f"{WORKDIR}/{rng.choice(_RESULTS)}"
+    kind = rng.choices((None, systems.tree, systems.history, systems.processes), (12, 4, 2, 1 if depth <= 5 else 0))[0]
+    acts = rng.random() < 0.65
+
+    def attempt() -> Blueprint:
+        system = kind(rng, folder) if kind else None
+        source = system.source if system else _file_source(rng, hard)
+        sample = source.sample(rng, system.size + 2 * depth if system else 45 + 10 * depth)
+
+        def end(rng: Random, shape: Shape) -> endings.Ending:
+            return system.acting(rng, shape, sample.scope) if system and acts else endings.stored(rng, shape, stem)
+
+        drawn, ending = _grow(rng, source, [sample], [[0]], depth, end)
+        program, (steps, store) = drawn.program, _worded(rng, drawn.middle, hard)
+        given = _given(program, store, folder, sample.files)
+        checks = {"the_result": ending.check(program.run.rows(0))}
+        checks |= {"the_input_is_unchanged": system.intact(sample.scope)} if system and not acts else {}
+
+        def solution(codes: Sequence[Code]) -> str:
+            return f"cd {folder}\n{pipeline(codes)}"
+
+        wrong = {name: solution(program.codes([miss])) for name, miss in one_miss_a_step(rng, program).items()}
+        wrong["result-altered"] = solution([*program.codes()[:-1], Code(ending.slip, "")])
+        last = "" if program.shape.ordered else "rows.reverse()\n"
+        other = in_python(repr(folder), source.load, program.codes(), last + ending.python)
+        place = "" if kind is systems.processes else f"The input is the folder {folder}. "
+        return Blueprint(
+            instruction=render(
+                __package__, "do", input=place + drawn.input, store=store, steps=steps, output=ending.step.words
+            ),
+            files=_relative(given),
+            steps=[*_looking(drawn, store, folder), solution(program.codes())],
+            tests=tests_of(checks, given, system.probe if system else ""),
+            metadata=drawn.metadata(),
+            wrong=wrong,
+            right={"in-python": f"{writing('/tmp/solve.py', other)}\npython3 -S /tmp/solve.py"},
+            undo=ending.undo,
+            setup=f"mkdir -p {folder}\ncd {folder}\n{sample.setup}" if system else "",
+            entrypoint=sample.entrypoint,
+        )
+
+    return attempt
+
+
+def _shell_script(codes: Sequence[Code]) -> str:
+    return f'#!/bin/bash\ncd "$1" || exit\n{pipeline(codes)}\n'
+
+
+def _python_script(drawn: _Drawn, report: Report, codes: Sequence[Code], last: str = "") -> str:
+    return in_python("sys.argv[1]", drawn.source.load, codes, f"{last}{report.python}\nsys.stdout.write(text)")
+
+
+def _as_script(rng: Random, drawn: _Drawn, report: Report, path: str, given: Mapping[str, bytes]) -> Blueprint:
+    """All but the instruction of a task whose answer is a script. The reference ends by writing it."""
+    program = drawn.program
+    cases = [
+        (
+            {name: base64.b64encode(data).decode() for name, data in drawn.samples[index].files.items()},
+            report.wanted(program.run.rows(index)),
+        )
+        for index in _HIDDEN
+    ]
+    check = render(
+        __package__, "script_test.py", path=path, cases=json.dumps(cases), layout=report.layout, shape=program.shape
+    )
+
+    def solution(script: str) -> str:
+        return f"{writing(path, script)}\nchmod +x {path}"
+
+    codes = {name: program.codes([miss]) for name, miss in one_miss_a_step(rng, program).items()}
+    codes["result-altered"] = [*program.codes()[:-1], Code(report.slip, "")]
+    other = _python_script(drawn, report, program.codes(), "" if program.shape.ordered else "rows.reverse()\n")
+    return Blueprint(
+        instruction="",
+        files=_relative(given),
+        steps=[solution(_shell_script(program.codes()))],
+        tests=tests_of({"the_script_on_unseen_inputs": check}, given),
+        metadata=drawn.metadata(),
+        wrong={name: solution(_shell_script(one)) for name, one in codes.items()},
+        right={"in-python": solution(other)},
+        undo=f"rm -f {path}",
+    )
+
+
+def script(rng: Random, depth: int, hard: bool, broken: bool = False) -> Callable[[], Blueprint]:
+    folder, path = f"{WORKDIR}/{rng.choice(_FOLDERS)}", f"{WORKDIR}/make-{rng.choice(_RESULTS)}"
+
+    def attempt() -> Blueprint:
+        source = _file_source(rng, hard)
+        samples = [source.sample(rng, 35 + 8 * depth) for _ in _HIDDEN]
+        drawn, report = _grow(rng, source, samples, [_HIDDEN], depth, endings.report)
+        steps, store = _worded(rng, drawn.middle, hard)
+        given = _given(drawn.program, store, folder, source.sample(rng, 35 + 8 * depth).files)
+        made = _as_script(rng, drawn, report, path, given)
+        values = {"path": path, "folder": folder, "input": drawn.input, "output": report.step.words, "broken": broken}
+        return replace(
+            made,
+            instruction=render(__package__, "script", store=store, steps=steps, **values),
+            files={**made.files, **_relative({path: _broken(rng, drawn, report, hard).encode()} if broken else {})},
+            steps=[*_looking(drawn, store, folder), *([f"cat {path}"] if broken else []), *made.steps],
+        )
+
+    return attempt
+
+
+def repair(rng: Random, depth: int, hard: bool) -> Callable[[], Blueprint]:
+    return script(rng, depth, hard, broken=True)
+
+
+def _broken(rng: Random, drawn: _Drawn, report: Report, hard: bool) -> str:
+    """The program with some of its near misses, each of which fails alone, so that all of them have to be found."""
+    program = drawn.program
+    runnable = {
+        miss.index: miss
+        for miss in rng.sample(program.misses, len(program.misses))
+        if miss.code or program.steps[miss.index].shape.names == program.steps[miss.index - 1].shape.names
+    }
+    count = min(len(runnable), rng.randint(2, 3) if hard else 1)
+    codes = program.codes(rng.sample(list(runnable.values()), count))
+    if program.agrees(program.run_of(codes), _HIDDEN):
+        raise Unfit
+    return _python_script(drawn, report, codes) if rng.random() < 0.3 else _shell_script(codes)
+
+
+def infer(rng: Random, depth: int, hard: bool) -> Callable[[], Blueprint]:
+    path = f"{WORKDIR}/make-{rng.choice(_RESULTS)}"
+
+    def attempt() -> Blueprint:
+        source = sources.text_files(rng, any_topic(rng), (), rough=0)
+        samples = [source.sample(rng, 22 + 4 * depth) for _ in (*_HIDDEN, *_EXAMPLES)]
+        drawn, report = _grow(rng, source, samples, [_HIDDEN, _EXAMPLES], depth, endings.report, plain=True)
+        _require_examples_settle(rng, drawn)
+        given = {}
+        for number, index in enumerate(_EXAMPLES, 1):
+            scope = drawn.program.run.scope(index) or {}
+            printed = evaluate(report.python, scope)["text"].replace("\r\n", "\n").rstrip("\n")
+            given[f"{WORKDIR}/examples/{number}/output.{report.extension}"] = f"{printed}\n".encode()
+            given |= _given(drawn.program, None, f"{WORKDIR}/examples/{number}/input", samples[index].files)
+        made = _as_script(rng, drawn, report, path, given)
+        values = {"count": f"{depth} steps" if depth > 1 else "one step", "ordered": drawn.program.shape.ordered}
+        return replace(
+            made,
+            instruction=render(__package__, "infer", path=path, input=drawn.input, **values),
+            steps=[f"cd {WORKDIR}/examples; head -n 50 {n}/input/* {n}/output.*" for n in (1, 2)] + list(made.steps),
+        )
+
+    return attempt
+
+
+def _require_examples_settle(rng: Random, drawn: _Drawn) -> None:
+    """Draws other steps in each one's place. A program that fits all the examples must also pass the tests."""
+    program = drawn.program
+    codes = program.codes()
+    for index in range(len(drawn.source.steps), len(codes) - 1):
+        before = program.run_of(codes[:index])
+        context = Context(rng, program.steps[index - 1].shape, [before.rows(at) for at in _EXAMPLES], plain=True)
+        rivals: dict[str, None] = {}
+        for operator in [program.operators[index]] * _RIVALS_A_STEP + rng.sample(_INFERABLE, _RIVALS_A_STEP // 3):
+            try:
+                step = operator(context)
+            except Unfit:
+                continue
+            rivals |= dict.fromkeys(code.python for code in (step.code, *step.mistakes))
+        for python in rivals:
+            run = before.then(python, {})
+            for code in codes[index + 1 :]:
+                run = run.then(code.python, {})
+            if program.agrees(run, _EXAMPLES) and not program.agrees(run, _HIDDEN):
+                raise Unfit
