@@ -81,6 +81,21 @@ def completion(text, finish_reason="stop"):
     return 200, {"choices": [choice], "usage": {"prompt_tokens": 10, "completion_tokens": 5}}
 
 
+def calls(*functions):
+    """A completion that calls each (name, arguments). Arguments that are text are sent as they are."""
+    listed = [
+        {
+            "id": f"id{n}",
+            "type": "function",
+            "function": {"name": name, "arguments": given if isinstance(given, str) else json.dumps(given)},
+        }
+        for n, (name, given) in enumerate(functions)
+    ]
+    status, answer = completion(None, "tool_calls")
+    answer["choices"][0]["message"]["tool_calls"] = listed
+    return status, answer
+
+
 @contextmanager
 def chat_server(answer):
     """A server on loopback that offers the model `scripted`. `answer(body)` gives a reply's text, or (status, JSON)."""
@@ -95,10 +110,12 @@ def chat_server(answer):
             result = answer(body)
             self.send(*(completion(result) if isinstance(result, str) else result))
 
-        def send(self, status, value):
+        def send(self, status, value, headers=()):
             data = json.dumps(value).encode()
             self.send_response(status)
             self.send_header("content-length", str(len(data)))
+            for name in headers:
+                self.send_header(name, headers[name])
             self.end_headers()
             self.wfile.write(data)
 

@@ -83,6 +83,13 @@ def add_model(parser: ArgumentParser, help: str) -> None:
     setting(parser, "limits.max_tokens", "--max-tokens", type=int, metavar="N", help="in one reply; default 2048")
 
 
+def add_agent(parser: ArgumentParser) -> None:
+    setting(parser, "protocol", "--protocol", choices=("text", "tools"), help="how a reply acts; default text")
+    setting(parser, "agent_command", "--agent-command", metavar="CMD", help="your own agent, run in the sandbox")
+    setting(parser, "agent_setup", "--agent-setup", metavar="CMD", help="installs that agent, once")
+    parser.add_argument("--agent-file", action="append", type=Path, metavar="FILE", help="copied to /agent; may repeat")
+
+
 def settings_of(model: type[M], args: Namespace, defaults: dict[str, Any] | None = None) -> M:
     import tomllib
 
@@ -103,6 +110,10 @@ def settings_of(model: type[M], args: Namespace, defaults: dict[str, Any] | None
         overrides = {"sandbox.own_ports": True, **overrides, "sandbox.network": True}
     if file := getattr(args, "system_prompt", None):
         overrides["system_prompt"] = read_text(file, max_bytes=1 << 20)
+    if files := getattr(args, "agent_file", None):
+        overrides["agent_files"] = {file.name: read_text(file, max_bytes=1 << 20) for file in files}
+        if len(overrides["agent_files"]) < len(files):
+            raise UsageError("Two files of --agent-file have the same name. Rename one.")
     if downloads := getattr(args, "download", ()):
         overrides["sandbox.downloads"] = dict(map(_download, downloads))
     return resolve(model, getattr(args, "config", None), overrides, defaults)

@@ -2,10 +2,11 @@
 
 import inspect
 import os
+import re
 import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -28,6 +29,7 @@ from drillyard.core.files import read_text
 RewardFunction = Callable[[Any], Any]
 """Given a graded `Episode`: its reward, or a dictionary of named parts."""
 M = TypeVar("M", bound=BaseModel)
+HEADER_VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
 class Settings(BaseModel):
@@ -70,6 +72,8 @@ class Limits(_TaskDefaults):
     """None takes the world's own limit."""
     max_tokens: PositiveInt = 2048
     """The most tokens in one reply."""
+    episode_tokens: PositiveInt | None = None
+    """The episode stops once its prompts and replies add up to this many tokens."""
     episode_timeout_s: PositiveFloat = 300
     """Time spent carrying out the agent's actions. Waiting for the model is not charged to the agent."""
     reply_timeout_s: PositiveFloat = 3600
@@ -125,6 +129,9 @@ def _place_of(function: RewardFunction) -> str:
 class EnvSettings(Settings):
     """All that an environment is opened with. The settings of each job extend it."""
 
+    RUNS_AGENTS: ClassVar[bool] = True
+    """False for a job that cannot run an outside agent."""
+
     limits: Limits = Limits()
     sandbox: SandboxSettings = SandboxSettings()
     options: Mapping[str, Mapping[str, JsonValue]] = {}
@@ -135,6 +142,34 @@ class EnvSettings(Settings):
     """The text of the system message, in place of the world's own."""
     reward: tuple[str | RewardFunction, ...] = ()
     """Each shapes the reward in turn: `FILE:FUNCTION`, the name of a built-in one, or a function."""
+    protocol: Literal["text", "tools"] = "text"
+    """How a reply asks for an action: in the world's own text format, or by a tool call."""
+    agent_command: str | None = Field(default=None, pattern=r"\S", max_length=100_000)
+    """An outside agent, which runs in the sandbox in place of our prompt and protocol."""
+    agent_setup: str | None = Field(default=None, pattern=r"\S", max_length=100_000)
+    """Installs that agent. It runs once for each base image, with the network."""
+    agent_files: Mapping[Annotated[str, Field(pattern=r"^\w[\w.-]*$")], str] = {}
+    """The text of each file that the agent finds in /agent, by name."""
+
+    @model_validator(mode="after")
+    def _agent_is_whole(self) -> Self:
+        if not self.agent_command:
+            if self.agent_setup or self.agent_files:
+                raise ValueError("--agent-setup and --agent-file are for an outside agent. Add --agent-command.")
+            return self
+        if not self.RUNS_AGENTS or self.ray:
+            raise ValueError("An outside agent runs only in drillyard's own `eval` and `train`, and not with --ray.")
+        ours = {
+            "--system-prompt": self.system_prompt,
+            "--protocol": self.protocol != "text",
+            "limits.history_turns": self.limits.history_turns,
+            "limits.keep_reasoning": not self.limits.keep_reasoning,
+        }
+        if given := [name for name, value in ours.items() if value]:
+            raise ValueError(
+                f"An outside agent writes its own prompts, so nothing would read {given[0]}. Leave it out."
+            )
+        return self
 
     @field_validator("reward", mode="before")
     @classmethod
@@ -161,6 +196,8 @@ class EnvSettings(Settings):
 
 
 class CheckSettings(EnvSettings):
+    RUNS_AGENTS = False
+
     jobs: PositiveInt = Field(default=8, le=4096)
     repeats: PositiveInt = Field(default=3, le=1000)
     """Runs of doing nothing, and of the reference solution, that must agree."""
@@ -184,6 +221,10 @@ class ModelSettings(Settings):
     reasoning_effort: str | None = None
     chat_template_kwargs: Mapping[str, JsonValue] = {}
     """Variables for the model's chat template, such as `enable_thinking`."""
+    extra_body: Mapping[str, JsonValue] = {}
+    """For a served model: more fields of each request, which win over ours."""
+    headers: Mapping[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")], str] = Field(default={}, repr=False)
+    """For a served model. `${NAME}` in a value is that variable of this host."""
     context_tokens: PositiveInt | None = None
     """For a local model: prompt plus reply. None takes the model's own limit."""
     device: str = "auto"
@@ -196,6 +237,23 @@ class ModelSettings(Settings):
     @classmethod
     def _one_stop_is_a_list(cls, given: Any) -> Any:
         return [given] if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def _requests_need_a_server(self) -> Self:
+        if (self.extra_body or self.headers) and not self.base_url:
+            raise ValueError("`extra_body` and `headers` go to a server. Pass --base-url, or leave them out.")
+        if taken := sorted(self.extra_body.keys() & {"model", "messages", "tools", "stream", "n"}):
+            raise ValueError(f"drillyard sets {taken[0]!r} itself. Leave it out of `extra_body`.")
+        return self
+
+    @field_serializer("headers", when_used="json")
+    def _hide_headers(self, headers: Mapping[str, str]) -> dict[str, str]:
+        """Any of them may be a key, so a run stores only their names."""
+        return dict.fromkeys(headers, "***")
+
+    @field_serializer("base_url", when_used="json")
+    def _hide_password(self, url: str | None) -> str | None:
+        return url and re.sub(r"//[^/]*@", "//***@", url)
 
     @property
     def template_variables(self) -> dict[str, JsonValue]:
@@ -219,7 +277,8 @@ def validate(model: type[M], values: Mapping[str, Any], *, prefix: str = "") -> 
         if problem["type"] == "missing":
             raise UsageError(f"The setting {key!r} is required. Pass it as a flag or in --config.") from None
         message = problem["msg"].removeprefix("Value error, ")
-        raise UsageError(f"Setting {key!r}: {message}, not {problem['input']!r}." if path else message) from None
+        given = "" if path[:1] == ["headers"] else f", not {problem['input']!r:.200}"
+        raise UsageError(f"Setting {key!r}: {message}{given}." if path else message) from None
 
 
 def _keys(model: type[BaseModel]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
+from itertools import takewhile
 from pathlib import Path
 
 from pydantic import Field, PositiveInt
@@ -23,6 +24,7 @@ from drillyard.rollout.task_sets import TaskSet
 
 # These do not change what an episode means, so a run may be resumed with other values.
 MAY_CHANGE = (
+    "token_budget",
     "jobs",
     "max_fault_share",
     "base_url",
@@ -48,6 +50,8 @@ class RunSettings(EnvSettings, ModelSettings):
 
 class EvalSettings(RunSettings):
     num_solutions: PositiveInt = Field(default=1, le=100_000)
+    token_budget: PositiveInt | None = None
+    """No episode starts once the run's prompts and replies add up to this many tokens."""
 
 
 async def evaluate(
@@ -72,9 +76,18 @@ async def evaluate(
             run = stack.enter_context(RunFolder.writing(out_dir, "eval", saved, may_change=may_change))
             run.record(tasks)
             scores = {slot: Score.of(episode) for slot, episode in run.episodes() if slot in slots}
+        spent = sum(sum(score.tokens) for score in scores.values())
+
+        def is_spent() -> bool:
+            nonlocal error
+            if settings.token_budget and spent >= settings.token_budget:
+                error = f"Stopped at the token budget, after {spent:,} tokens. Raise --token-budget to run the rest."
+            return error is not None
 
         def keep(slot: Slot, episode: Episode) -> None:
+            nonlocal spent
             scores[slot] = Score.of(episode)
+            spent += sum(scores[slot].tokens)
             if run:
                 run.save(slot, episode)
 
@@ -84,7 +97,7 @@ async def evaluate(
             if run and is_local:
                 run.record(tasks, model_revision=revision_of(settings.model))
             try:
-                await fill_slots(missing, policy, settings, runner, keep, label="eval")
+                await fill_slots(missing, policy, settings, runner, keep, label="eval", until=is_spent)
             except DrillyardError as stopped:
                 if not scores:
                     raise
@@ -112,8 +125,12 @@ async def fill_slots(
     keep: Callable[[Slot, Episode], None],
     *,
     label: str | None = None,
+    until: Callable[[], bool] = lambda: False,
 ) -> None:
-    """Run an episode for each slot, seeded by the slot, and hand it to `keep` as it ends. `label` shows progress."""
+    """Run an episode for each slot, seeded by the slot, and hand it to `keep` as it ends.
+
+    `label` shows progress. No episode starts once `until` holds, and those that have started go on.
+    """
     progress = Progress(label, len(slots)) if label else None
     passed = faults_in_a_row = 0
 
@@ -135,4 +152,4 @@ async def fill_slots(
                 "Mend that and run the same command to resume."
             )
 
-    await for_each(slots, fill, jobs=settings.jobs)
+    await for_each(takewhile(lambda _: not until(), slots), fill, jobs=settings.jobs)

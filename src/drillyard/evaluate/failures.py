@@ -22,7 +22,7 @@ def failure_kinds(episode: Episode) -> tuple[str, ...]:
         episode.stop == "max_turns",
         episode.stop == "done" and bool(steps) and steps[-1].action is not None,
         invalid > 0 and 2 * invalid >= len(steps),
-        episode.stop == "context",
+        episode.stop in ("context", "tokens"),
         episode.stop == "timeout",
         episode.stop == "wrecked",
     )

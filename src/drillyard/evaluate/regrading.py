@@ -13,7 +13,7 @@ from drillyard.core.protocols import Env, Policy
 from drillyard.core.records import Episode, Frozen, Message, Reply
 from drillyard.evaluate.evaluation import MAY_CHANGE, EvalSettings, with_fault_error
 from drillyard.evaluate.report import Report, Score, summarise
-from drillyard.policies.scripted import Oracle
+from drillyard.policies.scripted import Oracle, giving_up
 from drillyard.rollout.many import for_each
 from drillyard.rollout.run_folder import RunFolder, Slot
 from drillyard.rollout.runners import Runner
@@ -61,7 +61,7 @@ class _Replayer:
             return reply
         if self.ends_with_full_context:
             raise ContextOverflow("The stored episode ended here.")
-        return Reply(text=self.env.give_up())
+        return giving_up(self.env, prompt)
 
 
 def stored_settings(run: Path) -> dict[str, Any]:
@@ -69,7 +69,7 @@ def stored_settings(run: Path) -> dict[str, Any]:
     header = RunFolder(run).header
     if header["kind"] not in ("eval", "train") or "harbor" in header["settings"]:
         raise DrillyardError(f"{run} is no run of `eval` or `train` in drillyard's own sandboxes. Pass one that is.")
-    kept = EvalSettings.model_fields.keys() - {"base_url", "ray", "jobs"}
+    kept = EvalSettings.model_fields.keys() - {"base_url", "extra_body", "headers", "token_budget", "ray", "jobs"}
     return {key: value for key, value in header["settings"].items() if key in kept}
 
 

@@ -26,6 +26,8 @@ _TABLES = ("parquet", "index")
 
 
 class ExportSettings(EnvSettings, SplitSettings):
+    RUNS_AGENTS = False
+
     format: str
     """`parquet`, `index`, or a format of the tasks' world."""
     build_sif: bool = False

@@ -20,6 +20,8 @@ async def row_of(task: Task, settings: EnvSettings, runner: Runner) -> dict[str,
     """The task's row. Its environment is opened to get the `prompt`, unless the world's own columns hold one."""
     columns = part(task, lambda world: world.columns)
     own: dict[str, Any] = dict(columns(task)) if columns else {}
+    if settings.protocol == "tools":
+        own.pop("prompt", None)  # the world's own has the rules of its text protocol
     if "prompt" in own and settings.system_prompt:
         others = [message for message in own["prompt"] if message["role"] != "system"]
         own["prompt"] = [{"role": "system", "content": settings.system_prompt}, *others]

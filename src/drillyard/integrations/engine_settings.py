@@ -17,6 +17,8 @@ PRESETS: Mapping[str, Mapping[str, Any]] = tomllib.loads(files(__package__).join
 
 
 class EngineSettings(LearningSettings, EnvSettings):
+    RUNS_AGENTS = False
+
     preset: str | None = None
     trainer: Literal["skyrl", "areal", "verl"]
     model: str

@@ -1,25 +1,34 @@
 """A model behind any OpenAI-compatible server."""
 
+import json
 import os
+import random
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, Self
 
-import httpx
+import httpx2
+import openai
 import tenacity
 
-from drillyard.core.chat import as_chat
-from drillyard.core.errors import ContextOverflow, DrillyardError, FaultError, UsageError, cause_of
+from drillyard.core.chat import as_chat, from_chat, numbered, options_of, reply_from, tools_of
+from drillyard.core.control_text import escaped, unescaped
+from drillyard.core.errors import ContextOverflow, DrillyardError, FaultError, RefusedPrompt, UsageError, cause_of
+from drillyard.core.progress import log
+from drillyard.core.protocols import Env, Policy
 from drillyard.core.records import Message, Reply, Usage
+from drillyard.core.settings import HEADER_VARIABLE, ModelSettings
 from drillyard.core.text import printable
+from drillyard.policies import refusals
 
-# How vLLM, SGLang, llama.cpp and hosted services word it.
-_OVERFLOW = re.compile(r"context[ _](length|size|window)|maximum (context|model length)|prompt is too long", re.I)
-_MAX_WAIT_S = 60
+_ATTEMPTS, _ATTEMPTS_WHEN_TOLD_TO_WAIT, _MAX_BACKOFF_S = 4, 8, 60
+_HOLDS_KEY = re.compile("auth|key|token|secret|cookie", re.IGNORECASE)
 
 
 class _Transient(FaultError):
-    def __init__(self, message: str, retry_after_s: float = 0) -> None:
+    def __init__(self, message: str, retry_after_s: float | None = None) -> None:
         super().__init__(message)
         self.retry_after_s = retry_after_s
 
@@ -27,90 +36,182 @@ class _Transient(FaultError):
 class ChatApi:
     """Used with `async with`, which checks that the server answers. The key is read from OPENAI_API_KEY."""
 
-    def __init__(
-        self, model: str, base_url: str, *, temperature: float = 1.0, attempts: int = 4, backoff_s: float = 0.5
-    ) -> None:
-        if not re.match(r"https?://[^/\s]+(/\S*)?$", base_url):
-            raise UsageError(f"{base_url!r} is not a URL. Pass one like --base-url http://127.0.0.1:8000/v1.")
-        self._model, self._temperature, self._url = model, temperature, base_url.rstrip("/")
-        self._attempts, self._backoff = (
-            attempts,
-            tenacity.wait_random_exponential(backoff_s, _MAX_WAIT_S, min=backoff_s),
-        )
+    def __init__(self, settings: ModelSettings, *, backoff_s: float = 0.5) -> None:
+        if not re.match(r"https?://[^/\s]+(/\S*)?$", url := settings.base_url or ""):
+            raise UsageError(f"{url!r} is not a URL. Pass one like --base-url http://127.0.0.1:8000/v1.")
+        self._settings, self._url = settings, settings.model_dump(mode="json")["base_url"].rstrip("/")
+        self._backoff = tenacity.wait_random_exponential(backoff_s, _MAX_BACKOFF_S, min=backoff_s)
         self._offered: list[str] = []
-        key = os.environ.get("OPENAI_API_KEY", "").strip()
-        if not (key.isascii() and key.isprintable()):
-            raise UsageError("OPENAI_API_KEY holds characters that a key cannot have. Set it again.")
-        self._client = httpx.AsyncClient(
-            headers={"Authorization": f"Bearer {key}"} if key else {},
-            timeout=httpx.Timeout(1800, connect=10),
-            limits=httpx.Limits(max_connections=None),
-        )
+        self._refused: set[str] = set()
+        """The fields that this server is known not to take."""
+        key = _header_value("OPENAI_API_KEY", os.environ.get("OPENAI_API_KEY", ""))
+        headers = {name: _header_value(name, _filled(value)) for name, value in settings.headers.items()}
+        keys = [key, *(value.rpartition(" ")[2] for name, value in headers.items() if _HOLDS_KEY.search(name))]
+        self._secrets = [secret for secret in keys if secret]
+        has_key = key or "authorization" in map(str.lower, headers)
+        self._options: Any = {"headers": {**({} if has_key else {"Authorization": openai.omit}), **headers}}
+        try:
+            self._client = openai.AsyncOpenAI(
+                base_url=url,
+                api_key=key or "none",
+                max_retries=0,  # ours also cover an answer that is no completion, and spare a context overflow
+                timeout=openai.Timeout(3600, connect=10),
+                http_client=openai.DefaultAsyncHttpxClient(
+                    limits=httpx2.Limits(max_connections=None, max_keepalive_connections=256), follow_redirects=False
+                ),
+            )
+        except httpx2.InvalidURL as error:
+            raise UsageError(f"{self._url!r} is not a URL ({error}). Correct --base-url.") from None
 
     async def __aenter__(self) -> Self:
         try:
-            response = await self._client.get(f"{self._url}/models", timeout=30)
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
-            await self._client.aclose()
+            listing = await self._client.get("/models", cast_to=bytes, options={**self._options, "timeout": 30})
+            self._offered = [str(model["id"]) for model in json.loads(listing)["data"]]
+        except openai.APIConnectionError as error:
+            await self._client.close()
             raise DrillyardError(
-                f"No server answers at {self._url} ({cause_of(error)}). Start it, or correct --base-url."
+                f"No server answers at {self._url} ({_cause(error)}). Start it, or correct --base-url."
             ) from None
-        try:
-            self._offered = [str(model["id"]) for model in response.json()["data"]]
-        except (ValueError, KeyError, TypeError):
-            self._offered = []  # the list is optional, and used only to explain a refusal
+        except (openai.APIStatusError, ValueError, KeyError, TypeError):
+            pass  # the list is optional, and used only to explain a refusal
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._client.aclose()
+        await self._client.close()
 
-    async def reply(self, prompt: Sequence[Message], *, max_tokens: int, previous: Reply | None = None) -> Reply:
-        body = {"model": self._model, "messages": [as_chat(message) for message in prompt]}
+    @contextmanager
+    def episode(self, env: Env, seed: int) -> Iterator[Policy]:
+        yield _Seeded(self, random.Random(seed))
+
+    async def reply(
+        self, prompt: Sequence[Message], *, max_tokens: int, previous: Reply | None = None, seed: int | None = None
+    ) -> Reply:
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type(_Transient),
-            stop=tenacity.stop_after_attempt(self._attempts),
-            wait=self._wait_s,
+            stop=lambda state: state.attempt_number >= (_ATTEMPTS_WHEN_TOLD_TO_WAIT if _told_s(state) else _ATTEMPTS),
+            wait=lambda state: max(self._backoff(state), _told_s(state)),
             reraise=True,
         )
-        return await retrying(self._post, {**body, "max_tokens": max_tokens, "temperature": self._temperature})
+        return await retrying(self._ask, prompt, self._body(prompt, max_tokens, seed))
 
-    def _wait_s(self, state: tenacity.RetryCallState) -> float:
-        error = state.outcome.exception() if state.outcome else None
-        return min(_MAX_WAIT_S, max(self._backoff(state), getattr(error, "retry_after_s", 0)))
+    def _body(self, prompt: Sequence[Message], max_tokens: int, seed: int | None) -> dict[str, Any]:
+        settings, options = self._settings, options_of(prompt)
+        if_given = {
+            "tools": tools_of(prompt),
+            "stop": [*settings.stop, *options.get("stop", ())],
+            "reasoning_effort": settings.reasoning_effort,
+            "chat_template_kwargs": settings.chat_template_kwargs,
+        }
+        return {
+            "model": settings.model,
+            "messages": [_as_sent(message) for message in prompt],
+            "max_tokens": max_tokens,
+            "temperature": settings.temperature,
+            "top_p": settings.top_p,
+            **({} if seed is None else {"seed": seed}),
+            **refusals.PLAIN_SAMPLING,
+            **options,
+            **{name: value for name, value in if_given.items() if value},
+        }
 
-    async def _post(self, body: dict[str, Any]) -> Reply:
-        try:
-            response = await self._client.post(f"{self._url}/chat/completions", json=body)
-        except httpx.HTTPError as error:
-            raise _Transient(f"The server at {self._url} stopped answering: {cause_of(error)}") from None
-        if response.is_success:
-            return _reply(response)
-        status, said = response.status_code, printable(response.text[:400])
-        if status in (400, 413, 422, 500) and _OVERFLOW.search(said):
-            raise ContextOverflow(said)
+    async def _ask(self, prompt: Sequence[Message], body: Mapping[str, Any]) -> Reply:
+        """Leaves out the optional fields that the server refuses, and remembers them once that has helped."""
+        refused = set(self._refused)
+        while True:
+            sent = {**refusals.without(body, refused), **self._settings.extra_body}
+            try:
+                answer = await self._client.post("/chat/completions", cast_to=bytes, body=sent, options=self._options)
+                break
+            except openai.APIConnectionError as error:
+                raise _Transient(f"The server at {self._url} stopped answering: {_cause(error)}") from None
+            except openai.APIStatusError as error:
+                status, said = error.status_code, self._without_secrets(error.response.text, 6)[:20_000]
+                problem = self._problem(status, said, error.response.headers)
+                if not isinstance(problem, RefusedPrompt):
+                    raise problem from None
+                optional = sent.keys() & body.keys() - self._settings.extra_body.keys()
+                if not (more := refusals.refused_fields(said, optional)):
+                    raise problem from None
+                refused |= more
+        if changed := sorted((refused - self._refused) & {"temperature", "top_p", "seed"}):
+            log.warning("The server refuses %s for this model, and so uses its own.", " and ".join(changed))
+        self._refused |= refused
+        return self._reply(self._without_secrets(answer.decode(errors="replace"), 16), prompt)
+
+    def _problem(self, status: int, text: str, headers: Mapping[str, str]) -> DrillyardError:
+        said = printable(text[:400])
+        if status in (400, 413, 422, 500) and refusals.is_overflow(text):
+            return ContextOverflow(said)
         if status in (408, 409, 429) or status >= 500:
-            after = response.headers.get("retry-after", "")
-            raise _Transient(f"The server answered {status}: {said}", float(after) if after.isdecimal() else 0)
+            return _Transient(f"The server answered {status}: {said}", refusals.retry_after_s(headers))
         if status in (401, 403):
-            raise DrillyardError(f"The server refused the key ({status}). Set OPENAI_API_KEY.")
-        if self._offered and self._model not in self._offered:
-            offered = ", ".join(self._offered[:5])
-            raise DrillyardError(f"The server offers {offered}, not {self._model}. Pass --model {self._offered[0]}.")
-        if status in (404, 405) or response.is_redirect:
-            raise DrillyardError(f"{response.url} answered {status}: {said}. --base-url usually ends in /v1.")
-        raise FaultError(f"The server answered {status}: {said}")
+            return DrillyardError(f"The server refused the key ({status}). Set OPENAI_API_KEY.")
+        model, offered = self._settings.model, self._offered
+        if offered and model not in offered and (status == 404 or model in text):
+            return DrillyardError(
+                f"The server offers {', '.join(offered[:5])}, not {model}. Pass --model {offered[0]}."
+            )
+        if status in (404, 405) or status < 400:
+            return DrillyardError(f"{self._url} answered {status}: {said}. --base-url usually ends in /v1.")
+        return RefusedPrompt(f"The server answered {status}: {said}")
+
+    def _reply(self, text: str, prompt: Sequence[Message]) -> Reply:
+        try:
+            answer = json.loads(unescaped(text))
+            choice, counts = answer["choices"][0], answer.get("usage") or {}
+            message = from_chat({**choice["message"], "role": "assistant"})
+            usage = Usage(**{key: counts.get(key) or 0 for key in Usage.model_fields}) if counts else None
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            if refusals.is_overflow(text):  # a router has sent its status before its provider refuses
+                raise ContextOverflow(printable(text[:400])) from None
+            raise _Transient(f"The server's answer is not a chat completion: {printable(text[:200])}") from None
+        if (reason := choice.get("finish_reason")) in ("abort", "error", "insufficient_system_resource"):
+            raise _Transient(f"The server gave the reply up, with the finish_reason {reason!r}.")
+        truncated = reason in ("length", "model_length")
+        message = message.model_copy(update={"tool_calls": numbered(message.tool_calls, prompt)})
+        unsure = truncated and "</think>" not in message.text and not message.tool_calls
+        return reply_from(message, truncated=truncated, usage=usage, may_be_reasoning=unsure)
+
+    def _without_secrets(self, text: str, min_length: int) -> str:
+        """Servers and proxies quote keys. A short key is a placeholder such as `EMPTY`, which a reply may well hold."""
+        for secret in self._secrets:
+            text = text.replace(secret, "***") if len(secret) >= min_length else text
+        return text
 
 
-def _reply(response: httpx.Response) -> Reply:
+@dataclass(frozen=True)
+class _Seeded:
+    api: ChatApi
+    seeds: random.Random
+
+    async def reply(self, prompt: Sequence[Message], *, max_tokens: int, previous: Reply | None) -> Reply:
+        return await self.api.reply(prompt, max_tokens=max_tokens, seed=self.seeds.getrandbits(31))
+
+
+def _as_sent(message: Message) -> dict[str, Any]:
+    """Servers parse the calls of a history, and refuse all of it for a torn one. Its result quotes what was written."""
+    chat = as_chat(message)
+    for call, sent in zip(message.tool_calls, chat.get("tool_calls", ()), strict=True):
+        sent["function"] = {"name": call.name or "unnamed", "arguments": call.arguments if call.values else "{}"}
+    return escaped(chat)
+
+
+def _told_s(state: tenacity.RetryCallState) -> float:
+    return getattr(state.outcome and state.outcome.exception(), "retry_after_s", None) or 0
+
+
+def _cause(error: openai.APIConnectionError) -> str:
+    return cause_of(error.__cause__ or error)
+
+
+def _filled(value: str) -> str:
     try:
-        answer = response.json()
-        choice = answer["choices"][0]
-        text = choice["message"].get("content") or ""
-        if reasoning := choice["message"].get("reasoning_content") or choice["message"].get("reasoning"):
-            text = f"<think>{reasoning}</think>{text}"
-        counts = answer.get("usage") or {}
-        usage = Usage(**{key: counts.get(key) or 0 for key in Usage.model_fields}) if counts else None
-        text = text.encode(errors="replace").decode()  # JSON can carry half a surrogate pair
-        return Reply(text=text, truncated=choice.get("finish_reason") == "length", usage=usage)
-    except (ValueError, LookupError, TypeError, AttributeError):
-        raise _Transient(f"The server's answer is not a chat completion: {printable(response.text[:200])}") from None
+        return HEADER_VARIABLE.sub(lambda variable: os.environ[variable[1]], value)
+    except KeyError as missing:
+        raise UsageError(f"The setting 'headers' names the variable {missing}, which is not set. Set it.") from None
+
+
+def _header_value(name: str, value: str) -> str:
+    if not (value.isascii() and value.strip().isprintable()):
+        raise UsageError(f"{name} holds characters that a key or a header cannot have. Set it again.")
+    return value.strip()

@@ -1,7 +1,6 @@
 """A model's chat template and tokenizer. Only the template can write a control token; a message's text stays text."""
 
 import json
-import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -168,7 +167,8 @@ class ChatTokens:
             if is_closed or not (reasoning or left_open(after)):
                 return said
         header = _THINK_TAGS_AT_END.sub("", asked.removesuffix(left_open(asked)), 1)
-        said = split_reasoning(whole[len(os.path.commonprefix([header, whole])) :])[1].lstrip("\n")
+        shared = next((at for at, letter in enumerate(header) if whole[at : at + 1] != letter), len(header))
+        said = split_reasoning(whole[shared:])[1].lstrip("\n")
         if left_open(after):
             return f"{(reasoning or '').strip()}\n</think>\n\n{said}"
         may_reason = reasoning and not after.rstrip().endswith("</think>")  # the template dropped it from the history

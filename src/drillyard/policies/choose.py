@@ -23,7 +23,7 @@ async def open_policy(settings: ModelSettings) -> AsyncIterator[AnyPolicy]:
     if settings.base_url:
         from drillyard.policies.chat_api import ChatApi
 
-        async with ChatApi(settings.model, settings.base_url, temperature=settings.temperature) as served:
+        async with ChatApi(settings) as served:
             yield served
     elif settings.model in SCRIPTED:
         yield SCRIPTED[settings.model]()

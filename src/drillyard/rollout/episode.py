@@ -1,11 +1,11 @@
 """The only agent loop: it asks a policy for replies until the session stops, and has the episode graded."""
 
-import asyncio
 from contextlib import nullcontext
 
 from drillyard.core.errors import ContextOverflow, FaultError, TaskError
 from drillyard.core.protocols import AnyPolicy, EpisodePolicy, Policy
 from drillyard.core.records import Episode, Reply
+from drillyard.rollout.gateway.agent import run_agent
 from drillyard.rollout.history import prompt_of
 from drillyard.rollout.session import Session
 
@@ -17,6 +17,8 @@ async def play(session: Session, policy: AnyPolicy, seed: int) -> Episode:
             own = policy.episode(session.env, seed) if isinstance(policy, EpisodePolicy) else nullcontext(policy)
             with own as agent:
                 await session.start()
+                if session.env.settings.agent_command:  # it pushes its turns in, until the session has stopped
+                    await run_agent(session, agent)
                 while not session.stop:
                     if reply := await _ask(agent, session):
                         await session.step(reply)
@@ -35,15 +37,10 @@ async def _ask(policy: Policy, session: Session) -> Reply | None:
     """
     limits, turns = session.limits, session.turns
     shown = turns[-limits.history_turns :] if limits.history_turns else turns
-    previous = turns[-1].reply if turns else None
     while True:
         prompt = prompt_of(session.opening, session.opening_brief, turns, len(shown), limits.keep_reasoning)
         try:
-            with session.timing("policy"):
-                async with asyncio.timeout(limits.reply_timeout_s):
-                    return await policy.reply(prompt, max_tokens=limits.max_tokens, previous=previous)
-        except TimeoutError:
-            raise FaultError(f"The model gave no reply in {limits.reply_timeout_s:g} s.") from None
+            return await session.ask(policy, prompt)
         except ContextOverflow as error:
             if not turns:
                 raise TaskError(f"The task alone does not fit the model's context. {error}") from None

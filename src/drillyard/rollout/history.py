@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from drillyard.core.records import Message, Turn
+from drillyard.core.chat import offering, says_the_same, tools_of
+from drillyard.core.records import Message, Text, Turn
 from drillyard.core.text import strip_reasoning
 
 
@@ -19,13 +20,24 @@ def prompt_of(
         if turn.step.fresh:
             prompt = [*(message for message in opening if message.role == "system"), *turn.step.observation]
         elif shown is None or index >= len(turns) - shown:
-            text = turn.reply.text if keep_reasoning else strip_reasoning(turn.reply.text).strip()
-            prompt.append(Message.of("assistant", text))
+            reply = turn.reply.message
+            if not keep_reasoning:
+                reply = reply.model_copy(update={"content": (Text(text=strip_reasoning(reply.text).strip()),)})
+            prompt = [*prompt, reply][: turn.step.keeps]
             prompt += turn.step.observation if turn is turns[-1] or turn.step.brief is None else turn.step.brief
     return prompt
+
+
+def shared_length(before: Sequence[Message], prompt: Sequence[Message]) -> int:
+    """How many messages both begin with. A reply counts as the same without its reasoning, which agents often drop."""
+    for at, (old, new) in enumerate(zip(before, prompt, strict=False)):
+        if old != new and not (old.role == "assistant" and says_the_same(old, new)):
+            return at
+    return min(len(before), len(prompt))
 
 
 def with_system_prompt(opening: Sequence[Message], text: str | None) -> list[Message]:
     if text is None:
         return list(opening)
-    return [Message.of("system", text), *(message for message in opening if message.role != "system")]
+    others = (message.model_copy(update={"tools": ()}) for message in opening if message.role != "system")
+    return offering(tools_of(opening), [Message.of("system", text), *others])

@@ -26,6 +26,11 @@ _FORMER_DEFAULTS = {
     "sandbox.disk_mb": 1024,
 }
 """The first release stored these where the user gave none. Later ones store null, and leave them to each task."""
+_ADDED_LATER: dict[str, Any] = {"protocol": "text", "top_p": 1.0, "stop": [], "reward": []} | dict.fromkeys(
+    ("system_prompt", "agent_command", "agent_setup", "reasoning_effort", "limits.episode_tokens")
+)
+"""What a run of the first release had in place of these settings."""
+_STORED_IF_GIVEN = ("options.", "image_options.", "extra_body.", "chat_template_kwargs.", "agent_files.")
 
 
 class Slot(Frozen):
@@ -187,8 +192,8 @@ def _refuse_changes(path: Path, old: Mapping[str, Any], new: Mapping[str, Any], 
         raise DrillyardError(f"{path} holds a run of `{old['kind']}`. Choose another --out-dir.")
     before, after = dict(flat(old["settings"])), dict(flat(new["settings"]))
     # A setting that only one side has was added by a later release. Options are stored only when given.
-    options = {key for key in before | after if key.startswith(("options.", "image_options."))}
-    options |= {key for key in ("system_prompt", "reward") if before.get(key) or after.get(key)}
+    options = {key for key in before | after if key.startswith(_STORED_IF_GIVEN)}
+    before = {key: value for key, value in _ADDED_LATER.items() if key in after} | before
     options |= {key for key in before | after if key.startswith("weights.")}
     for key in sorted(before.keys() & after.keys() | options):
         if key in _FORMER_DEFAULTS and (before[key], after[key]) == (_FORMER_DEFAULTS[key], None):

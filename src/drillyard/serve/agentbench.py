@@ -6,8 +6,9 @@ from typing import Any, Literal
 from fastapi import APIRouter, HTTPException, Request
 from pydantic import BaseModel, PositiveFloat, PositiveInt, StrictInt, StrictStr
 
-from drillyard.core.chat import as_chat, as_text, images_in
-from drillyard.core.records import Grade, Message
+from drillyard.core.chat import as_chat, as_text, images_in, tools_of
+from drillyard.core.records import Grade, Message, ToolCall
+from drillyard.core.tools import ToolEnv
 from drillyard.rollout.runners.server.wire import Listing, Opened, Stepped
 from drillyard.serve.catalog import Catalog
 from drillyard.serve.live import LiveEpisode
@@ -23,6 +24,7 @@ class Config(BaseModel):
     episode_timeout_s: PositiveFloat | None = None
     digest: str | None = None
     records: bool = False
+    protocol: Literal["text", "tools"] | None = None
 
 
 class StartRequest(BaseModel):
@@ -37,6 +39,7 @@ class EpisodeRequest(BaseModel):
 class Action(BaseModel):
     type: Literal["text"] = "text"
     content: str
+    tool_calls: list[ToolCall] = []
 
 
 class StepRequest(EpisodeRequest):
@@ -89,11 +92,17 @@ def routes(catalog: Catalog, pool: Pool, *, solutions: bool) -> APIRouter:
         task = catalog.find(body.sample_id, config.split)
         if config.digest not in (None, task.digest):
             raise HTTPException(409, f"This server has another version of {task.id}. Give all servers the same data.")
-        episode = await pool.start(task, config.max_turns, config.episode_timeout_s)
+        episode = await pool.start(task, config.max_turns, config.episode_timeout_s, config.protocol)
         if await request.is_disconnected():  # nobody will ever learn its id
             episode.cancel()
         env, opening, episode.wants_records = episode.session.env, episode.session.opening, config.records
-        info = {"max_turns": env.settings.limits.max_turns, "sample_id": body.sample_id, "task_id": task.id, "turn": 0}
+        info: dict[str, Any] = {
+            "max_turns": env.settings.limits.max_turns,
+            "sample_id": body.sample_id,
+            "task_id": task.id,
+            "turn": 0,
+        }
+        info |= {"tools": tools} if (tools := tools_of(opening)) else {}
         state = EpisodeState(episode_id=episode.id, observation=None, reward=0, done=False, info=info)
         if config.records:
             state.record = Opened(
@@ -112,14 +121,15 @@ def routes(catalog: Catalog, pool: Pool, *, solutions: bool) -> APIRouter:
     async def step(body: StepRequest) -> EpisodeState:
         """An episode's rewards add up to its grade. Once `done`, it is gone."""
         episode = pool.get(body.episode_id)
-        step, reward = await episode.step(body.action.content)
+        step, reward = await episode.step(body.action.content, body.action.tool_calls)
         done, info = episode.grade is not None, {"turn": episode.turns, **final_info(episode)}
         state = EpisodeState(episode_id=episode.id, observation=None, reward=reward, done=done, info=info)
         if episode.wants_records:
             state.record = Stepped(step=step, grade=episode.grade and disclosed(episode.grade))
         elif not done:
             seen = step.observation
-            state.observation = _chat(seen) if images_in(seen) else Observation(type="text", content=as_text(seen))
+            is_text = not (images_in(seen) or body.action.tool_calls)
+            state.observation = _chat(seen) if not is_text else Observation(type="text", content=as_text(seen))
         return state
 
     @router.post("/episode/cancel", responses=errors(404))
@@ -139,11 +149,15 @@ def routes(catalog: Catalog, pool: Pool, *, solutions: bool) -> APIRouter:
         return {"status": "alive", "episode_id": body.episode_id}
 
     @router.post("/episode/solution", responses=errors(403, 404, 409, 500))
-    async def solution(body: EpisodeRequest) -> dict[str, str | None]:
+    async def solution(body: EpisodeRequest) -> dict[str, Any]:
         """The reference solution's next reply, or null. Send it as a step before asking again."""
         if not solutions:
             raise HTTPException(403, "This server gives no solutions. Start it with --set solutions=true.")
-        return {"reply": await pool.get(body.episode_id).next_solution()}
+        episode = pool.get(body.episode_id)
+        env, reply = episode.session.env, await episode.next_solution()
+        if reply is not None and isinstance(env, ToolEnv) and env.settings.protocol == "tools":
+            return {"reply": reply, "as_calls": await env.as_calls(reply)}
+        return {"reply": reply}
 
     return router
 

@@ -2,14 +2,15 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
 from fastapi import HTTPException
 
+from drillyard.core.chat import numbered
 from drillyard.core.errors import DrillyardError, FaultError
 from drillyard.core.progress import log
-from drillyard.core.records import Grade, Reply, Step
+from drillyard.core.records import Grade, Reply, Step, ToolCall
 from drillyard.rollout.session import Session
 
 T = TypeVar("T")
@@ -48,9 +49,10 @@ class LiveEpisode:
         await self._submit(self.session.start)
         self.solution = self.session.env.solution()
 
-    async def step(self, text: str) -> tuple[Step, float]:
+    async def step(self, text: str, calls: Sequence[ToolCall] = ()) -> tuple[Step, float]:
         """The step, and the reward to tell the client. These rewards add up to the grade's."""
-        reply = Reply(text=text.encode(errors="replace").decode())  # JSON can carry half a character
+        text = text.encode(errors="replace").decode()  # JSON can carry half a character
+        reply = Reply(text=text, tool_calls=numbered(calls, [turn.reply.message for turn in self.session.turns]))
 
         async def push() -> Step:
             step = await self.session.step(reply)

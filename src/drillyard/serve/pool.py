@@ -41,9 +41,12 @@ class Pool:
             raise HTTPException(404, GONE)
         return episode
 
-    async def start(self, task: Task, max_turns: int | None = None, timeout_s: float | None = None) -> LiveEpisode:
+    async def start(
+        self, task: Task, max_turns: int | None = None, timeout_s: float | None = None, protocol: str | None = None
+    ) -> LiveEpisode:
         """A client may lower the server's limits. Its time replaces the task's own, as it would on its machine."""
         settings, limits = self.settings, self.settings.limits
+        settings = settings.model_copy(update={"protocol": protocol}) if protocol else settings
         if timeout_s:
             most_s = limits.episode_timeout_s if limits.is_given("episode_timeout_s") else settings.sandbox.max_time_s
             settings = settings.with_limits(episode_timeout_s=min(timeout_s, most_s))

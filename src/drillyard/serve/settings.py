@@ -6,6 +6,8 @@ from drillyard.core.settings import EnvSettings
 
 
 class ServeSettings(EnvSettings):
+    RUNS_AGENTS = False
+
     host: str = "127.0.0.1"
     port: int = Field(default=5000, ge=0, le=65535)
     eval_port: int | None = Field(default=None, ge=0, le=65535)

@@ -18,6 +18,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     flags.add_model(parser, "a Hugging Face id or folder, a run of `train`, a served model, `oracle` or `nop`")
     flags.setting(parser, "num_solutions", "--num-solutions", type=int, metavar="K", help="attempts a task; default 1")
     flags.add_out_dir(parser, "keeps every episode; the same command again resumes")
+    flags.setting(parser, "token_budget", "--token-budget", type=int, metavar="N", help="start no episode beyond it")
+    flags.add_agent(parser)
     flags.add_reward(parser)
     flags.add_seed(parser)
     flags.add_seeds(parser)
@@ -72,6 +74,8 @@ def show_report(report: "Report") -> None:
     print(f"{report.episodes} episodes: {report.passed} passed, {report.faults} faults")
     if report.completion_tokens:
         print(f"tokens: {report.prompt_tokens:,} read, {report.completion_tokens:,} written")
+    if report.prompt_tokens or report.completion_tokens:
+        print(f"tokens: {report.prompt_tokens:,} in prompts, {report.completion_tokens:,} in replies")
     if report.rewards and report.mean_reward is not None:
         parts = "".join(f", {name} {value:.4g}" for name, value in report.rewards.items())
         print(printable(f"mean reward: {report.mean_reward:.4g}{parts}"))

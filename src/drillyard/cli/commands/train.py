@@ -43,6 +43,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     filtering.add_filter(parser)
     parser.add_argument("--weight", action="append", default=[], metavar="SET=W", help="a set's share of the tasks")
     flags.setting(parser, "keep_checkpoints", "--keep-checkpoints", type=int, metavar="N", help="besides the best")
+    flags.add_agent(parser)
     flags.add_reward(parser)
     flags.add_seed(parser)
     flags.add_seeds(parser)

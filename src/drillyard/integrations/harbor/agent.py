@@ -18,8 +18,8 @@ from pydantic import model_validator
 
 from drillyard.core.errors import DrillyardError, TaskError, UsageError
 from drillyard.core.files import write_atomic
-from drillyard.core.protocols import AnyPolicy, Env
-from drillyard.core.records import Episode, Fault, Grade, Message, Step, Task
+from drillyard.core.protocols import AnyPolicy
+from drillyard.core.records import Episode, Fault, Grade, Message, Task
 from drillyard.core.settings import EnvSettings, ModelSettings, resolve
 from drillyard.integrations.harbor import atif
 from drillyard.integrations.harbor.environment import Environment
@@ -37,6 +37,8 @@ _UNGRADED = Grade(passed=False, reward=0, evidence="Harbor grades once the agent
 
 
 class AgentSettings(EnvSettings, ModelSettings):
+    RUNS_AGENTS = False
+
     seed: int | None = None
     """None draws one, so that attempts at a task differ."""
 
@@ -60,7 +62,7 @@ class HarborAgentOptions(AgentOptions, extra="allow"):  # type: ignore[call-arg]
         return self
 
 
-class _AgentPart(Env):
+class _AgentPart(protocol.ShellEnv):
     """The agent's part of a terminal episode, in an environment that Harbor has started."""
 
     def __init__(self, instruction: str, environment: BaseEnvironment, settings: EnvSettings) -> None:
@@ -68,14 +70,14 @@ class _AgentPart(Env):
         if not settings.limits.is_given("episode_timeout_s"):  # Harbor keeps the task's clock
             settings = settings.with_limits(episode_timeout_s=settings.sandbox.max_time_s)
         super().__init__(Task(id="trial", env="harbor", spec={}), settings)
-        self.opening, self._environment = protocol.opening(instruction), environment
+        self.opening, self._environment = protocol.opening(instruction, settings.protocol), environment
 
     async def reset(self) -> list[Message]:
         try:
             if isinstance(self._environment, Environment):
-                self._shell = await self._environment.open_shell()
+                self.shell = await self._environment.open_shell()
             else:
-                self._shell = await self.resources.enter_async_context(relayed_shell(self._run))
+                self.shell = await self.resources.enter_async_context(relayed_shell(self._run))
         except ShellLost as error:
             raise TaskError(f"The agent's shell does not start: {error}") from None
         return self.opening
@@ -84,14 +86,11 @@ class _AgentPart(Env):
         done = await self._environment.exec(command)
         return done.return_code, (done.stdout or "") + (done.stderr or "")
 
-    async def step(self, text: str) -> Step:
-        return await protocol.act(self._shell, text, timeout_s=command_time_s(self.settings))
+    def command_time_s(self) -> float:
+        return command_time_s(self.settings)
 
     async def grade(self) -> Grade:
         return _UNGRADED
-
-    def give_up(self) -> str:
-        return protocol.DONE
 
 
 class Agent(BaseAgent):

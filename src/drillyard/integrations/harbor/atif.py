@@ -35,12 +35,16 @@ def token_counts(turns: Sequence[Turn]) -> tuple[int | None, int | None]:
 def _step(turn: Turn, call_id: str) -> dict[str, Any]:
     step: dict[str, Any] = {"source": "agent", "message": turn.reply.text, "metrics": _metrics(turn)}
     command = protocol.parse(turn.reply.text).command
-    if command is not None:
+    if calls := turn.reply.tool_calls:
+        step["tool_calls"] = [
+            {"tool_call_id": call.id, "function_name": call.name, "arguments": call.values or {}} for call in calls
+        ]
+    elif command is not None:
         step["tool_calls"] = [{"tool_call_id": call_id, "function_name": "bash", "arguments": {"command": command}}]
     if turn.step.observation:
         source = None if command is None else call_id
         step["observation"] = {
-            "results": [{"source_call_id": source, "content": m.text} for m in turn.step.observation]
+            "results": [{"source_call_id": m.tool_call_id or source, "content": m.text} for m in turn.step.observation]
         }
     return step
 

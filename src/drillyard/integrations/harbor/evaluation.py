@@ -31,6 +31,8 @@ class HarborSettings(Settings):
 
 
 class HarborEvalSettings(EvalSettings):
+    RUNS_AGENTS = False
+
     harbor: HarborSettings = HarborSettings()
 
 

@@ -40,7 +40,8 @@ def environment_of(settings: "HarborEvalSettings") -> EnvironmentConfig:
 def _agent_of(settings: "HarborEvalSettings", seed: int) -> AgentConfig:
     if settings.model in SCRIPTED and not settings.base_url:
         return AgentConfig(name=settings.model)  # Harbor's own `oracle` or `nop`
-    kwargs = settings.model_dump(mode="json", include=set(AgentSettings.model_fields) - {"model", "base_url", "reward"})
+    ours = {"model", "base_url", "extra_body", "headers", "reward"}  # the policy and the reward are given, not rebuilt
+    kwargs = settings.model_dump(mode="json", include=set(AgentSettings.model_fields) - ours)
     return AgentConfig(import_path=f"{_PACKAGE}:Agent", model_name=settings.model, kwargs={**kwargs, "seed": seed})
 
 

@@ -11,7 +11,7 @@ from skyrl_gym.envs.registration import register as register_env
 from skyrl_gym.envs.registration import registry
 
 from drillyard.core.chat import images_in
-from drillyard.core.errors import FaultError, TaskError
+from drillyard.core.errors import FaultError, TaskError, UsageError
 from drillyard.core.records import Episode, Message, Reply
 from drillyard.integrations.token_server import NO_IMAGES
 from drillyard.policies.chat_tokens import ChatTokens
@@ -66,7 +66,10 @@ class Env(BaseTextEnv):
 
     def __init__(self, env_config: Any, extras: Mapping[str, Any]) -> None:
         super().__init__()
-        self._session = self.thread.runner.session(*read_row(extras))
+        task, settings = read_row(extras)
+        if settings.protocol == "tools":
+            raise UsageError("SkyRL's stock generator passes on no tool calls. Use drillyard's Generator.")
+        self._session = self.thread.runner.session(task, settings)
         self._history: list[Message] = []
 
     def init(self, prompt: Any) -> tuple[list[dict[str, str]], dict[str, Any]]:

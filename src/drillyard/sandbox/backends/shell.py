@@ -98,6 +98,10 @@ class Shell:
             self._process = None
         return Result(code, self._take_output(), killed, restarted=event == "exit")
 
+    def interrupt(self) -> None:
+        """The command that is running has run out of time."""
+        self._events.put_nowait(("timeout", 0))
+
     def _take_output(self) -> str:
         output, self._output = self._output, HeadAndTail(self._max_output_bytes)
         return printable(output.value().decode(errors="replace"))

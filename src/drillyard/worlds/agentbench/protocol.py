@@ -38,6 +38,12 @@ class Protocol(ABC):
         """A reply that `parse` reads as this action."""
 
 
+def opening_for_calls(description: str, rounds: int) -> list[Message]:
+    """For `--protocol tools`, where the calls are the model's own and so need no parser of ours."""
+    system = render(_PACKAGE, "calls", rounds=rounds, limit=MAX_OUTPUT_CHARS)
+    return [Message.of("system", system), Message.of("user", render(_PACKAGE, "problem", description=description))]
+
+
 def observation(output: str, *, killed: bool = False) -> Message:
     cut = len(output) > MAX_OUTPUT_CHARS
     text = render(_PACKAGE, "output", output=output[:KEPT_CHARS] if cut else output, cut=cut, killed=killed)

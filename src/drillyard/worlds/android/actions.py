@@ -106,8 +106,12 @@ def parse(reply: str) -> Action:
     groups = list(_brace_groups(text[marker.end() :] if marker else text))
     if not groups:
         raise Invalid('The reply holds no action. End it with a line like Action: {"action_type":"wait"}')
+    return checked(_literal(groups[0 if marker else -1]))
+
+
+def checked(fields: Any) -> Action:
     try:
-        return Action.model_validate(_literal(groups[0 if marker else -1]))
+        return Action.model_validate(fields)
     except ValidationError as error:
         problem = error.errors()[0]
         message = problem["msg"].removeprefix("Value error, ")

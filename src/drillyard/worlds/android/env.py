@@ -1,15 +1,16 @@
 """The `android` environment. It is the same on every kind of device."""
 
-from collections.abc import AsyncIterator, Sequence
-from typing import Any
+import json
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from typing import Any, NoReturn
 
 from pydantic import JsonValue
 
 from drillyard.core.errors import UsageError
-from drillyard.core.protocols import Env
-from drillyard.core.records import Grade, Message, Step, Task, Verdict
+from drillyard.core.records import Grade, Message, Reply, Step, Task, Verdict
 from drillyard.core.settings import EnvSettings
 from drillyard.core.shared import Shared
+from drillyard.core.tools import FunctionEnv, calling
 from drillyard.worlds.android import actions, protocol, solver
 from drillyard.worlds.android.actions import Invalid
 from drillyard.worlds.android.device import Device, DeviceScore
@@ -17,13 +18,15 @@ from drillyard.worlds.android.options import AndroidOptions
 from drillyard.worlds.android.phone.device import SimulatedPhone
 from drillyard.worlds.android.screen import Screen
 from drillyard.worlds.android.spec import ENV, AndroidWorldSpec, Move, PhoneSpec, spec_of
+from drillyard.worlds.android.tools import tools_for
 from drillyard.worlds.android.trace import Trace
 
 
-class AndroidEnv(Env):
+class AndroidEnv(FunctionEnv):
     def __init__(self, task: Task, settings: EnvSettings) -> None:
         super().__init__(task, settings)
         self.options = settings.options_for(ENV, AndroidOptions)
+        self.tools = tools_for(self.options.observation)
         self._steps, self._reward = 0, 0.0
         self._score: DeviceScore | None = None
         """Set when the episode's last reward has been paid."""
@@ -44,16 +47,36 @@ class AndroidEnv(Env):
         self._fit_limits(options.max_steps or budget)
         self.screen = await self._observe()
         first = protocol.shown("first_turn", self.screen, options, goal=self.goal, steps_left=self._max_steps)
-        rules = protocol.rules(options.prompt, options.observation)
+        rules = protocol.rules("tool" if self.settings.protocol == "tools" else options.prompt, options.observation)
         self.opening_brief = [rules, protocol.brief(self.screen, options, goal=self.goal)]
         if self._trace:
             self._trace.begin(self.goal, [rules, first], self.screen)
         return [rules, first]
 
     async def step(self, text: str) -> Step:
+        return await self._step(text, lambda: actions.parse(text))
+
+    async def call(self, name: str, values: Mapping[str, Any]) -> Step:
+        fields = {**values, "action_type": name}
+        return await self._step(json.dumps(fields), lambda: actions.checked(fields))
+
+    async def refuse(self, problem: str) -> Step:
+        def invalid() -> NoReturn:
+            raise Invalid(problem)
+
+        return await self._step("", invalid)
+
+    async def finish(self, text: str) -> Step:
+        return await self._step(text, lambda: actions.parse(solver.DONE if text.strip() else solver.GIVE_UP))
+
+    async def as_calls(self, text: str) -> Reply:
+        action = actions.parse(text)
+        return calling(action.action_type, **action.model_dump(exclude_none=True, exclude={"action_type"}))
+
+    async def _step(self, text: str, read: Callable[[], actions.Action]) -> Step:
         if self._score:
             return Step(done=True)
-        step = await self._carry_out(text)
+        step = await self._carry_out(read)
         self._reward += step.reward
         if self._trace:
             self._trace.add(text, step, None if step.done else self.screen)
@@ -112,13 +135,13 @@ class AndroidEnv(Env):
     async def _observe(self) -> Screen:
         return await self.device.observe(pixels=self.options.observation != "elements" or bool(self._trace))
 
-    async def _carry_out(self, text: str) -> Step:
+    async def _carry_out(self, read: Callable[[], actions.Action]) -> Step:
         rewards, before = self.options.rewards, self.screen
         self._steps += 1
         info: dict[str, JsonValue] = {}
         understood, problem = None, ""
         try:
-            action = actions.parse(text)
+            action = read()
             if action.action_type == "status":
                 return await self._end(action)
             if action.index is not None and self.options.observation == "screenshot":
@@ -140,6 +163,7 @@ class AndroidEnv(Env):
             observation=(protocol.shown("later_turn", self.screen, self.options, **values),),
             brief=(protocol.brief(self.screen, self.options, problem=problem),),
             reward=reward,
+            done=not steps_left and self.settings.protocol == "tools",  # a reply may have taken several steps
             action=understood,
             info=info,
         )

@@ -3,17 +3,17 @@
 import dataclasses
 import shlex
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 
 from pydantic import JsonValue
 
 from drillyard.core.errors import TaskError, Unbuildable
-from drillyard.core.protocols import Env
-from drillyard.core.records import Grade, Message, Step
+from drillyard.core.records import Grade, Message, Reply, Step
 from drillyard.sandbox.backends import services
 from drillyard.sandbox.backends.shell import Shell, ShellLost
 from drillyard.sandbox.file import File
 from drillyard.sandbox.grading.grader import Outcome
+from drillyard.sandbox.images.agent_layer import with_agent
 from drillyard.worlds.terminal import allowance, protocol, reference, steps, variables
 from drillyard.worlds.terminal.config import MAIN
 from drillyard.worlds.terminal.machine import healthcheck_of
@@ -23,34 +23,48 @@ from drillyard.worlds.terminal.spec import FINAL_TESTS, SOLUTION, Spec, Stage
 _STEP_SETUP_S = 3600
 
 
-class TerminalEnv(Env):
+class TerminalEnv(protocol.ShellEnv):
     async def reset(self) -> list[Message]:
         self.spec = Spec.from_task(self.task)
         sandbox = self.settings.sandbox
         self._setup = await self.shared.once(
             (Setup, self.task.digest, sandbox), lambda: set_up(self.spec, sandbox, self.shared)
         )
-        self._sandboxes = await self.resources.enter_async_context(self._setup.machine.start())
+        machine = self._setup.machine
+        machine = dataclasses.replace(machine, image=await with_agent(machine.image, self.settings, self.shared))
+        self._sandboxes = await self.resources.enter_async_context(machine.start())
         self.sandbox = self._sandboxes[MAIN]
         self._outcomes: list[Outcome] = []
         """The outcomes of the steps that have ended."""
         self._given = self.settings
         self._fit_limits()
         await self._begin(self.spec.stages[0])
-        return protocol.opening(self.spec.instruction)
+        return protocol.opening(self.spec.instruction, self.settings.protocol)
 
     async def step(self, text: str) -> Step:
-        timeout_s, started = allowance.command_time_s(self.settings, capped=not self._is_whole_script), time.monotonic()
+        return await self._turn(super().step(text))
+
+    async def step_calls(self, reply: Reply) -> Step:
+        return await self._turn(super().step_calls(reply))
+
+    def command_time_s(self) -> float:
+        timeout_s = allowance.command_time_s(self.settings, capped=not self._is_whole_script)
+        left_s = self.agent_time_s - (time.monotonic() - self._turn_started)
+        return timeout_s if len(self.spec.stages) == 1 else max(0.001, min(timeout_s, round(left_s, 2)))
+
+    async def _turn(self, acting: Awaitable[Step]) -> Step:
+        """A task of several steps goes on to the next when the agent ends one, or has used up its time or turns."""
+        self._turn_started = time.monotonic()
+        step = await acting
         if len(self.spec.stages) == 1:
-            return await protocol.act(self.shell, text, timeout_s=timeout_s)
-        step = await protocol.act(self.shell, text, timeout_s=min(timeout_s, self._left_s))
-        self._left_s -= time.monotonic() - started
+            return step
+        self.agent_time_s -= time.monotonic() - self._turn_started
         self._turns_left -= 1
-        if step.wrecked or not (step.done or self._left_s <= 0 or not self._turns_left):
+        if step.wrecked or not (step.done or self.agent_time_s <= 0 or not self._turns_left):
             return step
         if not await self._next_stage():
             return step.model_copy(update={"done": True})
-        instruction = Message.of("user", self._stage.instruction.strip())
+        instruction = Message.of("user", self.instruction)
         return step.model_copy(update={"done": False, "fresh": True, "observation": (instruction,)})
 
     async def grade(self) -> Grade:
@@ -73,9 +87,6 @@ class TerminalEnv(Env):
         is_whole = all(f"{stage.solution_folder}/solve.sh" in self.spec.files for stage in self.spec.stages)
         return self._solve() if is_whole else None
 
-    def give_up(self) -> str:
-        return protocol.DONE
-
     def spell_out(self, typed: str) -> str:
         if protocol.parse(typed) != protocol.Action():
             return typed
@@ -92,7 +103,9 @@ class TerminalEnv(Env):
 
     async def _begin(self, stage: Stage) -> None:
         self._stage, self._is_whole_script = stage, False
-        self._left_s = allowance.agent_time_s(self.spec, stage, self._given)
+        self.instruction = stage.instruction.strip()
+        self.agent_time_s = allowance.agent_time_s(self.spec, stage, self._given)
+        """The time that is left for this step."""
         self._turns_left = self._given.limits.max_turns or 1
         user, workdir = stage.agent.user or self.sandbox.image.user, self.sandbox.image.workdir.rstrip("/")
         if files := self.spec.under(f"steps/{stage.name}/workdir") if stage.name else {}:

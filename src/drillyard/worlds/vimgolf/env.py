@@ -1,14 +1,15 @@
 """The three environments. Two replay whole answers from the original input; the third keeps one Vim alive."""
 
-from collections.abc import AsyncIterator
-from typing import ClassVar
+from abc import abstractmethod
+from collections.abc import AsyncIterator, Mapping
+from typing import Any, ClassVar
 
 from pydantic import JsonValue
 
-from drillyard.core.protocols import Env
-from drillyard.core.records import Grade, Message, Step, Task, Verdict
+from drillyard.core.records import Grade, Message, Reply, Step, Task, Verdict
 from drillyard.core.settings import EnvSettings
 from drillyard.core.shared import Shared
+from drillyard.core.tools import FunctionEnv, calling, function
 from drillyard.worlds.vimgolf import keys, protocol
 from drillyard.worlds.vimgolf.challenge import MAX_TEXT_BYTES, Challenge
 from drillyard.worlds.vimgolf.rewards import GolfOptions, RewardTracker, edit_score
@@ -17,15 +18,17 @@ from drillyard.worlds.vimgolf.vim import State, open_vim, replay
 
 MAX_KEYS = 2 * MAX_TEXT_BYTES
 """In one reply. Later ones are not pressed."""
+_KEYS = {"type": "string", "description": "In Vim's notation, with <Esc>, <CR> and <C-a>."}
 _SAVE_AND_QUIT = 2  # the keystrokes of ZZ
 
 
-class _GolfEnv(Env):
+class _GolfEnv(FunctionEnv):
     def __init__(self, task: Task, settings: EnvSettings) -> None:
         super().__init__(task, settings)
         self.options = settings.options_for(task.env, GolfOptions)
         self.solved_in: int | None = None
         self.evidence = "No keys were given."
+        self._has_tools, self._calls = settings.protocol == "tools", 0
 
     async def reset(self) -> list[Message]:
         self.challenge = Challenge.of(self.task.spec)
@@ -40,6 +43,16 @@ class _GolfEnv(Env):
         return Grade(
             passed=True, reward=self.ledger.total, evidence=evidence, info=info | {"keystrokes": self.solved_in}
         )
+
+    async def call(self, name: str, values: Mapping[str, Any]) -> Step:
+        """Each call uses up a turn, or else one reply could make any number of attempts."""
+        self._calls += 1
+        if self._calls > (self.settings.limits.max_turns or 1):
+            return Step(done=True)
+        return await self._press(values["keys"], keys.from_notation(values["keys"])[:MAX_KEYS])
+
+    @abstractmethod
+    async def _press(self, written: str, pressed: list[bytes], /) -> Step: ...
 
     def solution(self) -> AsyncIterator[str] | None:
         return self._solve(self.challenge.solution) if self.challenge.solution else None
@@ -63,16 +76,25 @@ class _GolfEnv(Env):
 
 class MultiTurnEnv(_GolfEnv):
     retries: ClassVar[bool] = True
+    tools = (function("submit", "Press these keys in a new Vim that holds Input.", ["keys"], keys=_KEYS),)
 
     async def reset(self) -> list[Message]:
         attempts = self.settings.limits.max_turns if self.retries else 1
-        return [protocol.message("system", "answer_rules", attempts=attempts), *await super().reset()]
+        return [
+            protocol.message("system", "answer_rules", attempts=attempts, tools=self._has_tools),
+            *await super().reset(),
+        ]
 
     async def step(self, text: str) -> Step:
         answer = protocol.answer_of(text)
+        return await self._press(answer, keys.from_notation(answer or "")[:MAX_KEYS])
+
+    async def as_calls(self, text: str) -> Reply:
+        return calling("submit", keys=protocol.answer_of(text) or "")
+
+    async def _press(self, answer: str | None, pressed: list[bytes]) -> Step:
         edit, keystrokes, self.evidence = 0.0, 0, "The reply holds no keys. Put them on its last line."
         if answer is not None:
-            pressed = keys.from_notation(answer)[:MAX_KEYS]
             state = await replay(
                 self.challenge, pressed, self.settings.sandbox, self.shared, key_limit_s=self.options.key_limit_s
             )
@@ -96,11 +118,13 @@ class SingleTurnEnv(MultiTurnEnv):
 
 
 class GymEnv(_GolfEnv):
+    tools = (function("press", "Press these keys, and see the screen.", ["keys"], keys=_KEYS),)
+
     def spell_out(self, typed: str) -> str:
         return typed if "<termexec>" in typed else f"<termexec>{typed}</termexec>"
 
     async def reset(self) -> list[Message]:
-        opening = [protocol.message("system", "gym_rules"), *await super().reset()]
+        opening = [protocol.message("system", "gym_rules", tools=self._has_tools), *await super().reset()]
         vim = open_vim(self.challenge, self.settings.sandbox, self.shared, key_limit_s=self.options.key_limit_s)
         self.vim = await self.resources.enter_async_context(vim)
         self.screen, self.keystrokes = Screen(), 0
@@ -114,7 +138,12 @@ class GymEnv(_GolfEnv):
         if typed is None:
             error = protocol.message("user", "gym_invalid")
             return Step(observation=(error,), reward=self.ledger.pay(0.0), info={"score": 0.0})
-        pressed = keys.from_terminal(typed)[:MAX_KEYS]
+        return await self._press(typed, keys.from_terminal(typed)[:MAX_KEYS])
+
+    async def as_calls(self, text: str) -> Reply:
+        return calling("press", keys=keys.to_notation(keys.from_terminal(protocol.termexec_of(text) or "")))
+
+    async def _press(self, typed: str, pressed: list[bytes]) -> Step:
         state = await self.vim.press(pressed)
         self.keystrokes += len(pressed)
         edit = self._judge(state, self.keystrokes, must_quit=True)

@@ -45,6 +45,7 @@ def _named() -> Iterator[tuple[str, bytes]]:
 
 
 _KEYS = dict(_named())
+_NAMES = {key: name for name, key in reversed(_KEYS.items())} | {b"\x1b": "Esc", b"\r": "CR", b"<": "lt"}
 _FREE = {"fd-35", "fd-60", "fd-61", "fd-62", "fd-63"}
 _UNNAMED = re.compile(r"f[cd]-[0-9a-f]{2}")
 _NOTATION = re.compile(r"<([^<>]{1,16})>")
@@ -82,6 +83,13 @@ def to_terminal(keys: Iterable[bytes]) -> str:
     short = {ord("\\"): r"\\", ord("\r"): r"\r"}
     text = "".join(short.get(b) or (chr(b) if 32 <= b < 127 else rf"\x{b:02x}") for b in b"".join(keys))
     return re.sub(r"<(?=/?(termexec|think)>)", r"\\x3c", text)
+
+
+def to_notation(keys: Iterable[bytes]) -> str:
+    """Printable text that `from_notation` reads as these keys."""
+    return "".join(
+        key.decode() if len(key) == 1 and 32 <= key[0] < 127 and key != b"<" else f"<{_NAMES[key]}>" for key in keys
+    )
 
 
 def _unspell(match: re.Match[bytes]) -> bytes:

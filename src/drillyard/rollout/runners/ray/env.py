@@ -3,8 +3,9 @@
 from collections.abc import AsyncIterator
 
 from drillyard.core.protocols import Env
-from drillyard.core.records import Grade, Message, Step, Task, Verdict
+from drillyard.core.records import Grade, Message, Reply, Step, Task, Verdict
 from drillyard.core.settings import EnvSettings
+from drillyard.core.tools import ToolEnv
 from drillyard.rollout.runners.ray.pool import Pool
 from drillyard.worlds.registry import open_env, packed
 
@@ -34,10 +35,12 @@ class Clusters:
 
 
 def _for_worker(settings: EnvSettings) -> EnvSettings:
-    return EnvSettings(limits=settings.limits, sandbox=settings.sandbox, options=settings.options)
+    return EnvSettings(
+        limits=settings.limits, sandbox=settings.sandbox, options=settings.options, protocol=settings.protocol
+    )
 
 
-class RayEnv(Env):
+class RayEnv(ToolEnv):
     def __init__(self, task: Task, settings: EnvSettings, clusters: Clusters) -> None:
         super().__init__(task, settings)
         self._clusters = clusters
@@ -45,7 +48,7 @@ class RayEnv(Env):
     async def reset(self) -> list[Message]:
         self._call = await self.resources.enter_async_context(self._clusters.pool(self.settings).lease())
         answer = await self._call("reset", packed(self.task), _for_worker(self.settings))
-        opening, self.opening_brief, self._solvable, self._give_up, limits = answer
+        opening, self.opening_brief, self._solvable, self._give_up, limits, self.tools = answer
         self.settings = self.settings.with_limits(**limits.model_dump())
         return list(opening)
 
@@ -53,6 +56,14 @@ class RayEnv(Env):
         answer: tuple[Step, str] = await self._call("step", text)
         step, self._give_up = answer
         return step
+
+    async def step_calls(self, reply: Reply) -> Step:
+        step: Step = await self._call("step_calls", reply.model_copy(update={"tokens": None}))
+        return step
+
+    async def as_calls(self, text: str) -> Reply:
+        reply: Reply = await self._call("as_calls", text)
+        return reply
 
     async def grade(self) -> Grade:
         grade: Grade = await self._call("grade")

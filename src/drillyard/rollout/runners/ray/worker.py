@@ -4,13 +4,14 @@ import asyncio
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from importlib.metadata import version
-from typing import Any
+from typing import Any, cast
 
 from drillyard.core.errors import DrillyardError
 from drillyard.core.protocols import Env
-from drillyard.core.records import Task, Verdict
+from drillyard.core.records import Reply, Task, Verdict
 from drillyard.core.settings import EnvSettings
 from drillyard.core.shared import Shared
+from drillyard.core.tools import ToolEnv
 from drillyard.rollout.runners.here import Here
 
 
@@ -50,11 +51,18 @@ class Worker:
         opened = self._episodes[episode] = _OpenEpisode(env)
         opening = await env.reset()
         opened.solution = env.solution()
-        return opening, env.opening_brief, opened.solution is not None, env.give_up(), env.settings.limits
+        tools = env.tools if isinstance(env, ToolEnv) else ()
+        return opening, env.opening_brief, opened.solution is not None, env.give_up(), env.settings.limits, tools
 
     async def _step(self, episode: str, text: str) -> Any:
         env = self._episodes[episode].env
         return await env.step(text), env.give_up()
+
+    async def _step_calls(self, episode: str, reply: Reply) -> Any:
+        return await cast(ToolEnv, self._episodes[episode].env).step_calls(reply)
+
+    async def _as_calls(self, episode: str, text: str) -> Any:
+        return await cast(ToolEnv, self._episodes[episode].env).as_calls(text)
 
     async def _solve(self, episode: str) -> str | None:
         solution = self._episodes[episode].solution

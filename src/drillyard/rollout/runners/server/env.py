@@ -13,9 +13,10 @@ from pydantic import BaseModel, PositiveFloat
 
 from drillyard.core.errors import FaultError, OutOfTime, TaskError, cause_of
 from drillyard.core.protocols import Env
-from drillyard.core.records import Grade, Message, Step, Task, Verdict
+from drillyard.core.records import Grade, Message, Reply, Step, Task, Verdict
 from drillyard.core.settings import EnvSettings, Settings
 from drillyard.core.text import printable
+from drillyard.core.tools import ToolEnv
 from drillyard.rollout.runners.server.client import NAME, client_options, refusal
 from drillyard.rollout.runners.server.wire import Opened, Stepped
 
@@ -49,6 +50,7 @@ class _Stepped(BaseModel):
 
 class _Solution(BaseModel):
     reply: str | None
+    as_calls: Reply | None = None
 
 
 class Servers:
@@ -71,7 +73,7 @@ class Servers:
         return sorted(urls, key=lambda url: (url in failing, self.episodes[url], random.random()))
 
 
-class ServerEnv(Env):
+class ServerEnv(ToolEnv):
     def __init__(self, task: Task, settings: EnvSettings, servers: Servers) -> None:
         most = int(str(task.spec["max_turns"]))
         super().__init__(task, settings.with_limits(max_turns=min(settings.limits.max_turns or most, most)))
@@ -79,6 +81,7 @@ class ServerEnv(Env):
         self._server = self._episode_id = ""
         self._grade: Grade | None = None
         self._servers = servers
+        self._solved = _Solution(reply=None)
 
     async def reset(self) -> list[Message]:
         client = httpx.AsyncClient(**client_options(self._options.request_timeout_s))
@@ -91,7 +94,16 @@ class ServerEnv(Env):
         return self._opened.opening
 
     async def step(self, text: str) -> Step:
-        action = {"type": "text", "content": text.encode(errors="replace").decode()}
+        return await self._step({"type": "text", "content": text.encode(errors="replace").decode()})
+
+    async def step_calls(self, reply: Reply) -> Step:
+        calls = [call.model_dump() for call in reply.tool_calls]
+        return await self._step({"content": "" if reply.may_be_reasoning else reply.text, "tool_calls": calls})
+
+    async def as_calls(self, text: str) -> Reply:
+        return self._solved.as_calls if self._solved.reply == text and self._solved.as_calls else Reply(text=text)
+
+    async def _step(self, action: dict[str, Any]) -> Step:
         answer = await self._post("step", _Stepped, action=action)
         self._grade = answer.record.grade
         if answer.info.get("status") == "timeout":
@@ -109,12 +121,14 @@ class ServerEnv(Env):
         return self._opened.give_up
 
     async def _solve(self) -> AsyncIterator[str]:
-        while (reply := (await self._post("solution", _Solution)).reply) is not None:
-            yield reply
+        while (solved := await self._post("solution", _Solution)).reply is not None:
+            self._solved = solved
+            yield solved.reply
 
     async def _start(self) -> _Started:
         limits = self.settings.limits
         config = {"records": True, "digest": self.task.spec["digest"], "max_turns": limits.max_turns}
+        config["protocol"] = self.settings.protocol
         if limits.is_given("episode_timeout_s"):
             config["episode_timeout_s"] = limits.episode_timeout_s
         deadline = time.monotonic() + self._options.busy_timeout_s

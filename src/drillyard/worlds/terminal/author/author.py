@@ -10,6 +10,7 @@ from drillyard.core.errors import ContextOverflow, DrillyardError, TaskError, Us
 from drillyard.core.files import Journal
 from drillyard.core.generation import Attempt, GenerateSettings, StageCounts, Trials
 from drillyard.core.records import Verdict
+from drillyard.core.settings import ModelSettings
 from drillyard.core.text import render, seed_of
 from drillyard.policies.chat_api import ChatApi
 from drillyard.sandbox import builtin
@@ -47,7 +48,7 @@ class ModelAuthor:
         self._novelty = Novelty(settings.similarity)
         for name, text in benchmark_texts(settings.avoid):
             self._novelty.reserve(name, text)
-        self._model = ChatApi(settings.model, settings.base_url, temperature=settings.temperature)
+        self._model = ChatApi(ModelSettings(**settings.model_dump(include={"model", "base_url", "temperature"})))
         self._ledger = ReplyLog(out_dir / "replies.jsonl", self._model, settings)
         # Hundreds of candidates may wait on the model, but as many builds at once would only time out.
         self._sandboxes = asyncio.Semaphore(4 * len(os.sched_getaffinity(0)))
