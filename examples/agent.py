@@ -1,12 +1,10 @@
 import json, os, subprocess, openai  # noqa: E401, I001
 
-client, model = openai.OpenAI(), os.environ["DRILLYARD_MODEL"]
+create, model = openai.OpenAI().chat.completions.create, os.environ["DRILLYARD_MODEL"]
 parameters = {"type": "object", "properties": {"command": {"type": "string"}}}
 tools = [{"type": "function", "function": {"name": "bash", "parameters": parameters}}]
 messages = [{"role": "user", "content": open(os.environ["DRILLYARD_INSTRUCTION"]).read()}]  # noqa: SIM115
-while (
-    reply := client.chat.completions.create(model=model, messages=messages, tools=tools).choices[0].message
-).tool_calls:
+while (reply := create(model=model, messages=messages, tools=tools).choices[0].message).tool_calls:
     messages.append(reply)
     for call in reply.tool_calls:
         output = subprocess.getoutput(json.loads(call.function.arguments)["command"])

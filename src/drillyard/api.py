@@ -46,6 +46,7 @@ from drillyard.evaluate.results import read_side
 from drillyard.evaluate.seeds import over_seeds
 from drillyard.evaluate.table import read_table as read_table
 from drillyard.export.exporting import ExportSettings, export
+from drillyard.export.sft import export_sft
 from drillyard.generate.generation import generate
 from drillyard.policies.choose import require_torch
 from drillyard.rollout import task_sets
@@ -96,6 +97,9 @@ def train_model(tasks: Tasks, *, out_dir: str | Path, **settings: Any) -> dict[s
 
 
 def export_tasks(tasks: Tasks, out_dir: str | Path, **settings: Any) -> dict[str, Any]:
+    """With `format="sft"`, `tasks` is the path of a run."""
+    if settings == {"format": "sft"} and isinstance(tasks, str | Path):
+        return export_sft(Path(tasks), Path(out_dir)).model_dump(mode="json")
     return _run(export(_task_set(tasks), validate(ExportSettings, settings), Path(out_dir)))
 
 

@@ -65,7 +65,8 @@ class ChatApi:
 
     async def __aenter__(self) -> Self:
         try:
-            listing = await self._client.get("/models", cast_to=bytes, options={**self._options, "timeout": 30})
+            options: Any = {**self._options, "timeout": 30}
+            listing = await self._client.get("/models", cast_to=bytes, options=options)
             self._offered = [str(model["id"]) for model in json.loads(listing)["data"]]
         except openai.APIConnectionError as error:
             await self._client.close()

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
-from drillyard.core.errors import DrillyardError
+from drillyard.core.chat import reply_from
+from drillyard.core.errors import ContextOverflow, DrillyardError
 from drillyard.core.progress import Progress, log
 from drillyard.core.protocols import Env, Policy
-from drillyard.core.records import Episode, Message, Reply, Task
+from drillyard.core.records import Episode, Grade, Message, Reply, Step, Task, Turn
 from drillyard.core.text import seed_of
+from drillyard.export.sft import Conversation, read_conversations
 from drillyard.policies.model import Model
 from drillyard.policies.scripted import Oracle, Script
 from drillyard.policies.transcript import Transcript
@@ -60,7 +62,7 @@ async def demonstrate(
             # The oracle may put files in the sandbox that no agent has. Its replies must do without them.
             if not (solved := await runner.run(task, script, settings)).passed:
                 return
-            script = Script(*(turn.reply.text for turn in solved.turns))
+            script = Script(*(turn.reply for turn in solved.turns))
         if (episode := await runner.run(task, TokenizedScript(script, model), settings)).passed and episode.turns:
             episodes[index] = episode
 
@@ -74,21 +76,33 @@ def imitation_rows(episodes: Sequence[Episode], reduction: str) -> list[LossRow]
     return [LossRow(sample, index, weights[index]) for index, own in enumerate(samples) for sample in own]
 
 
-async def warm_start(tasks: Sequence[Task], learner: Learner, runner: Runner) -> list[float]:
+async def warm_start(
+    tasks: Sequence[Task], learner: Learner, runner: Runner, held_out: Sequence[Task] = ()
+) -> list[float]:
     """Supervised steps before reinforcement learning. Returns the loss of each."""
     settings, own = learner.settings, learner.settings.warm_start
-    scripts = _passing(Path(own.run), tasks) if own.run else [(task, Oracle()) for task in tasks]
+    rows: list[Conversation] = []
+    scripts: list[tuple[Task, Script]] = []
+    if own.run and not Path(own.run, "run.json").exists():
+        rows = _not_held_out(Path(own.run), held_out)
+    else:
+        scripts = _passing(Path(own.run), tasks) if own.run else [(task, Oracle()) for task in tasks]
     rng, progress = Random(seed_of(settings.seed, "warm start")), Progress("warm start", own.steps)
     waiting: list[int] = []
-    usable, losses = set(range(len(scripts))), []
+    usable, losses = set(range(len(rows or scripts))), []
     for _ in range(own.steps):
         episodes: list[Episode] = []
         while (missing := min(own.episodes_per_step, len(usable)) - len(episodes)) > 0:
             waiting = waiting or rng.sample(sorted(usable), len(usable))
             chosen, waiting = waiting[:missing], waiting[missing:]
-            shown = await demonstrate([scripts[index] for index in chosen], learner.model, settings, runner)
+            if rows:
+                shown = [_as_episode(rows[index], learner.model) for index in chosen]
+            else:
+                shown = await demonstrate([scripts[index] for index in chosen], learner.model, settings, runner)
             usable -= {index for index, episode in zip(chosen, shown, strict=True) if not episode}
             episodes += filter(None, shown)
+        if rows and not episodes:
+            raise DrillyardError(f"No row of {own.run} fits the model's context. Raise `context_tokens`.")
         if not episodes:
             raise DrillyardError(
                 "The warm start has no solution that passes when the agent types it, within these limits. One that "
@@ -98,6 +112,8 @@ async def warm_start(tasks: Sequence[Task], learner: Learner, runner: Runner) ->
         losses.append(learner.update(imitation_rows(episodes, settings.reduction), rate)["loss"])
         progress.advance(f"loss {losses[-1]:.2f}")
     learner.optimizer.state.clear()  # its moments describe another loss
+    if len(usable) < len(rows):
+        log.warning("The warm start skipped %d rows that do not fit the model's context.", len(rows) - len(usable))
     if skipped := [task.id for index, (task, _) in enumerate(scripts) if index not in usable]:
         log.warning(
             "The warm start skipped %d solutions that do not pass when the agent types them: %s",
@@ -107,14 +123,42 @@ async def warm_start(tasks: Sequence[Task], learner: Learner, runner: Runner) ->
     return losses
 
 
+def _not_held_out(path: Path, held_out: Sequence[Task]) -> list[Conversation]:
+    rows, reserved = read_conversations(path), {task.digest for task in held_out}
+    if not (kept := [row for row in rows if row.digest not in reserved]):
+        raise DrillyardError(f"Every row of {path} is of a held-out task. Choose other rows for the warm start.")
+    if len(kept) < len(rows):
+        log.warning("The warm start leaves out %d rows of held-out tasks.", len(rows) - len(kept))
+    return kept
+
+
+def _as_episode(row: Conversation, model: Model) -> Episode | None:
+    """A row's replies with their tokens, or None if it is too long. It needs no task, and is not played again."""
+    transcript, turns = Transcript(model.chat, model.context_tokens), []
+    try:
+        for at, message in enumerate(row.messages):
+            if at and message.role == "assistant":
+                reply = transcript.write(transcript.ask(row.messages[:at], 1), reply_from(message))
+                turns.append(Turn(reply=reply, step=Step()))
+    except ContextOverflow:
+        return None
+    if (reply.prompt_tokens or 0) + (reply.completion_tokens or 0) > model.context_tokens:
+        return None
+    task, grade = Task(id="row", env="sft", spec={}), Grade(passed=True, reward=1)
+    return Episode(task=task, turns=tuple(turns), stop="done", outcome=grade)
+
+
 def _passing(run: Path, tasks: Sequence[Task]) -> list[tuple[Task, Script]]:
     """A run's passing episodes as scripts. Only training tasks count, so held-out tasks cannot leak into the model."""
     known = {task.digest: task for task in tasks}
     found = {
-        (slot.digest, tuple(turn.reply.text for turn in episode.turns))
+        (slot.digest, tuple(turn.reply.message.model_dump_json() for turn in episode.turns))
         for slot, episode in RunFolder(run).episodes()
         if episode.passed and slot.digest in known
     }
     if not found:
         raise DrillyardError(f"{run} has no passing episode of these tasks. Choose another run for the warm start.")
-    return [(known[digest], Script(*replies)) for digest, replies in sorted(found)]
+    return [
+        (known[digest], Script(*(reply_from(Message.model_validate_json(reply)) for reply in replies)))
+        for digest, replies in sorted(found)
+    ]

@@ -16,7 +16,7 @@ class WarmStart(Settings):
     learning_rate: PositiveFloat | None = None
     """None is five times the rate of reinforcement learning."""
     run: str | None = None
-    """Imitate this run's passing episodes, in place of the reference solutions."""
+    """Imitate this run's passing episodes, or these exported rows, in place of the reference solutions."""
 
 
 class LearningSettings(Settings):
@@ -89,6 +89,8 @@ class TrainSettings(LearningSettings, RunSettings):
             raise ValueError("GRPO compares attempts at one task. Set group_size to 2 or more, or use PPO.")
         if self.algorithm == "grpo" and self.gamma < 1 and not self.per_turn:
             raise ValueError("GRPO discounts only when it credits turns. Add --per-turn, or leave gamma at 1.")
+        if self.top_p < 1:
+            raise ValueError("Training needs samples from the model's whole distribution. Leave `top_p` at 1.")
         if self.per_turn and not self.limits.trim_history:
             object.__setattr__(self, "limits", self.limits.model_copy(update={"trim_history": True}))
         return self

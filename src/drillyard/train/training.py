@@ -125,7 +125,7 @@ class _Trainer:
         if self.held_out and not warm and not self.logbook.evaluated:
             await self._evaluate("base")
         if has_warm_start and not warm:
-            await warm_start(training, self.learner, self.runner)
+            await warm_start(training, self.learner, self.runner, self.held_out)
             checkpoint.save(self.run.path, self.learner, self.position)
         if has_warm_start and self.held_out and not self.logbook.labelled.keys() - {"base"}:
             await self._evaluate("warm start")
@@ -133,7 +133,7 @@ class _Trainer:
     async def train(self) -> str | None:
         """Takes the remaining steps. If the run fails and stops early, it returns the reason."""
         settings, position = self.settings, self.position
-        async with LocalPolicy(self.learner.model, temperature=settings.temperature) as policy:
+        async with LocalPolicy(self.learner.model, temperature=settings.temperature, stop=self.settings.stop) as policy:
             try:
                 while position.step < settings.steps:
                     groups = await self._step(policy)
@@ -228,7 +228,9 @@ class _Trainer:
             scores.append(Score.of(episode))
             self.run.save(slot, episode)
 
-        async with LocalPolicy(self.learner.model, temperature=self.settings.eval_temperature) as policy:
+        async with LocalPolicy(
+            self.learner.model, temperature=self.settings.eval_temperature, stop=self.settings.stop
+        ) as policy:
             slots = [(Slot.of(task, 0, step=step, group=int(label == "warm start")), task) for task in self.held_out]
             await fill_slots(slots, policy, self.settings, self.runner, keep, label="held-out")
         report = summarise(scores)

@@ -1,6 +1,7 @@
-"""Write tasks for other tools, split into training and validation.
+"""Write tasks for other tools, or a run's passing episodes for supervised training.
 
 drillyard export tasks --format parquet --out-dir data --train-ratio 0.9
+drillyard export runs/teacher --format sft --out-dir data
 """
 
 from argparse import ArgumentParser, Namespace
@@ -8,14 +9,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from drillyard.cli import filtering, flags
+from drillyard.core.errors import UsageError
 
 if TYPE_CHECKING:
     from drillyard.export.exporting import ExportReport
+    from drillyard.export.sft import SftReport
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     flags.add_tasks(parser, eval_count="put N tasks into validation, in place of a ratio")
-    flags.setting(parser, "format", "--format", metavar="NAME", help="parquet, index or the world's, such as harbor")
+    flags.setting(parser, "format", "--format", metavar="NAME", help="parquet, index, sft, harbor or endless")
     flags.add_out_dir(parser, "where the files go", required=True)
     flags.setting(parser, "train_ratio", "--train-ratio", "--train_ratio", type=float, metavar="R", help="default 0.9")
     flags.setting(parser, "hold_out", "--hold-out", action="append", metavar="FAMILY", help="for validation only")
@@ -35,6 +38,8 @@ def run(args: Namespace) -> int:
     from drillyard.export.exporting import ExportSettings, export
     from drillyard.rollout.task_sets import load_tasks
 
+    if getattr(args, ":format", None) == "sft":
+        return _export_run(args)
     if args.eval_count is not None:
         vars(args)[":validation_count"], args.eval_count = args.eval_count, None
     settings = flags.settings_of(ExportSettings, args)
@@ -47,6 +52,25 @@ def run(args: Namespace) -> int:
         )
     job = export(tasks, settings, args.out_dir, validation=validation, run=args.filter_run)
     return finish(args, job, _show)
+
+
+def _export_run(args: Namespace) -> int:
+    from drillyard.cli.output import finish
+    from drillyard.export.sft import export_sft
+
+    add_arguments(plain := ArgumentParser())
+    defaults = vars(plain.parse_args(["--out-dir", "."]))
+    others = {key for key, value in vars(args).items() if key[0] == ":" or value != defaults.get(key, value)}
+    if others - {":format", "paths", "tasks_dir", "out_dir"}:
+        raise UsageError("--format sft takes only a run and --out-dir. Leave the other flags out.")
+    report = export_sft(Path(flags.only_path(args, "--format sft")), args.out_dir)
+    return finish(args, report, _show_episodes)
+
+
+def _show_episodes(report: "SftReport") -> None:
+    for reason, count in report.skipped.items():
+        print(f"skipped: {count} episodes: {reason}")
+    print(f"{report.exported} episodes: {report.rows} rows in {report.file}")
 
 
 def _show(report: "ExportReport") -> None:

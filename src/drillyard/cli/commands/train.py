@@ -34,6 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     flags.setting(parser, "per_turn", "--per-turn", **switch, help="a sample and a return for each turn")
     flags.setting(parser, "lora_rank", "--lora-rank", type=int, metavar="R", help="train a LoRA adapter")
     flags.setting(parser, "warm_start.steps", "--warm-start", type=int, metavar="N", help="supervised steps first")
+    flags.setting(parser, "warm_start.run", "--warm-start-from", metavar="PATH", help="a run, or rows of `export`")
     flags.setting(parser, "guide", "--guide", **switch, help="where all attempts fail, learn from the reference")
     flags.setting(parser, "curriculum", "--curriculum", **switch, help="favour what teaches; draw fresh tasks")
     flags.setting(parser, "mix", "--mix", action="append", metavar="TASKS", help="more tasks, of any world; may repeat")
