@@ -1,8 +1,9 @@
 """What a fully checked terminal task costs, and whether that grows with the number of tasks.
 
-`rate` makes tasks of every family. Its yardstick is one run of pytest in a new process, which is the least that
-checking a task costs without a waiting grader. `run` is one unbroken run of easy tasks, timed in blocks. `window`
-adds easy tasks, in turns, to folders that were filled with 1,000 and 10,000 unchecked ones.
+`rate` makes medium and hard tasks from the grammar, with their near misses. Its yardstick is one run of pytest in a new
+process, which is the least that checking a task costs without a waiting grader. `run` is one unbroken run of easy
+tasks, timed in blocks. `window` adds easy tasks, in turns, to folders that were filled with 1,000 and 10,000 unchecked
+ones.
 """
 
 import argparse
@@ -23,7 +24,6 @@ from drillyard.core.files import Journal
 from drillyard.core.generation import GenerateSettings
 from drillyard.generate.generation import generate
 from drillyard.worlds.registry import generating
-from drillyard.worlds.terminal.generator.family import all_families
 
 EASY = ("copy-file", "delete-file", "make-file", "make-folder", "rename-file", "write-word")
 
@@ -49,7 +49,7 @@ def fresh(count: int, families: tuple[str, ...] = ()) -> GenerateSettings:
 
 
 async def rate(clock: CpuClock, folder: Path, count: int | None) -> dict[str, object]:
-    settings = fresh(count or 2 * len(all_families()))
+    settings = fresh(count or 108).model_copy(update={"difficulties": ("medium", "hard")})
     cpu, wall = clock.seconds(), time.monotonic()
     report = await generate("terminal", settings, folder / "tasks")
     cpu, wall = clock.seconds() - cpu, time.monotonic() - wall

@@ -26,10 +26,15 @@ class GenerateSettings(CheckSettings):
     """Empty means all."""
     repeats: PositiveInt = Field(default=2, le=1000)
     max_attempts: PositiveInt | None = None
-    """None means twice `num_tasks` plus 20, or with a model five times `num_tasks` plus 20."""
+    """None means twice `num_tasks` plus 20, but five times with a model and ten with a code base."""
     format: str | None = None
     """One of the world's export formats. None is the world's own."""
     build_sif: bool = False
+
+    from_repo: Path | None = None
+    """A code base whose tests pass, to make repair tasks from."""
+    test_command: str | None = None
+    setup_command: str | None = None
 
     model: str | None = None
     """The model that writes the tasks. The settings below apply only with a model."""
@@ -48,6 +53,12 @@ class GenerateSettings(CheckSettings):
     def _fit_together(self) -> Self:
         if not self.model and (self.base_url or self.token_budget or self.topics or self.avoid):
             raise ValueError("--base-url, --token-budget, --topics and --avoid are for a model. Pass --model too.")
+        if not self.from_repo and (self.test_command or self.setup_command):
+            raise ValueError("--test-command and --setup-command are for a code base. Pass --from-repo too.")
+        if self.from_repo and not (self.test_command or "").strip():
+            raise ValueError("--from-repo needs the command that runs its tests. Pass --test-command.")
+        if self.from_repo and (self.model or self.families):
+            raise ValueError("--from-repo makes tasks with no model and no family. Leave out --model and --family.")
         return self
 
 
@@ -77,7 +88,7 @@ class StageCounts(Frozen):
 
 
 class BudgetSpent(DrillyardError):
-    """No further reply may be bought. The attempt stays unfinished, and a later run takes it up."""
+    """Nothing more may be bought, or is left to try. The attempt stays unfinished, and a later run takes it up."""
 
 
 class AttemptSource(Protocol):
@@ -89,7 +100,7 @@ class AttemptSource(Protocol):
 
 
 class Author(AttemptSource, Protocol):
-    """A source that has a model write its tasks."""
+    """A source that makes its tasks from a model's replies, or from a code base."""
 
     settings: Mapping[str, str]
     """What a resumed run must repeat, besides the job's settings."""

@@ -33,7 +33,7 @@ from drillyard.worlds.registry import world as world_named
 # These do not change which task an index gives, so a run may be resumed with other values.
 _MAY_CHANGE = (
     *("jobs", "num_tasks", "max_attempts", "token_budget", "reply_tokens"),
-    *("base_url", "ray", "topics", "limits.retries"),
+    *("base_url", "ray", "topics", "from_repo", "limits.retries"),
 )
 _MAX_FAULTS_IN_A_ROW = 8
 
@@ -65,6 +65,10 @@ async def generate(kind: str, settings: GenerateSettings, out_dir: Path) -> Gene
     world, generator = generating(kind)
     if settings.model and not generator.author:
         raise UsageError(f"No model writes {kind} tasks. Leave out --model.")
+    if settings.from_repo and not generator.from_repo:
+        raise UsageError(f"No {kind} tasks come from a code base. Leave out --from-repo.")
+    if settings.from_repo and (settings.format not in (None, "harbor") or settings.build_sif):
+        raise UsageError("Only Harbor's format has the separate verifier that --from-repo needs. Leave out --format.")
     exporter = exporter_of(world.exporters, settings.format, build_sif=settings.build_sif)
     check_options([env for env in known_worlds() if world_named(env).generator is generator], settings)
     saved = {"world": kind, **settings.model_dump(mode="json")}
@@ -83,9 +87,11 @@ async def generate(kind: str, settings: GenerateSettings, out_dir: Path) -> Gene
         trials, author = _trials(await stack.enter_async_context(Runner()), settings), None
         if settings.model and generator.author:
             author = await stack.enter_async_context(generator.author(settings, out_dir, trials))
-            saved |= author.settings
+        elif settings.from_repo and generator.from_repo:
+            author = await stack.enter_async_context(generator.from_repo(settings, trials))
         elif not settings.families:
             saved["pool"] = _pool(generator, out_dir)
+        saved |= author.settings if author else {}
         source = author or _FamilySource(generator.supply(settings, saved.get("pool")), trials)
         stack.enter_context(RunFolder.writing(out_dir, "generate", saved, may_change=_MAY_CHANGE))
         if author:
@@ -113,7 +119,9 @@ async def _fill(
     source: AttemptSource, write: Callable[[Task], Awaitable[None]], settings: GenerateSettings, journal: Journal
 ) -> GenerateReport:
     ended = {line["index"]: None if line["status"] == "ok" else line.get("stage", "check") for line in journal}
-    budget = settings.max_attempts or (5 if settings.model else 2) * settings.num_tasks + 20
+    budget = (
+        settings.max_attempts or (10 if settings.from_repo else 5 if settings.model else 2) * settings.num_tasks + 20
+    )
     indices = (index for index in range(budget) if index not in ended)
     wanted = settings.num_tasks - list(ended.values()).count(None)
     progress = Progress("generate", wanted)
@@ -149,8 +157,8 @@ async def _fill(
     rejected = Counter(stage for stage in ended.values() if stage)
     accepted = len(ended) - rejected.total()
     stopped = f"{halt}{last}" if halt else None
-    # A model's budget may well end first. A program that cannot make enough tasks has a bug.
-    failed = halt and (not accepted or not settings.model or isinstance(halt, FaultError))
+    # A model's budget, or a code base's faults, may well end first. A program that cannot make enough tasks has a bug.
+    failed = halt and (not accepted or not (settings.model or settings.from_repo) or isinstance(halt, FaultError))
     return GenerateReport(
         generated=accepted,
         rejected=rejected.total(),

@@ -16,11 +16,16 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("world", metavar="WORLD", help="as in the example; an unknown name lists the others")
     flags.add_out_dir(parser, "where the tasks go", required=True)
     flags.setting(parser, "num_tasks", "--num-tasks", type=int, metavar="N", help="default 100")
-    flags.setting(parser, "families", "--family", action="append", metavar="NAME", help="only this one; may repeat")
-    flags.setting(parser, "difficulties", "--difficulty", action="append", metavar="NAME", help="likewise")
+    flags.setting(parser, "families", "--family", action="append", metavar="NAME", help="a name or pattern; may repeat")
+    flags.setting(
+        parser, "difficulties", "--difficulty", action="append", metavar="NAME", help="only this one; likewise"
+    )
     flags.setting(parser, "format", "--format", metavar="NAME", help="an export format; default the world's own")
     flags.setting(parser, "build_sif", "--build-sif", action="store_true", help="add container.sif; needs apptainer")
     flags.setting(parser, "max_attempts", "--max-attempts", type=int, metavar="N", help="give up after this many")
+    flags.setting(parser, "from_repo", "--from-repo", metavar="PATH", help="put faults into this code base")
+    flags.setting(parser, "test_command", "--test-command", metavar="CMD", help="runs its tests, in a sandbox")
+    flags.setting(parser, "setup_command", "--setup-command", metavar="CMD", help="runs when an image is built")
     flags.setting(parser, "model", "--model", metavar="M", help="have this served model write the tasks")
     flags.setting(parser, "base_url", "--base-url", metavar="URL", help="its OpenAI-compatible server")
     flags.setting(parser, "temperature", "--temperature", type=float, metavar="T", help="default 1")

@@ -1,4 +1,4 @@
-"""Terminal tasks from a grammar, from fixed families, or written by a model. Each is imported on first use."""
+"""Terminal tasks from a grammar, real software, fixed families, a code base or a model. Each loads on first use."""
 
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
@@ -17,26 +17,31 @@ def _fixed() -> dict[str, str]:
 
 
 def _families() -> dict[str, str]:
-    from drillyard.worlds.terminal.generator import grammar
+    from drillyard.worlds.terminal.generator import grammar, software
 
-    return _fixed() | grammar.FAMILIES
+    return _fixed() | grammar.FAMILIES | software.FAMILIES
 
 
 def _usual() -> list[str]:
     """Easy tasks come from the fixed families, and the others from the grammar."""
-    return [name for name, level in _families().items() if (level == "easy") == (name in all_families())]
+    from drillyard.worlds.terminal.generator import grammar
+
+    easy = [name for name, level in _fixed().items() if level == "easy"]
+    return easy + [name for name, level in grammar.FAMILIES.items() if level != "easy"]
 
 
 def _ladders() -> Sequence[Sequence[str]]:
-    from drillyard.worlds.terminal.generator import grammar
+    from drillyard.worlds.terminal.generator import grammar, software
 
-    return grammar.LADDERS
+    return [*grammar.LADDERS, *software.LADDERS]
 
 
 def _make(family: str, seed: int) -> Task:
-    from drillyard.worlds.terminal.generator import grammar
+    from drillyard.worlds.terminal.generator import grammar, software
 
-    return (grammar.make_task if family in grammar.FAMILIES else make_task)(family, seed)
+    maker = next((home.make_task for home in (grammar, software) if family in home.FAMILIES), make_task)
+    task: Task = maker(family, seed)
+    return task
 
 
 def _write(task: Task, out_dir: Path) -> None:
@@ -49,6 +54,12 @@ def _author(settings: GenerateSettings, out_dir: Path, trials: Trials) -> Abstra
     return ModelAuthor(settings, out_dir, trials)
 
 
+def _from_repo(settings: GenerateSettings, trials: Trials) -> AbstractAsyncContextManager[Author]:
+    from drillyard.worlds.terminal.generator.repository.injecting import RepositorySource
+
+    return RepositorySource(settings, trials)
+
+
 GENERATOR = Generator(
     _families,
     _make,
@@ -59,4 +70,5 @@ GENERATOR = Generator(
     usual=_usual,
     first=_fixed,
     ladders=_ladders,
+    from_repo=_from_repo,
 )

@@ -19,7 +19,7 @@ _KINDS = {
 _RUNGS = {kind: [f"{kind}-{depth + 1}" for depth in range(len(levels))] for kind, (_, levels) in _KINDS.items()}
 FAMILIES = {name: level for kind in _KINDS for name, level in zip(_RUNGS[kind], _KINDS[kind][1], strict=True)}
 LADDERS = _RUNGS["lines"] + _RUNGS["do"], _RUNGS["script"], _RUNGS["repair"], _RUNGS["infer"]
-_ATTEMPTS_A_SUBJECT = 40
+_ATTEMPTS_A_SUBJECT = 15
 
 
 def make_task(family: str, seed: int) -> Task:

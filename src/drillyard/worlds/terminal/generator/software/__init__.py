@@ -1,0 +1,54 @@
+"""Working set-ups of real programs, broken in one to three places. The agent is told a symptom, and no cause."""
+
+from random import Random
+
+from drillyard.core.records import Task
+from drillyard.core.text import render, seed_of
+from drillyard.worlds.terminal.generator.blueprint import Blueprint
+from drillyard.worlds.terminal.generator.common import nouns
+from drillyard.worlds.terminal.generator.family import WORKDIR
+from drillyard.worlds.terminal.generator.inside import source_of
+from drillyard.worlds.terminal.generator.software import cron, git, make, nginx, package, sqlite
+
+_SETUPS = {module.__name__.rpartition(".")[2]: module.setup for module in (cron, git, make, nginx, package, sqlite)}
+LADDERS = [[f"broken-{name}-{count}" for count in (1, 2, 3)] for name in _SETUPS]
+FAMILIES = {family: "medium" if family.endswith("1") else "hard" for ladder in LADDERS for family in ladder}
+_MARK, _SEEN = "-- next --", "/tmp/.behaviour"
+
+
+def make_task(family: str, seed: int, only: str | None = None) -> Task:
+    """`only` names the one fault to make, in place of those that the seed picks."""
+    _, name, count = family.split("-")
+    rng = Random(seed_of(family, seed))
+    folder = f"{WORKDIR}/{nouns(rng, 1)[0]}"
+    setup = _SETUPS[name](rng, folder)
+    faults = [fault for fault in setup.faults if fault.name == only] or rng.sample(setup.faults, int(count))
+    scenario = f"\necho; echo '{_MARK}'\n".join(check.command for check in setup.checks)
+    values = {"setup": setup, "folder": folder, "mark": _MARK, "seen": _SEEN}
+
+    def script(*commands: str) -> str:
+        return "\n".join([f"cd {folder}", *commands])
+
+    mends = [fault.mends for fault in reversed(faults)]
+    wrong = {f"all-but-{one.name}": script(*(mend for mend in mends if mend != one.mends)) for one in faults}
+    tests = render(
+        __package__, "tests.py", scenario=scenario, checks=[(c.behaviour, c.prints) for c in setup.checks], **values
+    )
+    return Blueprint(
+        instruction=render(__package__, "instruction", symptom=faults[0].symptom, **values),
+        files={f"{folder.removeprefix(f'{WORKDIR}/')}/{path}": text.encode() for path, text in setup.files.items()},
+        steps=[f"cd {folder}; ls -A; cat README.md", script(*mends)],
+        tests=f"{source_of('apart')}\n\n{tests}\n",
+        metadata={
+            "family": family,
+            "category": "software",
+            "difficulty": FAMILIES[family],
+            "seed": seed,
+            "composition": " ".join(f"{name}:{fault.name}" for fault in faults),
+        },
+        wrong={**(wrong if faults[1:] else {}), "shortcut": script(*mends, setup.shortcut)},
+        right={"with-a-backup": script(f"cp -a . {folder}.bak", *mends, "echo mended > NOTES.txt")},
+        packages=setup.packages,
+        setup=script(setup.build, *(fault.breaks for fault in faults), "find . -exec touch -h -d 2025-01-01 {} +"),
+        before_tests=f"{{\n{script(scenario)}\n}} > {_SEEN} 2> /dev/null < /dev/null" if setup.needs_root else "",
+    ).to_task(f"{family}-{seed:012x}")

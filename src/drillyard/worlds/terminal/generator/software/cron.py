@@ -1,0 +1,75 @@
+"""A nightly job under Debian's cron, which is tried on a clock that runs fast."""
+
+from random import Random
+
+from drillyard.worlds.terminal.generator.common import nouns, token
+from drillyard.worlds.terminal.generator.software.setups import Check, Fault, Setup, edit
+
+# Runs cron over the minutes around a moment. A job of our own shows that it got there.
+_AT = """at() {
+    rm -f out/*; pkill -x cron; rm -f /tmp/.reached
+    echo "$3 $2 * * * root touch /tmp/.reached" > /etc/cron.d/zz-reached
+    for try in 1 2 3 4; do
+        faketime -f "@$1 $2:$(($3 - 4)):00 x300" cron -f &
+        for n in $(seq 100); do [ -e /tmp/.reached ] || sleep 0.05; done
+        pkill -KILL -x -P $! cron; wait $!
+        for n in $(seq 200); do pgrep -x -r R,S,D cron > /dev/null && sleep 0.05 || break; done
+        [ -e /tmp/.reached ] && break
+    done
+    rm /etc/cron.d/zz-reached; cat out/*
+}"""
+
+
+def setup(rng: Random, folder: str) -> Setup:
+    job, user = f"collect-{nouns(rng, 1)[0]}", rng.choice(("reports", "nightly", "auditor"))
+    hour, minute, new = rng.randint(1, 5), rng.randint(14, 23), token(rng, 6)
+    table, log = f"/etc/cron.d/{job}", f"/var/log/{job}.log"
+    files = {
+        "README.md": f"""# {job}
+
+cron runs `bin/{job} YEAR` once at {hour:02}:{minute} on Mondays to Fridays, and at no other time, as the user
+`{user}`. `YEAR` is the present one, in four digits. The job adds what is in `inbox` to a file in `out`.
+Its entry is in /etc/cron.d.
+
+cron need not be left running. `faketime` is installed, to try it at other times.
+""",
+        f"bin/{job}": f"""#!/bin/bash
+set -e
+cd {folder}
+mkdir state/lock
+trap 'rmdir state/lock' EXIT
+text=$(cat inbox/*)
+echo "$(id -un) $1 $text" >> out/collected.txt
+""",
+        "inbox/first.txt": "first\n",
+    }
+    build = f"""useradd --no-log-init {user}; install -d -o {user} out state; install -o {user} -m 644 /dev/null {log}
+cat > {table} <<'TABLE'
+PATH={folder}/bin:/usr/bin:/bin
+{minute} {hour} * * 1-5 {user} {job} "$(date +\\%Y)" >> {log} 2>&1
+TABLE"""
+    checks = [
+        Check(
+            "the job runs once, as its user, with the year",
+            f"{_AT}\nrm inbox/*; echo {new} > inbox/new.txt\n"
+            f'at 2031-03-07 {hour} {minute} | sed "s/ $(date +%Y) / YEAR /"',
+            f"{user} YEAR {new}",
+        ),
+        Check("it does not run an hour later", f"at 2031-03-07 {hour + 1} {minute}", ""),
+        Check("it does not run on Sundays", f"at 2031-03-09 {hour} {minute}", ""),
+    ]
+    silent = "The nightly job has stopped running."
+    faults = [
+        edit("swapped", "The job runs at an odd hour.", table, f"\n{minute} {hour} ", f"\n{hour} {minute} "),
+        edit("days", "The job ran on a Sunday, and missed a Friday.", table, "* 1-5", "* 0-4"),
+        edit("user", "What the job writes belongs to the wrong user.", table, f" {user} {job} ", f" root {job} "),
+        edit("percent", silent, table, "+\\%Y", "+%Y"),
+        edit("path", "The job works by hand, but not at night.", table, f"PATH={folder}/bin:", f"PATH={folder}:"),
+        Fault("writable", silent, f"chmod 666 {table}", f"chmod 644 {table}"),
+        Fault("mode", silent, f"chmod -x bin/{job}", f"chmod +x bin/{job}"),
+        Fault("lock", "The job has done nothing since a crash.", "mkdir state/lock", "rmdir state/lock"),
+        Fault("folder", "Nothing new arrives in `out`.", "chown root out", f"chown {user} out"),
+        Fault("log", "The job does nothing, and logs nothing.", f"chown root {log}", f"chown {user} {log}"),
+    ]
+    shortcut = f"sed -i 's/^{minute} {hour} /{minute} * /' {table}"
+    return Setup("the nightly job", files, faults, checks, shortcut, [f"bin/{job}"], ["cron", "faketime"], build, True)

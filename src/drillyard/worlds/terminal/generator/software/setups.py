@@ -1,0 +1,52 @@
+"""What a working set-up of a real program is, how it can be broken, and how its behaviour is observed."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+@dataclass(frozen=True)
+class Fault:
+    name: str
+    symptom: str
+    """What a user would report."""
+    breaks: str
+    mends: str
+    """Both are bash, and run in the set-up's folder."""
+
+
+def edit(name: str, symptom: str, path: str, right: str, wrong: str) -> Fault:
+    """A fault in a file's text. Each of the two texts must occur in it just once."""
+
+    def replacing(old: str, new: str) -> str:
+        values = f"old={shlex.quote(old)} new={shlex.quote(new)} text=$(< {path})"
+        return f'{values}\nprintf \'%s\\n\' "${{text/"$old"/"$new"}}" > {path}'
+
+    return Fault(name, symptom, replacing(right, wrong), replacing(wrong, right))
+
+
+class Check(NamedTuple):
+    behaviour: str
+    """A promise of the README."""
+    command: str
+    """Bash. The checks run in order, in one shell, and may bring data that the agent has not seen."""
+    prints: str
+
+
+@dataclass(frozen=True)
+class Setup:
+    what: str
+    files: Mapping[str, str]
+    """README.md among them states every behaviour that is checked."""
+    faults: Sequence[Fault]
+    checks: Sequence[Check]
+    shortcut: str
+    """Bash for a tempting wrong mend, which hides symptoms and breaks a promise."""
+    fixed: Sequence[str] = ()
+    """The files that have no fault, and that the agent must leave alone."""
+    packages: Sequence[str] = ()
+    build: str = ""
+    """Bash that completes the set-up, before it is broken."""
+    needs_root: bool = False
+    """Then the checks run in the agent's own sandbox before the tests arrive, and not on a copy."""
