@@ -69,7 +69,7 @@ def main() -> None:
             new.append(task)
             if len(new) == args.new:
                 print(json.dumps({"solved_by_copying": asyncio.run(solved_by_copying(new, earlier)), "of": len(new)}))
-        if (index + 1) % 1000 == 0 or index + 1 == args.tasks:
+        if (index + 1) % 500 == 0 or index + 1 == args.tasks:
             counts = {"programs": len(programs), "operator_sequences": len(operators), "operator_sets": len(sets)}
             print(json.dumps({"tasks": index + 1, **counts, "parts": len(used)}), flush=True)
 

@@ -23,8 +23,9 @@ from drillyard.worlds.terminal.generator.grammar import (
 )
 from drillyard.worlds.terminal.generator.grammar.endings import Report
 from drillyard.worlds.terminal.generator.grammar.growing import Operator, Program, evaluate
+from drillyard.worlds.terminal.generator.grammar.rivals import require_examples_settle
 from drillyard.worlds.terminal.generator.grammar.sources import Sample, Source
-from drillyard.worlds.terminal.generator.grammar.steps import Code, Context, Shape, Step, Unfit
+from drillyard.worlds.terminal.generator.grammar.steps import Code, Shape, Step, Unfit
 from drillyard.worlds.terminal.generator.grammar.topics import any_topic
 from drillyard.worlds.terminal.generator.grammar.writing import in_python, one_miss_a_step, pipeline, tests_of
 
@@ -32,7 +33,7 @@ OPERATORS: Sequence[Operator] = (*filters.OPERATORS, *columns.OPERATORS, *orderi
 # Examples cannot show what a reference file holds, or settle a limit on a count or a sum.
 _UNSHOWN = filters.blocklist, filters.frequent, filters.period, columns.lookup, columns.rate, ordering.budget
 _INFERABLE = [operator for operator in OPERATORS if operator not in _UNSHOWN]
-_HIDDEN, _EXAMPLES, _RIVALS_A_STEP = (0, 1), (2, 3, 4, 5, 6), 30
+_HIDDEN, _EXAMPLES = range(2), range(2, 10)
 _LAST_STEPS, _ENDINGS = 4, 5
 _FOLDERS = "data", "export", "incoming", "dump", "snapshot"
 _RESULTS = "report", "result", "summary", "digest", "review"
@@ -260,7 +261,7 @@ def infer(rng: Random, depth: int, hard: bool) -> Callable[[], Blueprint]:
         source = sources.text_files(rng, any_topic(rng), (), rough=0)
         samples = [source.sample(rng, 22 + 4 * depth) for _ in (*_HIDDEN, *_EXAMPLES)]
         drawn, report = _grow(rng, source, samples, [_HIDDEN, _EXAMPLES], depth, endings.report, plain=True)
-        _require_examples_settle(rng, drawn)
+        require_examples_settle(rng, drawn.program, _INFERABLE)
         given = {}
         for number, index in enumerate(_EXAMPLES, 1):
             scope = drawn.program.run.scope(index) or {}
@@ -276,25 +277,3 @@ def infer(rng: Random, depth: int, hard: bool) -> Callable[[], Blueprint]:
         )
 
     return attempt
-
-
-def _require_examples_settle(rng: Random, drawn: _Drawn) -> None:
-    """Draws other steps in each one's place. A program that fits all the examples must also pass the tests."""
-    program = drawn.program
-    codes = program.codes()
-    for index in range(len(drawn.source.steps), len(codes) - 1):
-        before = program.run_of(codes[:index])
-        context = Context(rng, program.steps[index - 1].shape, [before.rows(at) for at in _EXAMPLES], plain=True)
-        rivals: dict[str, None] = {}
-        for operator in [program.operators[index]] * _RIVALS_A_STEP + rng.sample(_INFERABLE, _RIVALS_A_STEP // 3):
-            try:
-                step = operator(context)
-            except Unfit:
-                continue
-            rivals |= dict.fromkeys(code.python for code in (step.code, *step.mistakes))
-        for python in rivals:
-            run = before.then(python, {})
-            for code in codes[index + 1 :]:
-                run = run.then(code.python, {})
-            if program.agrees(run, _EXAMPLES) and not program.agrees(run, _HIDDEN):
-                raise Unfit

@@ -25,7 +25,6 @@ def records_in(text: str, layout: str, columns: Sequence[str]) -> list[Record]:
 
 
 def compare(found: Sequence[Record], wanted: Sequence[Record], ordered: bool) -> None:
-    """It never shows an expected value, since a failure's message may reach the agent."""
     assert len(found) == len(wanted), f"{len(found)} is the wrong number of records"
     left = list(wanted)
     for number, record in enumerate(found, 1):

@@ -85,7 +85,12 @@ clean:
         ),
     ]
     edits = [
-        ("version", "The guide still shows the old version after a release.", ".md VERSION |", ".md |"),
+        (
+            "version",
+            "The guide still shows the old version after a release.",
+            f": {source}/%.md VERSION",
+            f": ./{source}/%.md",
+        ),
         ("order-only", "Pages are rendered again although nobody changed them.", f"| {out}\n", f"{out} \n"),
         ("newer-only", "After an edit, most of the guide is missing.", "$^ > $@", "$? > $@"),
         (
