@@ -28,11 +28,13 @@ from drillyard.core.records import Step as Step
 from drillyard.core.records import Task as Task
 from drillyard.core.records import Text as Text
 from drillyard.core.records import Tokens as Tokens
+from drillyard.core.records import ToolCall as ToolCall
 from drillyard.core.records import Verdict as Verdict
 from drillyard.core.settings import CheckSettings, validate
 from drillyard.core.settings import EnvSettings as EnvSettings
 from drillyard.core.settings import Limits as Limits
 from drillyard.core.shared import Shared as Shared
+from drillyard.core.tools import FunctionEnv as FunctionEnv
 from drillyard.core.world import Exporter as Exporter
 from drillyard.core.world import ExportJob as ExportJob
 from drillyard.core.world import Unreadable as Unreadable

@@ -75,3 +75,8 @@ async def test_a_reply_cut_before_its_call_ends_the_episode_as_bad_format():
 def test_keys_survive_being_written_in_vims_notation(typed):
     pressed = keys.from_terminal(typed)
     assert keys.from_notation(keys.to_notation(pressed)) == pressed
+
+
+@pytest.mark.parametrize("arguments", ['{"a": "b', "[]", "null", r'{"a": "\ud800"}', '{"a":' * 400 + "1" + "}" * 400])
+def test_arguments_that_nothing_could_store_or_show_count_as_torn(arguments):
+    assert ToolCall(name="bash", arguments=arguments).values is None

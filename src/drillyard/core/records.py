@@ -8,6 +8,7 @@ from operator import not_
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, JsonValue, model_validator
+from pydantic_core import to_json
 
 Role = Literal["system", "user", "assistant", "tool"]
 Stop = Literal["done", "max_turns", "context", "tokens", "timeout", "wrecked", "fault"]
@@ -76,8 +77,8 @@ class ToolCall(Frozen):
         """The arguments by name, or None if they are torn."""
         try:
             found = json.loads(self.arguments or "{}", strict=False)
-            json.dumps(found, ensure_ascii=False).encode()  # fails on half a surrogate pair
-        except (ValueError, RecursionError):
+            to_json(found)  # fails on half a surrogate pair, and on nesting beyond 255 levels
+        except (ValueError, RuntimeError):
             return None
         return found if isinstance(found, dict) else None
 

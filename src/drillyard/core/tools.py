@@ -69,13 +69,13 @@ class FunctionEnv(ToolEnv):
 
 
 def _problem(call: ToolCall, tools: Sequence[Tool]) -> str | None:
-    known = {tool["function"]["name"]: tool["function"]["parameters"] for tool in tools}
+    known = {tool["function"]["name"]: tool["function"].get("parameters", {}) for tool in tools}
     if call.name not in known:
         return f"There is no function {call.name[:64]!r}. {suggest(call.name[:64], known)}"
     if (values := call.values) is None:
         return f"The arguments are not a whole JSON object: {printable(call.arguments[:200])}"
-    for name in known[call.name]["required"]:
-        is_text = known[call.name]["properties"][name]["type"] == "string"
+    for name in known[call.name].get("required", ()):
+        is_text = known[call.name]["properties"][name].get("type") == "string"
         if name not in values or (is_text and not isinstance(values[name], str)):
             return f"{call.name} needs the argument {name!r}{', as a string' * is_text}."
     return None

@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
-import httpx2
 import openai
 import tenacity
 
@@ -24,6 +23,7 @@ from drillyard.core.text import printable
 from drillyard.policies import refusals
 
 _ATTEMPTS, _ATTEMPTS_WHEN_TOLD_TO_WAIT, _MAX_BACKOFF_S = 4, 8, 60
+_URL = r"https?://([^/\s]*@)?([\w.-]+|\[[0-9a-fA-F:.]+\])(:\d{1,5})?(/[!-~]*)?$"
 _HOLDS_KEY = re.compile("auth|key|token|secret|cookie", re.IGNORECASE)
 
 
@@ -37,7 +37,7 @@ class ChatApi:
     """Used with `async with`, which checks that the server answers. The key is read from OPENAI_API_KEY."""
 
     def __init__(self, settings: ModelSettings, *, backoff_s: float = 0.5) -> None:
-        if not re.match(r"https?://[^/\s]+(/\S*)?$", url := settings.base_url or ""):
+        if not re.match(_URL, url := settings.base_url or ""):
             raise UsageError(f"{url!r} is not a URL. Pass one like --base-url http://127.0.0.1:8000/v1.")
         self._settings, self._url = settings, settings.model_dump(mode="json")["base_url"].rstrip("/")
         self._backoff = tenacity.wait_random_exponential(backoff_s, _MAX_BACKOFF_S, min=backoff_s)
@@ -49,19 +49,14 @@ class ChatApi:
         keys = [key, *(value.rpartition(" ")[2] for name, value in headers.items() if _HOLDS_KEY.search(name))]
         self._secrets = [secret for secret in keys if secret]
         has_key = key or "authorization" in map(str.lower, headers)
-        self._options: Any = {"headers": {**({} if has_key else {"Authorization": openai.omit}), **headers}}
-        try:
-            self._client = openai.AsyncOpenAI(
-                base_url=url,
-                api_key=key or "none",
-                max_retries=0,  # ours also cover an answer that is no completion, and spare a context overflow
-                timeout=openai.Timeout(3600, connect=10),
-                http_client=openai.DefaultAsyncHttpxClient(
-                    limits=httpx2.Limits(max_connections=None, max_keepalive_connections=256), follow_redirects=False
-                ),
-            )
-        except httpx2.InvalidURL as error:
-            raise UsageError(f"{self._url!r} is not a URL ({error}). Correct --base-url.") from None
+        self._options: Any = {"headers": {**({} if has_key else {"Authorization": openai.Omit()}), **headers}}
+        self._client = openai.AsyncOpenAI(
+            base_url=url,
+            api_key=key or "none",
+            max_retries=0,  # ours also cover an answer that is no completion, and spare a context overflow
+            timeout=openai.Timeout(3600, connect=10),
+            http_client=openai.DefaultAsyncHttpxClient(follow_redirects=False),
+        )
 
     async def __aenter__(self) -> Self:
         try:

@@ -1,5 +1,6 @@
 """One episode as tokens. A prompt that continues an earlier turn begins with exactly the ids of that turn."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -64,7 +65,7 @@ class Transcript:
         text = chat.decode(sampled[:-1] if ended else sampled)
         if stops := [(text.index(word), word) for word in stop if word and word in text]:
             at, word = min(stops)
-            count = next(n for n in range(1, len(sampled) + 1) if word in chat.decode(sampled[max(0, n - 64) : n]))
+            count = bisect_left(range(len(sampled)), True, key=lambda n: word in chat.decode(sampled[:n]))
             tokens = tokens.model_copy(update={"sampled_ids": sampled[:count], "logprobs": tokens.logprobs[:count]})
             text, ended = text[:at], False
         text, truncated = with_think_tags(left_open(asked.text) + text), not (ended or stops)

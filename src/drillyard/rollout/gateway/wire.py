@@ -22,7 +22,7 @@ class ChatRequest(BaseModel):
     n: Annotated[int, Field(ge=1, le=1)] | None = None
     stream: bool | None = None
     stream_options: dict[str, Any] | None = None
-    stop: Annotated[list[Annotated[str, Field(max_length=60)]], Field(max_length=16)] | None = None
+    stop: Annotated[list[Annotated[str, Field(max_length=1000)]], Field(max_length=16)] | None = None
     tool_choice: Any = None
     parallel_tool_calls: bool | None = None
     response_format: dict[str, Any] | None = None
