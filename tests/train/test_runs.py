@@ -7,10 +7,10 @@ import torch
 from safetensors.torch import load_file
 from support import EXAMPLES, MODEL, PROGRAM, cli, make_task, wait_until
 from tokenizers import Tokenizer, models
-from toy_world import toy
+from toy_world import Toy, toy
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
-from drillyard import DrillyardError, evaluate_model, generate_tasks, load_tasks, read_episodes, train_model
+from drillyard import DrillyardError, FaultError, evaluate_model, generate_tasks, load_tasks, read_episodes, train_model
 from drillyard.core.files import Journal
 from drillyard.rollout.run_folder import RunFolder
 from drillyard.train.credit import Batch
@@ -115,6 +115,21 @@ def test_one_faulty_task_in_eight_leaves_seven_to_train(run):
     assert (line["faults"], line["faulted_share"]) == (8, 1 / 8) and line["grad_norm"] > 0
     with pytest.raises(DrillyardError, match=r"16 of 16 episodes were faults.*grader is down"):
         run([toy("bad", fault=True)], "all")
+
+
+def test_a_run_that_faults_stop_resumes_from_its_last_step(run, tmp_path, monkeypatch):
+    async def grade(self, grade=Toy.grade):
+        if len(list(Journal(tmp_path / "run/metrics.jsonl"))) == 2:
+            raise FaultError("the grader is down")
+        return await grade(self)
+
+    run(EASY, "unbroken", steps=3, max_fault_share=0.1)
+    with monkeypatch.context() as patch, pytest.raises(DrillyardError, match="to resume"):
+        patch.setattr(Toy, "grade", grade)
+        run(steps=3, max_fault_share=0.1)
+    assert torch.load(tmp_path / "run/checkpoint.pt")["position"]["step"] == 2
+    run(steps=3, max_fault_share=0.1)
+    assert same_weights(tmp_path / "run", tmp_path / "unbroken")
 
 
 def test_a_run_without_signal_says_so_and_stops(run):

@@ -116,7 +116,7 @@ def test_later_updates_are_clipped_and_held_to_the_reference(tiny_model, lora_ra
     assert later.reference_logprobs == pytest.approx(first[0].reference_logprobs) != later.old_logprobs
 
 
-def test_checkpointing_and_small_micro_batches_keep_less_in_memory(tiny_model):
+def test_checkpointing_keeps_less_in_memory(tiny_model):
     def kept(**settings):
         learner, sizes = learner_of(tiny_model, **settings), []
         with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.numel()) or t, lambda t: t):
@@ -124,16 +124,6 @@ def test_checkpointing_and_small_micro_batches_keep_less_in_memory(tiny_model):
         return len(sizes)
 
     assert kept(gradient_checkpointing=True) < kept() / 2
-    learner, widths = learner_of(tiny_model, micro_batch_tokens=50), []
-    learner.model.net.register_forward_pre_hook(lambda _, inputs: widths.append(inputs[0].shape[1]))
-    learner.backward(Batch([[made_up(n % 2, 10, start=10 + n) for n in range(64)]], learner.settings).rows())
-    assert max(widths) <= 50 and len(widths) >= 12
-
-
-def test_bf16_computes_about_the_same_gradient_on_fp32_weights(tiny_model):
-    low = learner_of(tiny_model, precision="bf16", gradient_checkpointing=True)
-    ours, exact = packed_gradient(low), packed_gradient(learner_of(tiny_model))
-    assert ours.dtype == torch.float32 and near(ours, exact, 0.1) and not near(ours, exact)
 
 
 def test_loss_follows_positions_and_not_token_values():

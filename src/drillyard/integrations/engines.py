@@ -10,10 +10,11 @@ import importlib.util
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol, cast
@@ -28,6 +29,8 @@ from drillyard.core.text import seed_of
 from drillyard.export.exporting import ExportSettings, export
 from drillyard.export.splits import split
 from drillyard.integrations.engine_settings import EnginePlan, EngineSettings
+from drillyard.integrations.installing import Install
+from drillyard.integrations.recording import collecting
 from drillyard.rollout.run_folder import RunFolder
 from drillyard.rollout.runners import Runner
 from drillyard.rollout.task_sets import TaskSet, load_tasks
@@ -40,11 +43,12 @@ NO_TELEMETRY = {
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
 }
 _MAY_CHANGE = ("steps", "passes", "loggers", "eval_every", "checkpoint_every", "limits.retries")
+_COLLECT_EVERY_S, _CLOSE_S = 2, 60
 
 
 class EngineConfig(Protocol):
     NAME: str
-    REQUIREMENT: str
+    INSTALL: Install
     MODELS: str
     """Matches the Hugging Face folders that it saves in the run folder. The last number in a match is its step."""
 
@@ -122,19 +126,51 @@ class Launch:
         settings, folder, name = self.plan.settings, self.plan.folder, self._engine.NAME
         saved = settings.model_dump(mode="json", exclude={"skyrl", "areal", "verl"})
         saved["tasks"] = f"{seed_of(*(task.digest for task in self._tasks.tasks)):016x}"
-        with RunFolder.writing(folder, f"train --trainer {settings.trainer}", saved, may_change=_MAY_CHANGE):
+        with RunFolder.writing(folder, f"train --trainer {settings.trainer}", saved, may_change=_MAY_CHANGE) as run:
+            run.record(
+                TaskSet(
+                    (*self._tasks.tasks, *self._held_out.tasks), (), (*self._tasks.sources, *self._held_out.sources)
+                )
+            )
             self.write_rows()
             (folder / "engine.json").write_text(json.dumps(self._checked(), indent=2, default=str))
-            if code := subprocess.run(self.command(), stdout=sys.stderr, check=False).returncode:
+            if code := self._run_engine(run):
                 raise DrillyardError(f"{name} stopped with exit code {code}; its log is above. Run again to resume.")
             return EngineReport(steps=self.plan.steps, model=str(link_model(folder, self._engine.MODELS)))
+
+    def _run_engine(self, run: RunFolder) -> int:
+        # An engine starts its workers as `python`, which must be this one even if its environment is not activated.
+        env = os.environ | {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])}
+        most_faults = max(32, 2 * self.plan.settings.tasks_per_step * self.plan.settings.group_size)
+        with (
+            collecting(run, self._tasks.tasks, self.plan.held_out_tasks) as collector,
+            subprocess.Popen(self.command(), stdout=sys.stderr, env=env) as engine,
+        ):
+            try:
+                while engine.poll() is None:
+                    with suppress(subprocess.TimeoutExpired):
+                        engine.wait(_COLLECT_EVERY_S)
+                    collector.collect()
+                    if len(faults := collector.faults_in_a_row) >= most_faults:  # AReaL would sample for ever
+                        raise DrillyardError(
+                            f"The last {len(faults)} episodes were all faults. One: {faults[-1]}\n"
+                            "Mend that and run the same command to resume."
+                        )
+            except BaseException as error:
+                if not isinstance(error, KeyboardInterrupt):  # the terminal has sent it that already
+                    engine.send_signal(signal.SIGINT)
+                with suppress(subprocess.TimeoutExpired):
+                    engine.wait(_CLOSE_S)
+                engine.kill()
+                raise
+        return engine.returncode
 
     def _missing(self) -> str | None:
         if importlib.util.find_spec(self.plan.settings.trainer):
             return None
         return (
             f"{self._engine.NAME} is not installed. Install it beside drillyard, in a Python 3.12 environment of its "
-            f"own: pip install '{self._engine.REQUIREMENT}'"
+            f"own:{self._engine.INSTALL}"
         )
 
     def _checked(self) -> dict[str, Any]:
@@ -143,9 +179,7 @@ class Launch:
             with redirect_stdout(sys.stderr):
                 return engine.as_dict(engine.resolve(overrides))
         except ImportError as error:
-            raise DrillyardError(
-                f"{engine.NAME} cannot be imported: {error}. Mend it with: pip install '{engine.REQUIREMENT}'"
-            ) from None
+            raise DrillyardError(f"{engine.NAME} cannot be imported: {error}. Mend it with:{engine.INSTALL}") from None
         except Exception as error:  # the engines check with assertions and with errors of many kinds
             raise UsageError(f"{engine.NAME} refuses these settings. Correct this: {cause_of(error)}") from None
 

@@ -6,12 +6,11 @@ from statistics import fmean
 
 from drillyard.core.records import Episode, Fault, Task
 from drillyard.evaluate.evaluation import fill_slots
-from drillyard.evaluate.report import mean_by_name
 from drillyard.policies.local import LocalPolicy
 from drillyard.policies.scripted import Oracle
-from drillyard.rollout.rewards import named_rewards
 from drillyard.rollout.run_folder import RunFolder, Slot
 from drillyard.rollout.runners import Runner
+from drillyard.train import figures
 from drillyard.train.credit import has_spread
 from drillyard.train.curriculum import Curriculum
 from drillyard.train.demonstrations import demonstrate
@@ -75,36 +74,8 @@ def faults_of(groups: Sequence[Group]) -> list[Fault]:
 
 
 def describe(groups: Sequence[Group]) -> dict[str, float | None]:
-    graded = [episode for group in groups for episode in group.episodes if episode.grade]
-    replies = [turn.reply for episode in graded for turn in episode.turns]
-    logprobs = [logprob for reply in replies if reply.tokens for logprob in reply.tokens.logprobs]
-    means: dict[str, Sequence[float]] = {
-        "reward_mean": [episode.grade.reward for episode in graded if episode.grade],
-        "pass_rate": [episode.passed for episode in graded],
-        "entropy": [-logprob for logprob in logprobs],  # each token was drawn from the distribution it measures
-        "turns_mean": [len(episode.turns) for episode in graded],
-        "truncated_share": [reply.truncated for reply in replies],
-        "all_pass_share": [group.passes == {True} for group in groups],
-        "all_fail_share": [group.passes == {False} for group in groups],
-        "equal_reward_share": [not group.spread for group in groups],
-        "guided_share": [group.demonstration is not None for group in groups],
-        "faulted_share": [bool(faults_of([group])) for group in groups],
+    return figures.describe([list(map(figures.Figures.of, group.episodes)) for group in groups]) | {
+        "equal_reward_share": fmean(not group.spread for group in groups),  # of returns, which may be discounted
+        "guided_share": fmean(group.demonstration is not None for group in groups),
+        "skipped_demonstrations": sum(group.demonstration_skipped for group in groups),
     }
-    counts = {"episodes": sum(len(group.episodes) for group in groups), "faults": len(faults_of(groups))}
-    return (
-        {name: fmean(values) if values else None for name, values in means.items()}
-        | counts
-        | {"sampled_tokens": len(logprobs), "skipped_demonstrations": sum(g.demonstration_skipped for g in groups)}
-        | mean_by_name(_parts(episode) for episode in graded)
-    )
-
-
-def _parts(episode: Episode) -> dict[str, float]:
-    """An episode's named rewards, and its result under its set, its world and its family."""
-    assert episode.grade
-    parts = {f"reward/{name}": value for name, value in named_rewards(episode.grade).items()}
-    labels = {**episode.task.labels, "world": episode.task.env}
-    for label in (key for key in ("set", "world", "family") if key in labels):
-        parts[f"pass_rate/{label}/{labels[label]}"] = episode.passed
-        parts[f"reward_mean/{label}/{labels[label]}"] = episode.grade.reward
-    return parts

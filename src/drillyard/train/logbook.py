@@ -14,6 +14,7 @@ from drillyard.evaluate.report import Report
 from drillyard.policies.chat_tokens import ChatTokens
 from drillyard.rollout.run_folder import RunFolder, Slot
 from drillyard.train.credit import LossRow
+from drillyard.train.figures import evaluation_line
 
 
 def require_loggers(names: Sequence[str]) -> None:
@@ -41,10 +42,7 @@ class Logbook(ExitStack):
         self._send(line["step"], {name: value for name, value in line.items() if name != "step" and value is not None})
 
     def evaluation(self, step: int, report: Report, label: str | None = None) -> None:
-        """At step 0, `label` says whether the model is the `base` or has had its `warm start`."""
-        line: dict[str, Any] = {"step": step, "pass_rate": report.pass_at_k.get(1), "interval": report.intervals.get(1)}
-        line |= report.model_dump(mode="json", include={"episodes", "faults", "mean_reward", "rewards", "by"})
-        line |= {"label": label} if label else {}
+        line = evaluation_line(step, report, label)
         self._evaluations.append(line)
         self.evaluated[step] = line
         self.labelled[label] = line

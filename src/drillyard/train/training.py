@@ -1,6 +1,7 @@
 """`train`: sample groups of episodes, credit their tokens, update the weights, and again."""
 
 import asyncio
+import copy
 import time
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
@@ -87,7 +88,8 @@ async def train(tasks: TaskSet, settings: TrainSettings, out_dir: Path, held_out
             error = await trainer.train()
         except torch.OutOfMemoryError:
             raise DrillyardError(
-                "The GPU ran out of memory. Lower micro_batch_tokens or --max-tokens, or set lora_rank."
+                "The GPU ran out of memory. Lower micro_batch_tokens or cache_mb and run the same command to resume, "
+                "or start again with lora_rank."
             ) from None
         learner.networks.save(out_dir)
     lines = logbook.evaluated.get(position.step), logbook.labelled.get("base"), logbook.labelled.get("warm start")
@@ -118,6 +120,8 @@ class _Trainer:
         self.runner, self.run, self.logbook, self.position = runner, run, logbook, position
         position.yields = curriculum.yields = curriculum.yields | position.yields
         self._ahead: asyncio.Task[list[Group]] | None = None
+        self._unsaved: checkpoint.RunPosition | None = None
+        """Where the last step ended, if no checkpoint holds that and the weights have not changed since."""
 
     async def begin(self, training: Sequence[Task], *, warm: bool) -> None:
         """Score the base model, then take the warm start and score that. `warm` says that a checkpoint holds it."""
@@ -139,6 +143,10 @@ class _Trainer:
                     groups = await self._step(policy)
                     if position.idle_steps >= settings.patience:
                         return self._explain_idleness(groups)
+            except Exception:
+                if self._unsaved:
+                    checkpoint.save(self.run.path, self.learner, self._unsaved)
+                raise
             finally:
                 self.learner.abandon.set()
                 if self._ahead:
@@ -159,6 +167,7 @@ class _Trainer:
         last = step == settings.steps or position.idle_steps >= settings.patience
         evaluating = bool(self.held_out) and (last or step % settings.eval_every == 0)
 
+        self._unsaved = None
         async with policy.paused():
             if settings.overlap and not (last or evaluating):  # the next episodes set up while the weights change
                 self._ahead = asyncio.create_task(
@@ -184,6 +193,8 @@ class _Trainer:
         is_best = evaluating and models.best_step(self.run.path, {step, *models.saved_models(self.run.path)}) == step
         if last or is_best or step % settings.checkpoint_every == 0:
             checkpoint.save(self.run.path, self.learner, position)
+        else:
+            self._unsaved = copy.deepcopy(position)
         return groups
 
     def _take_stock(self, step: int, groups: Sequence[Group]) -> bool:

@@ -1,6 +1,9 @@
 import json
+import os
+import sys
 
 import pytest
+import real_run
 import scenes
 import uvloop
 from areal.api import ModelResponse
@@ -15,6 +18,9 @@ from drillyard.integrations.areal.workflow import arguments
 
 
 class Engine(Server):
+    def get_version(self):
+        return 7
+
     async def agenerate(self, request):
         assert request.gconfig.n_samples == 1
         _, ids, logprobs = self.sample(request.rid)
@@ -54,6 +60,20 @@ def test_a_fault_keeps_its_place_with_no_loss_and_no_advantage(tmp_path):
     advantages = Normalization(config.actor.reward_norm)(batch["rewards"])
     assert sorted(advantages.tolist()) == pytest.approx([-1, 0, 1], abs=1e-3)
     assert roll_out(TERMINAL, [DIES, DIES], tmp_path / "again")[0] is None
+
+
+def test_the_real_trainer_steps_on_what_we_recorded(tmp_path_factory, monkeypatch):
+    """Its controller, scheduler, workers and FSDP engine are all real. Only SGLang is not."""
+    folder = tmp_path_factory.mktemp("real")
+    (folder / "sglang-0.5.10.post1.dist-info").mkdir()
+    (folder / "sglang-0.5.10.post1.dist-info/METADATA").write_text("Name: sglang\nVersion: 0.5.10.post1\n")
+    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+    worker = f"[{{task_type='worker', gpu=0, cmd='{sys.executable} {real_run.HERE}/areal_stand_in.py worker'}}]"
+    own = [f"actor.scheduling_spec={worker}", f"rollout.scheduling_spec={worker}", "actor.weight_update_mode=disk"]
+    own += ["actor.attn_impl=sdpa", "actor.dtype=float32", "train_dataset.num_workers=0", "valid_dataset.num_workers=0"]
+    flags = ["--gpus", 2, *(f"--set=areal.{setting}" for setting in own)]
+    received, recorded, _ = real_run.train("areal", folder, monkeypatch, *flags)
+    assert received.total() == 16 and received <= recorded  # it samples ahead of its last step
 
 
 @pytest.mark.parametrize("server", ["sglang", "vllm"])

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 import psutil
 import pytest
+import real_run
 import scenes
 import skyrl_gym
 import stops
@@ -15,11 +16,12 @@ from skyrl.train.utils.trainer_utils import validate_generator_output
 from support import wait_until
 
 from drillyard.core.errors import DrillyardError, FaultError
+from drillyard.core.files import Journal
 from drillyard.core.settings import EnvSettings
 from drillyard.export.tables import row_of
-from drillyard.integrations.skyrl.__main__ import Experiment
 from drillyard.integrations.skyrl.config import resolve
 from drillyard.integrations.skyrl.env import register
+from drillyard.integrations.skyrl.generator import Generator
 from drillyard.rollout.runners import Runner
 
 
@@ -35,12 +37,12 @@ class Client(Server):
 def generate(task, scripts, folder, *, stock=False, **settings):
     overrides, _ = scenes.launched("skyrl", task, folder, **settings)
     config, tokenizer, client = resolve(overrides), scenes.model().chat.tokenizer, Client(*scripts)
-    prompt, env, extras, _ = PromptDataset(config.data.train_data, tokenizer, 2048, num_workers=1)[0]
+    prompt, env, extras, _ = PromptDataset(config.data.train_data, tokenizer, 2048, num_workers=0)[0]
     if stock:
         register(tokenizer, config.generator.max_input_length)
         generator = SkyRLGymGenerator(config.generator, config.environment.skyrl_gym, client, tokenizer)
     else:
-        generator = Experiment.get_generator(None, config, tokenizer, client)
+        generator = Generator(config.generator, config.environment.skyrl_gym, client, tokenizer)
     count = len(scripts)
     batch = {"prompts": [prompt] * count, "env_classes": [env] * count, "env_extras": [dict(extras) for _ in scripts]}
     output = asyncio.run(generator.generate({**batch, "trajectory_ids": [TrajectoryID("0", n) for n in range(count)]}))
@@ -116,6 +118,20 @@ def test_an_env_closes_its_sandbox_when_closed_early_and_never_scores_a_fault(tm
     register(scenes.model().chat.tokenizer, 10)
     with pytest.raises(FaultError, match="does not fit"):
         skyrl_gym.make("terminal", env_config={}, extras=extras).init([])
+
+
+def test_the_real_trainer_steps_on_what_we_recorded(tmp_path, monkeypatch):
+    own = [
+        "trainer.placement.colocate_all=false",
+        "trainer.enable_ray_gpu_monitor=false",
+        "data.dataloader.num_workers=0",
+    ]
+    own += ["generator.inference_engine.enable_ray_prometheus_stats=false", "trainer.ckpt_interval=-1"]
+    flags = ["--gpus", 1, *(f"--set=skyrl.{setting}" for setting in own)]
+    received, recorded, metrics = real_run.train("skyrl", tmp_path, monkeypatch, *flags, script="skyrl_stand_in.py")
+    assert received == recorded and [(line["episodes"], line["faults"]) for line in metrics] == [(8, 2)] * 2
+    advantages = sorted({round(row["advantage"], 3) for row in Journal(tmp_path / "received.jsonl")})
+    assert advantages == [-1.155, 0.577]  # those of two passes and a failure, with no trace of the fault
 
 
 @pytest.mark.parametrize("preset", scenes.presets("skyrl"))

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 
 import hydra
 import pytest
+import real_run
 import scenes
 import uvloop
 from omegaconf import OmegaConf
@@ -13,6 +14,7 @@ from verl.trainer.ppo.v1 import agent_loop_tq
 from verl.utils.dataset.rl_dataset import RLHFDataset
 from verl.workers.rollout.replica import TokenOutput
 
+from drillyard.core.files import Journal
 from drillyard.integrations.verl.config import resolve
 from drillyard.policies.chat_tokens import ChatTokens
 
@@ -92,10 +94,24 @@ def test_a_fault_has_no_output(tmp_path):
     assert run(TERMINAL, Manager(DIES), tmp_path) == []
 
 
+def test_the_real_trainer_steps_on_what_we_recorded_once_for_each_minibatch(tmp_path, monkeypatch):
+    own = ["actor_rollout_ref.rollout.agent.num_workers=1", "data.dataloader_num_workers=0"]
+    own += ["transfer_queue.backend.SimpleStorage.num_data_storage_units=1"]
+    flags = ["--gpus", 1, "--set=minibatches=2", *(f"--set=verl.{setting}" for setting in own)]
+    received, recorded, metrics = real_run.train(
+        "verl", tmp_path, monkeypatch, *flags, script="verl_stand_in.py", per_turn=True
+    )
+    assert received == recorded and [(line["episodes"], line["faults"]) for line in metrics] == [(8, 2)] * 2
+    assert (received.total(), len(list(Journal(tmp_path / "updates.jsonl")))) == (
+        24,
+        4,
+    )  # as verl counts, it would be 6
+
+
 @pytest.mark.parametrize("preset", scenes.presets("verl"))
 def test_a_preset_passes_validation(preset, tmp_path, capsys):
     config = dry_run(tmp_path, capsys, "--preset", preset, "--model", scenes.MODEL)  # verl reads the critic's files
-    assert config["drillyard"] == {"per_turn": True, "gamma": 0.9}
+    assert config["drillyard"] == {"per_turn": True, "gamma": 0.9, "run": str(tmp_path / "run")}
 
 
 def test_what_verl_refuses_is_a_usage_error(tmp_path, capsys):

@@ -85,6 +85,8 @@ def _show_trained(report: "TrainReport") -> None:
     if shown := [f"{label} {rate:.1%}" for label, rate in rates.items() if rate is not None]:
         print(f"Held-out pass rate: {', '.join(shown)}")
     print(f"{report.steps} steps. The model is in {report.model}")
+    if report.best_step not in (None, report.steps):
+        print(f"Step {report.best_step} did best on the held-out tasks. --model {Path(report.model).parent} loads it.")
 
 
 def _held_out_defaults(args: Namespace) -> dict[str, str]:

@@ -6,9 +6,12 @@ from typing import Any
 
 from drillyard.core.errors import UsageError
 from drillyard.integrations.engine_settings import EnginePlan
+from drillyard.integrations.installing import Install
+from drillyard.integrations.recording import RUN_KEY
 
 NAME = "AReaL"
-REQUIREMENT = "areal[sglang]==1.0.4"
+# SGLang's pins of these two conflict with AReaL's own.
+INSTALL = Install("areal[sglang]==1.0.4", overrides=("nvidia-cudnn-cu12==9.16.0.29", "openai>=2.8,<3"))
 MODELS = "checkpoints/*/drillyard/run/default/epoch*"
 as_dict = asdict
 GAMMA = "drillyard.gamma"
@@ -26,6 +29,7 @@ def overrides(plan: EnginePlan) -> dict[str, Any]:
     worker = {"task_type": "worker", "gpu": 1, "cmd": "python -m areal.infra.rpc.rpc_server"}
     values: dict[str, Any] = {
         GAMMA: settings.gamma,
+        RUN_KEY: str(plan.folder),
         "seed": settings.seed,
         "total_train_epochs": plan.passes,
         "total_train_steps": plan.steps,
@@ -59,6 +63,7 @@ def overrides(plan: EnginePlan) -> dict[str, Any]:
         "actor.eps_clip": settings.clip_low,
         "actor.eps_clip_higher": settings.clip_high,
         "actor.kl_ctl": 0.0,
+        "actor.reward_clip": 1e9,  # by default it cuts rewards off at 20
         "actor.recompute_logprob": True,
         "actor.use_decoupled_loss": True,
         "actor.rejection_sampling.upper": 5.0,
@@ -83,6 +88,7 @@ def overrides(plan: EnginePlan) -> dict[str, Any]:
     for section, side in sides.items():
         values[f"{section}.path"], values[f"{section}.type"] = plan.data(side), "rl"
         values[f"{section}.batch_size"] = settings.tasks_per_step
+        values[f"{section}.drop_last"] = side == "train"
     return values
 
 
@@ -94,7 +100,7 @@ def resolve(overrides: Mapping[str, Any]) -> Any:
 
     given = OmegaConf.create()
     for key, value in overrides.items():
-        if key != GAMMA:
+        if key not in (GAMMA, RUN_KEY):
             OmegaConf.update(given, key, value)
     config = OmegaConf.to_object(to_structured_cfg(given, GRPOConfig))
     for part in (config.actor, config.rollout):

@@ -12,6 +12,7 @@ from areal.utils import stats_tracker
 from areal.utils.data import concat_padded_tensors
 from areal.utils.hf_utils import load_hf_tokenizer
 
+from drillyard.integrations.recording import is_held_out, record_episode
 from drillyard.integrations.token_server import EngineSample, ServerPolicy
 from drillyard.train.advantages import returns, turn_rewards
 from drillyard.train.samples import samples_of
@@ -26,20 +27,24 @@ class Workflow(RolloutWorkflow):
     Hence the group is run here, with `gconfig.n_samples` at 1. A fault keeps its place, masked, at the group's mean.
     """
 
-    def __init__(self, gconfig: Any, tokenizer: str, group_size: int = 1, gamma: float = 1.0) -> None:
+    def __init__(
+        self, gconfig: Any, tokenizer: str, group_size: int = 1, gamma: float = 1.0, run: str | None = None
+    ) -> None:
         self._tokenizer = load_hf_tokenizer(tokenizer)
         self._gconfig = gconfig.new_with_stop_and_pad_token_ids(self._tokenizer)
-        self._group_size, self._gamma = group_size, gamma
+        self._group_size, self._gamma, self._run = group_size, gamma, run
 
     async def arun_episode(self, engine: Any, data: dict[str, Any]) -> dict[str, torch.Tensor] | None:
-        group = await asyncio.gather(*(self._episode(engine, data) for _ in range(self._group_size)))
+        # AReaL samples ahead of its trainer, and does not say which step will take a group.
+        step = engine.get_version() + (not is_held_out(data))
+        group = await asyncio.gather(*(self._episode(engine, data, step) for _ in range(self._group_size)))
         if not (rewards := [played[2] for played in group if played]):
             return None
         fault: _Played = (EngineSample.masked(self._tokenizer.eos_token_id), [], fmean(rewards))
         batch: dict[str, torch.Tensor] = concat_padded_tensors([_tensors(*(played or fault)) for played in group])
         return batch
 
-    async def _episode(self, engine: Any, data: dict[str, Any]) -> _Played | None:
+    async def _episode(self, engine: Any, data: dict[str, Any], step: int) -> _Played | None:
         request_id = uuid4().hex  # keeps the episode on one server, which has its prefix cached
         versions: list[int] = []
 
@@ -51,6 +56,7 @@ class Workflow(RolloutWorkflow):
             return response.output_tokens, response.output_logprobs
 
         episode = await ServerPolicy(generate, self._tokenizer, self._gconfig.max_tokens, one_sequence=True).play(data)
+        record_episode(self._run, data, step, episode)
         stats = stats_tracker.get(workflow_context.stat_scope())
         stats.scalar(fault=float(not episode.grade))
         if not episode.grade:
@@ -73,9 +79,9 @@ def _tensors(row: EngineSample, versions: list[int], reward: float) -> dict[str,
     }
 
 
-def arguments(config: Any, gamma: float) -> dict[str, Any]:
+def arguments(config: Any, gamma: float, run: str | None = None) -> dict[str, Any]:
     """For `PPOTrainer.train`. Evaluation runs one greedy episode of each task."""
-    path, shared = f"{__name__}.Workflow", {"tokenizer": config.tokenizer_path}
+    path, shared = f"{__name__}.Workflow", {"tokenizer": config.tokenizer_path, "run": run}
     training = {"gconfig": config.gconfig, "group_size": config.actor.reward_norm.group_size, "gamma": gamma}
     return {
         "workflow": path,

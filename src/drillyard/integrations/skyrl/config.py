@@ -6,9 +6,15 @@ from typing import Any
 
 from drillyard.core.errors import UsageError
 from drillyard.integrations.engine_settings import EnginePlan
+from drillyard.integrations.installing import Install
+from drillyard.integrations.recording import RUN_KEY
 
 NAME = "SkyRL"
-REQUIREMENT = "skyrl[fsdp]==0.4.0"
+INSTALL = Install(
+    "skyrl[fsdp]==0.4.0",
+    compiled=("flash-attn==2.8.3", "causal-conv1d==1.6.2.post1"),
+    left_out=("flashinfer-cubin", "flashinfer-jit-cache"),  # prebuilt kernels, which only FlashInfer's own index has
+)
 MODELS = "exports/global_step_*/policy"
 as_dict = asdict
 
@@ -23,6 +29,7 @@ def overrides(plan: EnginePlan) -> dict[str, Any]:
         raise UsageError("SkyRL takes one logger. Pass --logger once.")
     prompt_tokens = settings.context_tokens - settings.limits.max_tokens
     values: dict[str, Any] = {
+        RUN_KEY: str(plan.folder),
         "data.train_data": [plan.data("train")],
         "data.val_data": [plan.data("validation")] if plan.held_out_tasks else [],
         "trainer.seed": settings.seed,
@@ -74,6 +81,6 @@ def resolve(overrides: Mapping[str, Any]) -> Any:
     from skyrl.train.config import SkyRLTrainConfig
     from skyrl.train.utils.utils import validate_cfg
 
-    config = SkyRLTrainConfig.from_cli_overrides(dict(overrides))
+    config = SkyRLTrainConfig.from_cli_overrides({key: value for key, value in overrides.items() if key != RUN_KEY})
     validate_cfg(config)
     return config

@@ -9,16 +9,20 @@ from skyrl.backends.skyrl_train.inference_servers.engine_utils import get_vllm_s
 from skyrl.train.generators.skyrl_gym_generator import SkyRLGymGenerator, StepWiseOutput, TrajectoryOutput
 
 from drillyard.core.errors import DrillyardError
+from drillyard.integrations.recording import record_episode
 from drillyard.integrations.skyrl.env import metrics_of, register
 from drillyard.integrations.token_server import EngineSample, ServerPolicy
 from drillyard.train.samples import samples_of
 
 _FAULT = "fault"
+_STEP = "drillyard_step"
 
 
 class Generator(SkyRLGymGenerator):
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, run: str | None = None, **kwargs: Any) -> None:
+        """Episodes are recorded in the folder `run`."""
         super().__init__(*args, **kwargs)
+        self._run = run
         register(self.tokenizer, self.generator_cfg.max_input_length)
 
     async def agent_loop(
@@ -47,6 +51,7 @@ class Generator(SkyRLGymGenerator):
             episode = await policy.play(env_extras)
         finally:
             await client.finish_session(session)
+        record_episode(self._run, env_extras, env_extras.get(_STEP, 0), episode)
         rows, stop, reward = [EngineSample.masked(self.tokenizer.eos_token_id)], _FAULT, 0.0
         if episode.grade:
             rows = [EngineSample.of(sample) for sample in samples_of(episode, merge=not step_wise)]
@@ -68,7 +73,9 @@ class Generator(SkyRLGymGenerator):
 
     async def generate(self, input_batch: dict[str, Any], **options: Any) -> Any:
         """A fault needs a number. It gets its group's mean, which leaves the baseline of the others where it was."""
-        output = await super().generate(input_batch, **options)
+        step = getattr(input_batch.get("batch_metadata"), "global_step", None) or 0
+        extras = [{**row, _STEP: step} for row in input_batch["env_extras"]]
+        output = await super().generate({**input_batch, "env_extras": extras}, **options)
         groups = [trajectory.instance_id for trajectory in output["trajectory_ids"] or input_batch["trajectory_ids"]]
         faults = [at for at, stop in enumerate(output["stop_reasons"]) if stop == _FAULT]
         graded = defaultdict(list)

@@ -2,10 +2,15 @@
 
 import sys
 
-from verl.trainer.main_ppo import main
+import ray
+from verl.trainer.main_ppo import run_ppo
+from verl.utils.device import auto_set_device
 
 from drillyard.integrations.engines import read_overrides
 from drillyard.integrations.verl.config import resolve
+from drillyard.integrations.verl.trainer import TaskRunner
 
 if __name__ == "__main__":
-    main(resolve(read_overrides(sys.argv[1:])))
+    config = resolve(read_overrides(sys.argv[1:]))
+    auto_set_device(config)
+    run_ppo(config, ray.remote(TaskRunner))

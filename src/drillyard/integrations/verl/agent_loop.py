@@ -9,6 +9,7 @@ import PIL.Image
 from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopMetrics, AgentLoopOutput
 
 from drillyard.core.records import Image
+from drillyard.integrations.recording import record_episode
 from drillyard.integrations.token_server import EngineSample, ServerPolicy
 from drillyard.policies.vision import Vision
 from drillyard.train.advantages import returns, turn_rewards
@@ -44,6 +45,7 @@ class AgentLoop(AgentLoopBase):
         vision = Vision(self.processor, self.processor.image_token_id) if self.processor else None
         context = rollout.max_model_len or rollout.prompt_length + rollout.response_length
         episode = await ServerPolicy(generate, self.tokenizer, context, vision=vision).play(row)
+        record_episode(ours.get("run"), row, row.get("global_steps", 0), episode)
         if not episode.grade:
             return []
         per_turn = ours.get("per_turn", False)

@@ -6,9 +6,11 @@ from typing import Any
 
 from drillyard.core.errors import UsageError
 from drillyard.integrations.engine_settings import EnginePlan
+from drillyard.integrations.installing import Install
+from drillyard.integrations.recording import RUN_KEY
 
 NAME = "verl"
-REQUIREMENT = "verl[fsdp,vllm]==0.9.1"
+INSTALL = Install("verl[fsdp,vllm]==0.9.1")
 MODELS = "checkpoints/global_step_*/actor/huggingface"
 
 
@@ -22,6 +24,7 @@ def overrides(plan: EnginePlan) -> dict[str, Any]:
     values: dict[str, Any] = {
         "+drillyard.per_turn": settings.per_turn,
         "+drillyard.gamma": settings.gamma,
+        f"+{RUN_KEY}": str(plan.folder),
         "algorithm.adv_estimator": estimator,
         "data.train_files": [plan.data("train")],
         "data.val_files": [plan.data("validation" if plan.held_out_tasks else "train")],  # verl insists on some
@@ -81,6 +84,7 @@ def resolve(overrides: Mapping[str, Any]) -> Any:
     for key, value in overrides.items():
         if "." in key:
             OmegaConf.update(config, key.removeprefix("+"), value, force_add=key.startswith("+"))
+    assert config.trainer.use_v1, "drillyard's agent loop needs trainer.use_v1."
     validate_config(config, use_reference_policy=need_reference_policy(config), use_critic=need_critic(config))
     return config
 
