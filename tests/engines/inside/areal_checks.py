@@ -68,11 +68,11 @@ def test_the_real_trainer_steps_on_what_we_recorded(tmp_path_factory, monkeypatc
     (folder / "sglang-0.5.10.post1.dist-info").mkdir()
     (folder / "sglang-0.5.10.post1.dist-info/METADATA").write_text("Name: sglang\nVersion: 0.5.10.post1\n")
     monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
-    worker = f"[{{task_type='worker', gpu=0, cmd='{sys.executable} {real_run.HERE}/areal_stand_in.py worker'}}]"
+    worker = f"[{{task_type='worker', gpu=0, cpu=1, cmd='{sys.executable} {real_run.HERE}/areal_stand_in.py worker'}}]"
     own = [f"actor.scheduling_spec={worker}", f"rollout.scheduling_spec={worker}", "actor.weight_update_mode=disk"]
     own += ["actor.attn_impl=sdpa", "actor.dtype=float32", "train_dataset.num_workers=0", "valid_dataset.num_workers=0"]
     flags = ["--gpus", 2, *(f"--set=areal.{setting}" for setting in own)]
-    received, recorded, _ = real_run.train("areal", folder, monkeypatch, *flags)
+    received, recorded, _ = real_run.train("areal", folder, monkeypatch, *flags, script="areal_stand_in.py")
     assert received.total() == 16 and received <= recorded  # it samples ahead of its last step
 
 

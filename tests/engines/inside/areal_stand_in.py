@@ -1,4 +1,4 @@
-"""`worker` is AReaL's own worker, but it starts `server` in place of SGLang, and notes the rows that it trains on."""
+"""Our AReaL entry point and AReaL's own `worker`, which starts `server` in place of SGLang and notes its rows."""
 
 import json
 import runpy
@@ -6,6 +6,13 @@ import sys
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import stand_ins
+
+
+def controller():
+    from areal.infra.scheduler.local import LocalScheduler
+
+    LocalScheduler._wait_for_fork_ready.__defaults__ = (600,)  # a busy machine needs more than AReaL's minute
+    runpy.run_module("drillyard.integrations.areal", run_name="__main__")
 
 
 def worker():
@@ -57,4 +64,5 @@ def server():
 
 
 if __name__ == "__main__":
-    {"worker": worker, "server": server}[sys.argv.pop(1)]()
+    roles = {"worker": worker, "server": server}
+    (roles[sys.argv.pop(1)] if sys.argv[1] in roles else controller)()

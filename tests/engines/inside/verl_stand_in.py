@@ -10,6 +10,7 @@ import ray
 import stand_ins
 import torch
 import transfer_queue as tq
+from ray.cluster_utils import Cluster
 from tensordict import TensorDict
 from verl.trainer.ppo.v1.trainer_base import TRAINER_REGISTRY
 from verl.utils import tensordict_utils
@@ -93,5 +94,12 @@ class OnCpu(TRAINER_REGISTRY["sync"]):
 
 if __name__ == "__main__":
     TRAINER_REGISTRY["sync"] = OnCpu
-    ray.init(num_cpus=8, include_dashboard=False, object_store_memory=2**28)
+    # On a busy machine Ray gives up on its own agents, unless it knows their ports and is told to be patient.
+    agents = ("metrics_agent", "metrics_export", "dashboard_agent_listen", "runtime_env_agent")
+    ports = {f"{agent}_port": 7001 + index for index, agent in enumerate(agents)}
+    own = {"agent_register_timeout_ms": 600_000, "worker_register_timeout_seconds": 600}
+    own |= {"prestart_worker_first_driver": False, "enable_worker_prestart": False}
+    node = {"num_cpus": 8, "include_dashboard": False, "object_store_memory": 2**28, "_system_config": own}
+    ray.init(Cluster(initialize_head=True, head_node_args=node | ports).address)
+    ray.remote(TaskRunner)  # as the entry point does, before it runs it in an actor
     TaskRunner().run(resolve(read_overrides(sys.argv[1:])))
