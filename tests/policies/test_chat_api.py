@@ -108,7 +108,7 @@ async def test_the_server_says_how_long_to_wait():
 
 async def test_a_hosted_reasoning_model_gets_only_what_it_takes():
     def hosted(body):
-        for name in ("top_k", "min_p", "repetition_penalty"):
+        for name in ("top_k", "min_p", "repetition_penalty", "generation_config"):
             if name in body:
                 return 400, {"error": {"message": f"Unknown parameter: '{name}'."}}
         if "max_tokens" in body:
@@ -153,6 +153,7 @@ def test_options_reach_the_server_and_no_key_is_kept(tmp_path, monkeypatch):
     first, second = server.requests[-2:]
     assert (first["top_p"], first["stop"], first["top_k"], first["repetition_penalty"]) == (0.9, ["END"], 20, 1)
     assert first["seed"] == server.requests[0]["seed"] != second["seed"]
+    assert len({request["seed"] for request in server.requests[:4]}) == 4
     assert first["headers"]["x-api-key"] == keys["SECOND"]
     assert (done.json["prompt_tokens"], done.json["completion_tokens"]) == (20, 10)
     written = done.stdout + done.stderr + "".join(path.read_text() for path in (tmp_path / "run").iterdir())

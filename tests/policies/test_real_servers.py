@@ -131,6 +131,7 @@ async def test_it_takes_a_history_of_calls_with_a_torn_one_and_output_stays_text
 async def test_a_full_context_stops_the_episode_by_name(server):
     if server.name == "transformers":
         pytest.skip("It sets no limit on a prompt.")
-    async with open_policy(ModelSettings(**server.given)) as policy:
+    settings = ModelSettings(**server.given, extra_body={"grammar": "root ::= [a-z ]{400}"})  # no half characters
+    async with open_policy(settings) as policy:
         episode = await run_episode(make_task(), policy, Limits(max_tokens=60, max_turns=50))
     assert episode.stop == "context" and episode.grade and len(episode.turns) > 1

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import count, repeat
 from typing import Any, Self
 
 import openai
@@ -88,7 +89,13 @@ class ChatApi:
             wait=lambda state: max(self._backoff(state), _told_s(state)),
             reraise=True,
         )
-        return await retrying(self._ask, prompt, self._body(prompt, max_tokens, seed))
+        # Each try has a seed of its own, since llama.cpp fails on a sample that is not UTF-8, and would draw it again.
+        seeds: Iterator[int | None] = repeat(None) if seed is None else count(seed)
+
+        async def ask() -> Reply:
+            return await self._ask(prompt, self._body(prompt, max_tokens, next(seeds)))
+
+        return await retrying(ask)
 
     def _body(self, prompt: Sequence[Message], max_tokens: int, seed: int | None) -> dict[str, Any]:
         settings, options = self._settings, options_of(prompt)
@@ -181,7 +188,7 @@ class _Seeded:
     seeds: random.Random
 
     async def reply(self, prompt: Sequence[Message], *, max_tokens: int, previous: Reply | None) -> Reply:
-        return await self.api.reply(prompt, max_tokens=max_tokens, seed=self.seeds.getrandbits(31))
+        return await self.api.reply(prompt, max_tokens=max_tokens, seed=self.seeds.getrandbits(30))
 
 
 def _as_sent(message: Message) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """What model servers mean by their refusals."""
 
+import json
 import re
 import time
 from collections.abc import Collection, Mapping
@@ -7,8 +8,12 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-PLAIN_SAMPLING = {"top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0}
-"""Switches off what vLLM, SGLang and llama.cpp would take from the model's files or their own defaults."""
+_NEUTRAL = {"min_p": 0.0, "repetition_penalty": 1.0}
+PLAIN_SAMPLING = {"top_k": -1, **_NEUTRAL, "generation_config": json.dumps({"do_sample": True, "top_k": 0, **_NEUTRAL})}
+"""Switches off what servers would take from the model's files or their own defaults.
+
+The last field is for `transformers serve`, which without it may not sample at all, whatever the temperature.
+"""
 
 _MAY_BE_REFUSED = ("max_tokens", "temperature", "top_p", "seed")
 _UNSUPPORTED = re.compile(
@@ -32,7 +37,8 @@ _OVERFLOW = re.compile(
 
 
 def is_overflow(said: str) -> bool:
-    return bool(_OVERFLOW.search(said))
+    """llama.cpp quotes a reply that it cannot parse, and a reply may hold any words."""
+    return bool(_OVERFLOW.search(said.partition("Failed to parse input")[0]))
 
 
 def refused_fields(said: str, sent: Collection[str]) -> set[str]:
