@@ -1,5 +1,6 @@
 # Runs a command as an ordinary user who exists only in this mount table. Start it under `unshare --mount`, as root.
 # $1: a home folder. $2: the user's line for /etc/subuid and /etc/subgid. Then folders to make reachable, --, the command.
+# With STAY_ROOT set, the user is made but the command runs as root.
 set -eu
 home=$1 ids=$2
 shift 2
@@ -26,4 +27,5 @@ for folder in "$@"; do
     [[ $folder -ef $home/.host$folder ]] || mount --rbind --mkdir "$home/.host$folder" "$folder"
 done
 umount --lazy "$home/.host"
+[[ -z ${STAY_ROOT-} ]] || exec "$@"
 exec setpriv --reuid 4242 --regid 4242 --clear-groups env HOME="$home" DRILLYARD_CACHE="$home/cache" "$@"

@@ -10,7 +10,7 @@ from support import make_task, play, seen
 
 from drillyard.core.errors import FaultError, Refused, TaskError
 from drillyard.core.settings import SandboxSettings
-from drillyard.sandbox import compose
+from drillyard.sandbox import compose, file_systems
 from drillyard.sandbox.backends.choose import BACKENDS, open_sandbox
 from drillyard.sandbox.backends.interface import MAX_OUTPUT_BYTES
 from drillyard.sandbox.backends.shell import Shell
@@ -246,8 +246,13 @@ async def test_set_uid_programs_work_as_sudo_needs(start):
 
 async def test_a_full_disk_stays_in_its_sandbox(start):
     async with start(disk_mb=8) as full, start(disk_mb=8) as other:
-        said = (await sh(full, "head -c 20000000 /dev/zero > /big")).stderr
-        assert (b"File size limit" if "disk limit" in full.lacks() else b"No space left") in said
+        done = await sh(full, "head -c 20000000 /dev/zero > /big && sleep 99", timeout_s=90)
+        if "disk limit" in full.lacks():
+            assert b"File size limit" in done.stderr
+        elif file_systems.memory_holds_writes():
+            assert b"No space left" in done.stderr
+        else:
+            assert (done.code, done.timed_out) == (137, False)
         assert (await sh(other, "head -c 1000000 /dev/zero > /small")).code == 0
 
 
@@ -262,6 +267,21 @@ async def test_memory_and_processes_run_out_in_one_sandbox_only(start):
         forks = await greedy.exec(["python3", "-c", crowd], timeout_s=60)
         assert 20 < len(forks.stdout.split()) < 40 and b"BlockingIOError" in forks.stderr
         assert (await sh(other, f"{take % 20} | cat")).code == 0
+
+
+async def test_the_memory_limit_holds_for_all_of_a_sandboxs_processes_together(start):
+    hold = "python3 -c 'import time; held = b\"x\" * (40 << 20); time.sleep(50)'"
+    async with start(memory_mb=96) as sandbox:
+        done = await sandbox.exec(["bash", "-c", f"for n in 1 2 3; do {hold} & done; wait -n"], timeout_s=60)
+        assert (done.code, done.timed_out) == (137, False)
+
+
+async def test_a_folder_of_the_image_can_be_replaced_by_the_agent_and_by_the_grader(start):
+    async with start() as sandbox:
+        assert (await sh(sandbox, "rm -r /var/log && mkdir /var/log && ls -A /var/log")).output == ""
+        replace = "rm -r /usr/share/dpkg && mkdir /usr/share/dpkg && ls -A /usr/share/dpkg && ls -A /var/log"
+        done = await sh(sandbox, replace, guard=Guard())
+        assert (done.code, done.output) == (0, "")
 
 
 async def test_the_kernels_riskier_calls_are_closed(start):

@@ -4,7 +4,6 @@
 outside agent's gateway drive one by pushing replies in.
 """
 
-import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -12,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 from drillyard.core.chat import offering, tools_of
+from drillyard.core.clock import Timeout
 from drillyard.core.errors import FaultError, OutOfTime, TaskError, UsageError
 from drillyard.core.protocols import Env, Policy
 from drillyard.core.records import AgentExit, Episode, Fault, Grade, Message, Reply, Step, Stop, Turn
@@ -41,7 +41,8 @@ class Session:
         self.seconds: defaultdict[str, float] = defaultdict(float)
         self._tokens = 0
         self._recorded: list[Message] = []
-        self._deadline: asyncio.Timeout | None = None
+        self._deadline: Timeout | None = None
+        self._charged_s = 0.0
 
     async def __aenter__(self) -> Self:
         await self.env.__aenter__()
@@ -69,24 +70,24 @@ class Session:
         max_tokens = min(max_tokens or limits.max_tokens, limits.max_tokens)
         try:
             with self.timing("policy"):
-                async with asyncio.timeout(limits.reply_timeout_s):
+                async with Timeout(limits.reply_timeout_s):
                     return await policy.reply(prompt, max_tokens=max_tokens, previous=previous)
         except TimeoutError:
             raise FaultError(f"The model gave no reply in {limits.reply_timeout_s:g} s.") from None
 
     async def step(self, reply: Reply) -> Step:
         """Carry a reply out. Only the time spent here is charged to the agent."""
-        left_s = self.limits.episode_timeout_s - self.seconds["step"]
+        self._deadline = deadline = Timeout(self.limits.episode_timeout_s - self._charged_s)
         try:
             with self.timing("step"):
-                async with asyncio.timeout(left_s) as self._deadline:
+                async with deadline:
                     step = await self._carry_out(reply)
         except TimeoutError as error:
-            if not (isinstance(error, OutOfTime) or (self._deadline and self._deadline.expired())):
+            if not (isinstance(error, OutOfTime) or deadline.expired()):
                 raise
             step, self.stop = Step(done=True), "timeout"
         finally:
-            self._deadline = None
+            self._deadline, self._charged_s = None, self._charged_s + deadline.spent_s
         self._add(reply, step)
         if not self.stop:
             self.stop = "wrecked" if step.wrecked else "done" if step.done else self.limit_reached(len(self.turns))
@@ -128,8 +129,8 @@ class Session:
 
     def interrupt(self) -> None:
         """A step that is still running has run out of time."""
-        if self._deadline and not self._deadline.expired():
-            self._deadline.reschedule(0)
+        if self._deadline:
+            self._deadline.allow(0)
 
     async def grade(self) -> Grade:
         """An episode is graded whatever stopped it."""

@@ -15,6 +15,7 @@ from typing import IO
 import platformdirs
 
 from drillyard.core.errors import DrillyardError
+from drillyard.sandbox import file_systems
 from drillyard.sandbox.host import require_linux
 from drillyard.sandbox.user_ids import id_map
 
@@ -41,7 +42,8 @@ def store_dir() -> Path:
             folder.mkdir(exist_ok=True)
             os.chown(folder, ids.uids[0][1], ids.gids[0][1])
     except OSError as error:
-        raise DrillyardError(f"Cannot use {path}: {error.strerror}. Set DRILLYARD_CACHE to another folder.") from None
+        remedy = file_systems.advice(top) or "Set DRILLYARD_CACHE to another folder."
+        raise DrillyardError(f"Cannot use {path}: {error.strerror}. {remedy}") from None
     return path
 
 
@@ -53,7 +55,10 @@ def layer_name(*recipe: object) -> str:
 def _lease() -> int:
     """A shared lock that this process holds from its first use of a layer until it ends."""
     fd = os.open(store_dir() / "locks" / "store", os.O_RDWR | os.O_CREAT, 0o600)
-    fcntl.flock(fd, fcntl.LOCK_SH)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_SH)
+    except OSError as error:  # jobs that share it would not see each other
+        raise DrillyardError(f"Cannot lock a file: {error.strerror}. {file_systems.advice(cache_dir())}") from None
     return fd
 
 

@@ -16,6 +16,8 @@ if sys.platform == "linux":
 
 _COUNT = 65536
 _ROOT_BASE = 0x6F000000  # in the range that systemd sets aside for containers
+# A user namespace, and then a mount namespace: AppArmor allows the first and takes away the right to the second.
+_TRY_NAMESPACES = "import ctypes; call = ctypes.CDLL(None).unshare; raise SystemExit(call(0x10000000) or call(0x20000))"
 Range = tuple[int, int, int]
 """First id inside, first id outside, count."""
 
@@ -24,6 +26,8 @@ Range = tuple[int, int, int]
 class IdMap:
     uids: tuple[Range, ...]
     gids: tuple[Range, ...]
+    has_namespaces: bool = True
+    """If not, layers hold the host's own ids. The first range then only says who owns the store."""
 
     @property
     def several_users(self) -> bool:
@@ -32,7 +36,7 @@ class IdMap:
     @property
     def name(self) -> str:
         """Layers hold host ids, so each map has a store of its own."""
-        return "-".join(str(outside) for _, outside, _ in self.uids)
+        return "-".join(str(outside) for _, outside, _ in self.uids) + ("" if self.has_namespaces else "-unmapped")
 
     @property
     def sandbox_map(self) -> str:
@@ -55,6 +59,8 @@ class IdMap:
 @cache
 def id_map() -> IdMap:
     uid, gid = os.geteuid(), os.getegid()
+    if subprocess.run([sys.executable, "-IS", "-c", _TRY_NAMESPACES], capture_output=True, timeout=120).returncode:
+        return IdMap(((0, uid, _COUNT),), ((0, gid, _COUNT),), has_namespaces=False)
     if uid == 0 and _owned(_ROOT_BASE):
         # A sandbox's root must not be the host's, who owns /dev/null. The warden alone also gets the host's root.
         ranges = ((0, _ROOT_BASE, _COUNT), (_COUNT, 0, 1))

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from fastapi import HTTPException
 
 from drillyard.core.chat import numbered
+from drillyard.core.clock import Timeout
 from drillyard.core.errors import DrillyardError, FaultError
 from drillyard.core.progress import log
 from drillyard.core.records import Grade, Reply, Step, ToolCall
@@ -115,7 +116,7 @@ class LiveEpisode:
 
     async def _serve_one(self) -> None:
         try:
-            async with asyncio.timeout(self._idle_timeout_s):
+            async with Timeout(self._idle_timeout_s):
                 request = await self._inbox.get()
         except TimeoutError:
             self.over = True

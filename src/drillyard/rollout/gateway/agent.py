@@ -5,6 +5,7 @@ import shlex
 import time
 from typing import Protocol, runtime_checkable
 
+from drillyard.core.clock import Timeout
 from drillyard.core.errors import ContextOverflow, TaskError, UsageError
 from drillyard.core.progress import log
 from drillyard.core.protocols import Policy
@@ -87,7 +88,7 @@ async def _run_command(place: Workplace, gateway: Gateway, command: str, session
         try:
             async with http.serving(listener, gateway.answer):
                 try:
-                    async with asyncio.timeout(place.agent_time_s) as gateway.clock:
+                    async with Timeout(place.agent_time_s) as gateway.clock:
                         await asyncio.wait([running])
                 except TimeoutError:
                     place.shell.interrupt()

@@ -1,9 +1,11 @@
 """The gateway of one episode. It passes each request to the run's policy, and records the reply as a turn."""
 
 import asyncio
+import math
 import secrets
 
 from drillyard.core.chat import Prompt
+from drillyard.core.clock import Timeout
 from drillyard.core.errors import ContextOverflow, RefusedPrompt
 from drillyard.core.protocols import Policy
 from drillyard.core.records import Reply
@@ -25,7 +27,7 @@ class Gateway:
         """Ends the episode, whatever the agent makes of it."""
         self.refusal: ContextOverflow | RefusedPrompt | None = None
         """Why the model did not take the latest request. The agent may yet send a better one."""
-        self.clock: asyncio.Timeout | None = None
+        self.clock: Timeout | None = None
         """The agent is ended when it runs out. It stands still while the model is at work."""
         self._requests = 0
         self._one_at_a_time = asyncio.Lock()
@@ -79,17 +81,16 @@ class Gateway:
         return wire.completion(request, reply, self.model, self._requests)
 
     async def _off_the_clock(self, prompt: Prompt, max_tokens: int | None) -> Reply:
-        clock, loop = self.clock, asyncio.get_running_loop()
-        if not clock or clock.expired() or (deadline := clock.when()) is None:
+        if not (clock := self.clock):
             return await self._session.ask(self._policy, prompt, max_tokens)
-        left_s = deadline - loop.time()
-        clock.reschedule(None)
+        left_s = clock.left_s
+        clock.allow(math.inf)
         try:
             return await self._session.ask(self._policy, prompt, max_tokens)
         finally:
             if self.clock is clock:
-                clock.reschedule(loop.time() + left_s)
+                clock.allow(left_s)
 
     def _end_agent_in(self, seconds: float) -> None:
-        if self.clock and not self.clock.expired():
-            self.clock.reschedule(asyncio.get_running_loop().time() + seconds)
+        if self.clock:
+            self.clock.allow(seconds)

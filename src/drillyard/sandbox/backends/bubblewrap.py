@@ -18,10 +18,11 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, Self
 
+from drillyard.core.clock import Timeout
 from drillyard.core.errors import FaultError
 from drillyard.core.settings import SandboxSettings
-from drillyard.sandbox import builtin, network, store, user_ids
-from drillyard.sandbox.backends import limits, messages, programs
+from drillyard.sandbox import builtin, file_systems, network, store, user_ids
+from drillyard.sandbox.backends import limits, messages, programs, self_test
 from drillyard.sandbox.backends.interface import COPY_S, MAX_OUTPUT_BYTES, Exec, Need, Process, Sandbox
 from drillyard.sandbox.backends.launcher import Ticket, run_on_store, store_job
 from drillyard.sandbox.backends.pipes import Capture, End, HeadAndTail, feeding, pipe, received_listener
@@ -36,7 +37,6 @@ if sys.platform == "linux":
 
 MAX_IN_MEMORY_MB = 1024
 """A sandbox that may write more than this writes to disk."""
-_HOLD_WRITES = ("ext3", "ext4", "xfs", "btrfs", "f2fs", "bcachefs")
 _MIN_FREE_MB = 256
 _DEADLINE_S = 120  # for our own machinery, on a loaded host
 _MAX_COMPILED_BYTES = 256 << 10
@@ -74,6 +74,7 @@ class Bubblewrap(Sandbox):
         self._life: Ticket | None = None
         self._lent_env: Mapping[str, str] = {}
         self._on_host_network = settings.network and not (self.wiring.group or self._has_router)
+        self._on_disk = writes_to_disk(is_large=settings.disk_mb > MAX_IN_MEMORY_MB)
 
     @property
     def _has_router(self) -> bool:
@@ -98,11 +99,11 @@ class Bubblewrap(Sandbox):
             yield
 
     async def __aenter__(self) -> Self:
+        await self_test.require(self)
+        self._require_room()
         launcher = {"launcher": self.name, "program": _program(self.name), "path": DEFAULT_PATH}
         sizes = {key: getattr(self.settings, key) for key in ("disk_mb", "memory_mb", "processes", "cpus")}
-        sizes["on_disk"] = self.settings.disk_mb > MAX_IN_MEMORY_MB and "disk storage" not in self.lacks()
-        if sizes["on_disk"] and shutil.disk_usage(store.store_dir()).free < _MIN_FREE_MB << 20:
-            raise FaultError(f"The disk of {store.cache_dir()} is full. Run `drillyard clean --layers`, or make room.")
+        sizes["on_disk"] = self._on_disk
         wiring = {"wiring": asdict(self.wiring), "hosts": self.wiring.hosts_text()}
         try:
             reader, writer = pipe()
@@ -129,13 +130,18 @@ class Bubblewrap(Sandbox):
             if self._life:
                 self._life.kill()
                 with suppress(FaultError, TimeoutError):  # the ticket is closed below, which kills as well
-                    async with asyncio.timeout(_DEADLINE_S):
+                    async with Timeout(_DEADLINE_S):
                         await self._life.wait()
         finally:
             for item in (*self._open, self._life):
                 if item:
                     item.close()
             self._open.clear()
+
+    def _require_room(self) -> None:
+        """Asked at the start and again before grading, since on a full disk a right solution may have failed."""
+        if self._on_disk and shutil.disk_usage(store.store_dir()).free < _MIN_FREE_MB << 20:
+            raise FaultError(f"The disk of {store.cache_dir()} is full. Run `drillyard clean --layers`, or make room.")
 
     async def _route(self) -> None:
         files, self._lent_env, needs_loopback = network.lent_behind_router()
@@ -158,7 +164,16 @@ class Bubblewrap(Sandbox):
         return end
 
     def _request(self, op: str, **more: object) -> dict[str, Any]:
-        return {"op": op, "box": self._number, "layers": self.image.layers, "network": self._on_host_network, **more}
+        return {
+            "op": op,
+            "box": self._number,
+            "layers": self.image.layers,
+            "network": self._on_host_network,
+            "data_mb": self.settings.memory_mb if "memory limit" in self.lacks() else None,
+            "user_namespace": user_ids.id_map().has_namespaces,
+            "memory_holds_writes": file_systems.memory_holds_writes(),
+            **more,
+        }
 
     def _layers(self, guard: Guard | None) -> tuple[str, ...]:
         return (*self.image.layers, *(guard.layers if guard else ()))
@@ -167,6 +182,8 @@ class Bubblewrap(Sandbox):
         self, op: str, user: str | None, cwd: str | None, env: Mapping[str, str] | None, guard: Guard | None
     ) -> dict[str, Any]:
         """A request to start a process inside."""
+        if guard:
+            self._require_room()
         variables = {**self._lent_env, **self.image.env, **(env or {})}
         return self._request(
             op,
@@ -177,7 +194,6 @@ class Bubblewrap(Sandbox):
             guard=guard and view_request(guard, self.settings.disk_mb),
             processes=self.settings.processes,
             uncover=self.covered,
-            data_mb=self.settings.memory_mb if "memory limit" in self.lacks() else None,
         )
 
     async def exec(
@@ -215,7 +231,7 @@ class Bubblewrap(Sandbox):
             fds = [stdin, *(writer for _, writer in pipes), fault_writer]
             with closing(Ticket(request, fds)) as ticket:
                 try:
-                    async with asyncio.timeout(timeout_s):
+                    async with Timeout(timeout_s):
                         code, timed_out = await ticket.wait(), False
                 except TimeoutError:
                     code, timed_out = 137, True
@@ -254,11 +270,11 @@ class Bubblewrap(Sandbox):
         timed_out = False
         try:
             # The clock starts with the first line, so that waiting for the grader to start is not the agent's time.
-            async with asyncio.timeout(_DEADLINE_S) as clock:
+            async with Timeout(_DEADLINE_S) as clock:
                 await ticket.wait()
                 while data := await results.read():
                     if not lines.total:
-                        clock.reschedule(asyncio.get_running_loop().time() + timeout_s)
+                        clock.allow(timeout_s)
                     lines.add(data)
                     if data.endswith(b'{"finished": true}\n'):
                         if not compiled and (size := os.fstat(code.fd).st_size) <= _MAX_COMPILED_BYTES:
@@ -309,7 +325,7 @@ class Apptainer(Bubblewrap):
 
 async def _ready(end: End, ticket: Ticket, what: str) -> None:
     try:
-        async with asyncio.timeout(_DEADLINE_S):
+        async with Timeout(_DEADLINE_S):
             said = await end.read()
     except TimeoutError:
         said = f"no answer in {_DEADLINE_S} s".encode()
@@ -317,6 +333,10 @@ async def _ready(end: End, ticket: Ticket, what: str) -> None:
         if not said:
             await ticket.wait()
         raise FaultError(f"{what} did not start: {said.decode(errors='replace').strip()}")
+
+
+def writes_to_disk(*, is_large: bool) -> bool:
+    return not file_systems.memory_holds_writes() or (is_large and "disk storage" not in _lacks())
 
 
 def builder(backend: str) -> type[Bubblewrap]:
@@ -336,15 +356,13 @@ def _lacks() -> dict[Need, str]:
         lacks["several users"] = lacks["sudo"] = user_ids.advice()
     elif "NoNewPrivs:\t1" in Path("/proc/self/status").read_text():
         lacks["sudo"] = "drillyard was started with no-new-privileges, which sandboxes inherit."
-    if "memory" not in limits.available().homes:
+    controllers = limits.available().homes if user_ids.id_map().has_namespaces else {}
+    if "memory" not in controllers:
         lacks["memory limit"] = limits.ADVICE
-    if "cpu" not in limits.available().homes:
+    if "cpu" not in controllers:
         lacks["cpu limit"] = limits.CPU_ADVICE
-    if (kind := limits.file_system(store.store_dir())) not in _HOLD_WRITES:
-        lacks["disk storage"] = (
-            f"The image cache is on {kind}, which cannot hold a sandbox's writes, so they count as its memory. "
-            "Set DRILLYARD_CACHE to a folder on ext4, XFS or Btrfs."
-        )
+    if advice := file_systems.advice(store.cache_dir()):
+        lacks["disk storage"] = f"A sandbox's writes count as its memory. {advice}"
     if not (shutil.which("slirp4netns") and os.access("/dev/net/tun", os.R_OK | os.W_OK)):
         lacks["own network"] = (
             "Sandboxes that have the network share this host's ports, so their servers may clash. "

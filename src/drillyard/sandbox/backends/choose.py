@@ -5,12 +5,14 @@ from functools import cache
 from drillyard.core.errors import TaskError, UsageError, suggest
 from drillyard.core.progress import log
 from drillyard.core.settings import SandboxSettings
+from drillyard.sandbox.backends import launcher, self_test
 from drillyard.sandbox.backends.bubblewrap import MAX_IN_MEMORY_MB, Apptainer, Bubblewrap
 from drillyard.sandbox.backends.containers import Docker, Podman
 from drillyard.sandbox.backends.interface import Need, Sandbox
 from drillyard.sandbox.backends.wiring import Wiring
 from drillyard.sandbox.host import require_linux
 from drillyard.sandbox.image import Image
+from drillyard.sandbox.user_ids import id_map
 
 BACKENDS: dict[str, type[Sandbox]] = {kind.name: kind for kind in (Bubblewrap, Apptainer, Docker, Podman)}
 
@@ -20,7 +22,18 @@ def backend(name: str) -> type[Sandbox]:
     require_linux()
     if name not in BACKENDS:
         raise UsageError(f"Unknown sandbox {name!r}. {suggest(name, BACKENDS)}")
+    if issubclass(BACKENDS[name], Docker):
+        launcher.allow_engine(name)
+    elif not id_map().has_namespaces:
+        raise launcher.no_namespaces()
     return BACKENDS[name]
+
+
+async def ready(settings: SandboxSettings) -> type[Sandbox]:
+    """The back end, once it is clear that the image cache can hold layers. Ask before building anything."""
+    kind = backend(settings.backend)
+    await self_test.require_store()
+    return kind
 
 
 def open_sandbox(image: Image, settings: SandboxSettings, wiring: Wiring | None = None) -> Sandbox:

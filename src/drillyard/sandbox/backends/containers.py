@@ -18,10 +18,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+from drillyard.core.clock import Timeout
 from drillyard.core.errors import FaultError
 from drillyard.core.settings import SandboxSettings
-from drillyard.sandbox import builtin, network, store
-from drillyard.sandbox.backends import programs, transfer
+from drillyard.sandbox import builtin, file_systems, network, store
+from drillyard.sandbox.backends import programs, self_test, transfer
 from drillyard.sandbox.backends.engine import MOUNTED, Engine
 from drillyard.sandbox.backends.interface import COPY_S, Exec, Need, Process, Sandbox
 from drillyard.sandbox.backends.pipes import Capture, End, received_listener
@@ -93,6 +94,7 @@ class Docker(Sandbox):
         }
 
     async def __aenter__(self) -> Self:
+        await self_test.require(self)
         try:
             self._tag = await self._engine.load(self.image.layers)
             argv = [*self._run(self._container, _AGENT_CAPABILITIES, self.settings.processes), *self._wiring()]
@@ -194,8 +196,11 @@ class Docker(Sandbox):
         if guard:
             request = {"argv": list(argv), "user": user, "cwd": cwd or self.image.workdir}
             asked = view_request(guard, self.settings.disk_mb, MOUNTED)
+            volumes = [] if file_systems.memory_holds_writes() else [f"{_LENT}-writes"]  # goes with its container
+            request["writes"] = next(iter(volumes), None)
             body = json.dumps(request | {"env": guarded_env(self._variables(env)), "guard": asked}).encode()
-            command, stdin = await self._sidecar(sidecar, "main", guard.layers), b"%16d%s%s" % (len(body), body, stdin)
+            command = await self._sidecar(sidecar, "main", guard.layers, volumes)
+            stdin = b"%16d%s%s" % (len(body), body, stdin)
         else:
             command = [*self._exec(user, cwd, env), *argv]
         with Capture(later=True) as output, Capture() as errors:
@@ -207,7 +212,8 @@ class Docker(Sandbox):
                 output.start(early)
                 ended = False
                 try:
-                    code, ended = await asyncio.wait_for(program.wait(), timeout_s), True
+                    async with Timeout(timeout_s):
+                        code, ended = await program.wait(), True
                 except TimeoutError:
                     code = 137
                 finally:
@@ -259,7 +265,7 @@ class Docker(Sandbox):
     async def write_files(self, files: Mapping[str, File]) -> None:
         process = await self.spawn(["tar", "-xmpf", "-", "-C", "/"])
         said = self.in_background(_all_output(process))
-        async with asyncio.timeout(COPY_S):
+        async with Timeout(COPY_S):
             with suppress(BrokenPipeError):  # it has failed, and says why
                 for data in transfer.pack(files):
                     await process.write(data)
@@ -302,7 +308,7 @@ async def _first_line(end: End) -> tuple[bytes, bytes]:
     """And what came with it."""
     data = b""
     try:
-        async with asyncio.timeout(_DEADLINE_S):
+        async with Timeout(_DEADLINE_S):
             while b"\n" not in data and (more := await end.read()):
                 data += more
     except TimeoutError:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol, Self, TypeVar
 
+from drillyard.core.clock import Timeout
 from drillyard.core.errors import DrillyardError, FaultError
 from drillyard.core.settings import SandboxSettings
 from drillyard.sandbox.backends import transfer
@@ -168,7 +169,7 @@ class Sandbox(ABC):
         with tempfile.TemporaryDirectory(prefix="drillyard-", dir=os.environ.get("TMPDIR", "/var/tmp")) as folder:
             process = await self.spawn(["/bin/sh", "-c", _PACK, "sh", *paths])
             try:
-                async with asyncio.timeout(COPY_S):
+                async with Timeout(COPY_S):
                     with open(archive := Path(folder, "archive"), "wb") as sink:
                         while data := await process.read():
                             if sink.write(data) + sink.tell() > (self.settings.disk_mb + _IMAGE_MB) << 20:

@@ -1,10 +1,10 @@
 """Starts this process's warden (see `inside/warden.py`) when it is first needed, and sends it requests."""
 
 import asyncio
-import dataclasses
 import itertools
 import json
 import os
+import select
 import socket
 import subprocess
 import sys
@@ -15,19 +15,22 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
+from drillyard.core.clock import Timeout
 from drillyard.core.errors import DrillyardError, FaultError
 from drillyard.core.text import printable
-from drillyard.sandbox.backends import limits
+from drillyard.sandbox import file_systems
+from drillyard.sandbox.backends import engine_warden, limits
 from drillyard.sandbox.backends.pipes import Capture, End
 from drillyard.sandbox.image import DEFAULT_PATH
 from drillyard.sandbox.inside import linux
-from drillyard.sandbox.store import store_dir
+from drillyard.sandbox.store import cache_dir, store_dir
 from drillyard.sandbox.user_ids import id_map
 
 if sys.platform == "linux":
     import resource
 
-_START = "import sys; sys.path.append(sys.argv[2]); from inside import warden; warden.main()"
+_START = "import sys; sys.path.append(sys.argv[1]); from inside import warden; warden.main()"
+_CODE = Path(__file__).parent.parent
 _starts = itertools.count()
 
 
@@ -39,26 +42,53 @@ class _Warden:
     def __init__(self) -> None:
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))  # a live sandbox takes about four
-        groups = dataclasses.asdict(limits.available()) | {"prefix": f"{limits.prefix(os.getpid())}{next(_starts)}-"}
-        config = {"sandbox_map": id_map().sandbox_map, "cgroups": groups, "path": _host_path()}
-        self.channel, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self.log = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the warden
-        with theirs:
-            argv = [sys.executable, "-IS", "-c", _START, json.dumps(config), str(Path(__file__).parent.parent)]
-            self.process = subprocess.Popen(
-                argv, stdin=theirs.fileno(), stdout=self.log, stderr=self.log, cwd=store_dir(), start_new_session=True
-            )
-        self.channel.settimeout(120)
+        argv = [sys.executable, "-IS", "-c", _START, str(_CODE)]
+        if not (id_map().has_namespaces or _engine):
+            raise no_namespaces()
         try:
+            self.channel = self._start_here(argv) if id_map().has_namespaces else self._start_in_engine(argv)
+            self.channel.settimeout(120)
             if (said := self.channel.recv(1000)) == b"unshared":
-                id_map().apply(self.process.pid)
-                self.channel.send(b".")
+                self.channel.send(json.dumps(self._config()).encode())
                 said = self.channel.recv(1000)
         except OSError as error:
             said = str(error).encode()
         if said != b"ready":
-            self.channel.close()
-            raise DrillyardError(f"Cannot create a sandbox ({said.decode() or self.said()}). {namespace_advice()}")
+            self.process.kill()
+            advice = namespace_advice() if id_map().has_namespaces else f"See that {_engine} may start a container."
+            raise DrillyardError(f"Cannot create a sandbox ({self.said() or said.decode()}). {advice}")
+
+    def _start_here(self, argv: list[str]) -> socket.socket:
+        ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        with theirs:
+            self._run([*limits.available().scope_command, *argv], theirs.fileno())
+        return ours
+
+    def _start_in_engine(self, argv: list[str]) -> socket.socket:
+        with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+            listener.bind(path := f"{folder}/channel")
+            listener.listen()
+            self._run(engine_warden.command(_engine, [*argv, path], _CODE, Path(path)), subprocess.DEVNULL)
+            while not select.select([listener], [], [], 0.2)[0]:
+                if self.process.poll() is not None:
+                    raise OSError(f"{_engine} did not start it")
+            return listener.accept()[0]
+
+    def _run(self, argv: list[str], stdin: int) -> None:
+        self.process = subprocess.Popen(
+            argv, stdin=stdin, stdout=self.log, stderr=self.log, cwd=store_dir(), start_new_session=True
+        )
+
+    def _config(self) -> dict[str, Any]:
+        """Gives the warden its ids and its cgroups, and says what they are."""
+        ids, homes = id_map(), {}
+        if ids.has_namespaces:
+            ids.apply(self.process.pid)
+            homes = limits.homes_of(self.process.pid)
+        prefix = f"{limits.prefix(os.getpid())}{next(_starts)}-"
+        groups = {"homes": homes, "unified": limits.available().unified, "prefix": prefix}
+        return {"sandbox_map": ids.has_namespaces and ids.sandbox_map, "cgroups": groups, "path": _host_path()}
 
     def said(self) -> str:
         size = os.fstat(self.log.fileno()).st_size
@@ -67,6 +97,20 @@ class _Warden:
 
 _lock = threading.Lock()
 _warden: _Warden | None = None
+_engine = ""
+
+
+def allow_engine(program: str) -> None:
+    """Let Docker or Podman run the warden, should this host forbid user namespaces."""
+    global _engine
+    _engine = program
+
+
+def no_namespaces() -> DrillyardError:
+    return DrillyardError(
+        f"Cannot create a user namespace. {namespace_advice()} Without them, pass --sandbox docker; or run `drillyard "
+        "serve` on another machine, and pass its URL as the tasks."
+    )
 
 
 def _forget_in_child() -> None:
@@ -96,7 +140,7 @@ def namespace_advice(knobs: Path = Path("/proc/sys")) -> str:
             f'them to this Python alone: put `abi <abi/4.0>, profile drillyard "{python}" flags=(unconfined) '
             "{ userns, }` in /etc/apparmor.d/drillyard and run `sudo systemctl reload apparmor`."
         )
-    return "drillyard needs user namespaces, which a container's own profile often forbids. Run `drillyard doctor`."
+    return "drillyard needs user namespaces, which a container's own profile often forbids."
 
 
 class Ticket:
@@ -149,11 +193,12 @@ async def store_job(job: str, *, stdin: Path | int | None = None, stdout: Path |
         fds = [os.dup(source.fileno()), os.dup(sink.fileno()) if stdout else said.writer, said.writer]
         source.close()
         with closing(Ticket({"op": "store", "job": job, **request}, fds)) as ticket:
-            async with asyncio.timeout(3600):
+            async with Timeout(3600):
                 code = await ticket.wait()
         text = os.fsdecode(said.value())
     if code:
-        raise FaultError(f"Writing to the image cache in {store_dir()} failed: {printable(text.strip()[-500:])}")
+        cause = f"{printable(text.strip()[-500:])}\n{file_systems.advice(cache_dir())}".strip()
+        raise FaultError(f"Writing to the image cache in {store_dir()} failed: {cause}")
     return text
 
 

@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+from drillyard.core.clock import Timeout
 from drillyard.core.errors import DrillyardError
 from drillyard.sandbox.backends.interface import Exec
 from drillyard.sandbox.backends.pipes import Capture, End
@@ -51,7 +52,7 @@ async def run(argv: Sequence[str], *, timeout_s: float, stdin: Path | None = Non
     with Capture() as output, Capture() as errors:
         program = Program(argv, [source, output.writer, errors.writer])
         try:
-            async with asyncio.timeout(timeout_s):
+            async with Timeout(timeout_s):
                 return Exec(await program.wait(), output.value(), errors.value())
         except TimeoutError:
             return Exec(137, b"", f"no answer in {timeout_s:g} s".encode(), timed_out=True)

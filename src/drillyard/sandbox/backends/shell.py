@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
 
+from drillyard.core.clock import Timeout
 from drillyard.core.text import printable
 from drillyard.sandbox.backends.interface import Process, Sandbox
 from drillyard.sandbox.backends.pipes import HeadAndTail
@@ -127,7 +128,7 @@ class Shell:
         """Send a command, if any, and wait for what happens next."""
         assert self._process
         try:
-            async with asyncio.timeout(timeout_s):
+            async with Timeout(timeout_s):
                 if data is not None:
                     with suppress(BrokenPipeError):  # the `exit` event follows
                         await self._process.write(b"%d\n%s" % (len(data), data))

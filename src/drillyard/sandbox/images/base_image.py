@@ -15,6 +15,7 @@ from drillyard.core.progress import log
 from drillyard.core.settings import SandboxSettings
 from drillyard.sandbox import network, store
 from drillyard.sandbox.backends.bubblewrap import builder
+from drillyard.sandbox.backends.choose import ready
 from drillyard.sandbox.backends.launcher import run_on_store, store_job
 from drillyard.sandbox.builtin import FINISH, LAYER, PACKAGES, SUITE
 from drillyard.sandbox.image import Image
@@ -63,16 +64,20 @@ async def minimal(suite: str) -> Image:
     return Image((layer,))
 
 
-async def base_image() -> Image:
+def can_bootstrap() -> bool:
+    return bool(shutil.which("mmdebstrap")) and (id_map().has_namespaces or not os.geteuid())
+
+
+async def base_image(settings: SandboxSettings | None = None) -> Image:
     """The built-in image, built now if this is its first use."""
+    await ready(settings or SandboxSettings())
     await store.ensure_layer(LAYER, _build)
     return Image((LAYER,))
 
 
 async def _build(partial: str) -> None:
-    await run_on_store(["true"])  # fails at once on a host that cannot sandbox
     log.info("Building %s. This happens once and takes a few minutes.", NAME)
-    if source := os.environ.get("DRILLYARD_DEBIAN") or (None if shutil.which("mmdebstrap") else DEBIAN):
+    if source := os.environ.get("DRILLYARD_DEBIAN") or (None if can_bootstrap() else DEBIAN):
         await _from_debian(source, partial)
     else:
         await _bootstrap(partial, SUITE, ["--variant=apt", f"--include={PACKAGES}"], FINISH)

@@ -4,7 +4,6 @@ import dataclasses
 import itertools
 import os
 import re
-import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
 
@@ -15,7 +14,7 @@ from drillyard.core.shared import Shared
 from drillyard.core.text import printable
 from drillyard.sandbox import store
 from drillyard.sandbox.backends.bubblewrap import builder
-from drillyard.sandbox.backends.choose import backend
+from drillyard.sandbox.backends.choose import ready
 from drillyard.sandbox.backends.launcher import store_job
 from drillyard.sandbox.file import File
 from drillyard.sandbox.image import Image
@@ -64,8 +63,8 @@ async def build_recipe(
 
     Builds with the same `shared` take turns, load each base once and remember a recent failure.
     """
-    if backend(settings.backend).needs_builtin_image:
-        await base_image.base_image()
+    if (await ready(settings)).needs_builtin_image:
+        await base_image.base_image(settings)
     recipe = read(Image(()))
     lacks_pytest = needs_pytest and not any("pytest" in _script(step) for step in recipe.steps)
     build = _Build(read, settings, timeout_s, shared or Shared(), use_stand_ins=not (recipe.exports or lacks_pytest))
@@ -163,7 +162,7 @@ def _opening(steps: Sequence[Step], *, has_shell: bool) -> int:
 
 @cache
 def _can_bootstrap() -> bool:
-    if not (found := bool(shutil.which("mmdebstrap"))):
+    if not (found := base_image.can_bootstrap()):
         log.warning("Without mmdebstrap, %s stands in for every base. Install it for closer ones.", base_image.NAME)
     return found
 
@@ -190,7 +189,7 @@ async def _stand_in(name: str, stand_in: stand_ins.StandIn, settings: SandboxSet
 
 async def _named(name: str, settings: SandboxSettings, shared: Shared, *, trusted: bool) -> Image:
     if base_image.is_named(name):
-        return await base_image.base_image()
+        return await base_image.base_image(settings)
     source = bases.source_of(name, trusted=trusted)
 
     async def load() -> Image:

@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import hashlib
 import json
+import math
 import os
 import re
 import secrets
@@ -13,13 +14,14 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
+from drillyard.core.clock import Timeout
 from drillyard.core.errors import FaultError, TaskError
 from drillyard.core.settings import SandboxSettings
 from drillyard.core.shared import Shared
 from drillyard.core.text import printable
 from drillyard.sandbox import downloads, store
 from drillyard.sandbox.backends import messages
-from drillyard.sandbox.backends.bubblewrap import Bubblewrap, builder
+from drillyard.sandbox.backends.bubblewrap import Bubblewrap, builder, writes_to_disk
 from drillyard.sandbox.backends.interface import Exec
 from drillyard.sandbox.backends.launcher import store_job
 from drillyard.sandbox.backends.pipes import feeding
@@ -80,7 +82,7 @@ class Layer:
             copies = [messages.copy(step) if isinstance(step, Copy) else self._request(step) for step in self.steps]
             contents = messages.contents(step for step in self.steps if isinstance(step, Copy))
             size = sum(file.size for step in self.steps if isinstance(step, Copy) for file in step.files.values())
-            on_disk = size > _IN_MEMORY_BYTES and "disk storage" not in Bubblewrap.lacks()
+            on_disk = writes_to_disk(is_large=size > _IN_MEMORY_BYTES)
             job = {"layers": self.below, "disk_mb": _LIMITS.disk_mb, "copies": copies, "target": target}
             async with _blaming_the_recipe(), feeding(contents) as stdin:
                 await store_job("add", stdin=stdin, stdout=None, on_disk=on_disk, **job)
@@ -93,28 +95,32 @@ class Layer:
             await sandbox.save_layer(target, [] if self.steps == [PACKAGE_LISTS] else [_APT_CACHE])
 
     async def _run_steps(self, sandbox: Bubblewrap, lent: downloads.Lent) -> None:
-        loop = asyncio.get_running_loop()
-        deadline = loop.time() + self.timeout_s
+        left_s = self.timeout_s
         for step in self.steps:
-            if isinstance(step, CopyFrom):
-                async with _blaming_the_recipe():
-                    await sandbox.store_job("copy_from", step=self._request(step))
-                continue
-            left_s, known = deadline - loop.time(), len(lent.failed)
-            if isinstance(step, Copy):
-                done = await sandbox.copy(step, timeout_s=left_s)
-            else:
-                async with self._mounted(sandbox, step):
-                    env = {**lent.env, **step.env}
-                    done = await sandbox.exec(step.argv, timeout_s=left_s, user=step.user, cwd=step.cwd, env=env)
-                    await sandbox.exec(_KILL_ALL, timeout_s=60)
-                # `curl URL | sh` succeeds without its download, and would leave an image that lacks what it installs.
-                script = " ".join(step.argv).replace("\\\n", " ")
-                hosts = {url: re.escape(urlsplit(url).netloc) for url in lent.failed[known:]}
-                if piped := [url for url, host in hosts.items() if re.search(host + _INTO_SHELL, script)]:
-                    raise downloads.unreachable(_in_full(piped, script), f"The image's {step.origin}")
-            if done.code:
-                raise self._failure(step, done, lent.failed[known:])
+            async with Timeout(math.inf) as watch:
+                await self._run_step(step, sandbox, lent, left_s)
+            left_s -= watch.spent_s
+
+    async def _run_step(self, step: Step, sandbox: Bubblewrap, lent: downloads.Lent, left_s: float) -> None:
+        if isinstance(step, CopyFrom):
+            async with _blaming_the_recipe():
+                await sandbox.store_job("copy_from", step=self._request(step))
+            return
+        known = len(lent.failed)
+        if isinstance(step, Copy):
+            done = await sandbox.copy(step, timeout_s=left_s)
+        else:
+            async with self._mounted(sandbox, step):
+                env = {**lent.env, **step.env}
+                done = await sandbox.exec(step.argv, timeout_s=left_s, user=step.user, cwd=step.cwd, env=env)
+                await sandbox.exec(_KILL_ALL, timeout_s=60)
+            # `curl URL | sh` succeeds without its download, and would leave an image that lacks what it installs.
+            script = " ".join(step.argv).replace("\\\n", " ")
+            hosts = {url: re.escape(urlsplit(url).netloc) for url in lent.failed[known:]}
+            if piped := [url for url, host in hosts.items() if re.search(host + _INTO_SHELL, script)]:
+                raise downloads.unreachable(_in_full(piped, script), f"The image's {step.origin}")
+        if done.code:
+            raise self._failure(step, done, lent.failed[known:])
 
     def _failure(self, step: Run | Copy, done: Exec, failed: Sequence[str]) -> Exception:
         cause = f"ran past {self.timeout_s:g} s" if done.timed_out else f"failed with exit code {done.code}"

@@ -58,10 +58,10 @@ def no_imports() -> Iterator[None]:
     sys.meta_path = finders
 
 
-def enter(request: dict[str, Any], init: int, doors: list[int], image: int | None = None) -> dict[str, str]:
+def enter(request: dict[str, Any], init: int, doors: list[int], view: Sequence[int] = ()) -> dict[str, str]:
     """Join the sandbox's other namespaces and its cgroups, and drop privileges. Returns the environment to run with.
 
-    With `image`, a mount of the untouched image, the process gets the grader's view of the files.
+    With `view`, the process gets the grader's view of the files. It holds the mounts that `grader_view.build` takes.
     """
     with no_imports():
         try:
@@ -75,13 +75,14 @@ def enter(request: dict[str, Any], init: int, doors: list[int], image: int | Non
             linux.allow_setuid("/")
             for path in request["uncover"]:
                 linux.detach(path)
-            if image is not None:
-                grader_view.build(image, request["guard"])
+            if view:
+                grader_view.build(view[0], view[1] if len(view) > 1 else None, request["guard"])
             cgroups.join(doors)
-            linux.setns(init, linux.NEWUSER)
+            if request["user_namespace"]:
+                linux.setns(init, linux.NEWUSER)
         except OSError as error:
             raise Fault(error) from None
-        _limit(resource.RLIMIT_NPROC, request["processes"] + (0 if image is None else cgroups.SPARE_PROCESSES))
+        _limit(resource.RLIMIT_NPROC, request["processes"] + (cgroups.SPARE_PROCESSES if view else 0))
         if request["data_mb"]:
             _limit(resource.RLIMIT_DATA, request["data_mb"] << 20)
         return drop_privileges(request)

@@ -41,8 +41,11 @@ class Wrecked(Exception):
     """The agent left its files in a state that cannot be graded."""
 
 
-def build(image: int, guard: dict[str, Any]) -> None:
-    """Make the view this process's root. It must already be in the sandbox's mount namespace."""
+def build(image: int, writes: int | None, guard: dict[str, Any]) -> None:
+    """Make the view this process's root. It must already be in the sandbox's mount namespace.
+
+    `writes` is a mount of an empty folder on disk, for kernels whose tmpfs cannot lie on top of an overlay.
+    """
     linux.unshare(linux.NEWNS)
     os.umask(0)
     agent = os.open("/", os.O_RDONLY | os.O_DIRECTORY)
@@ -51,6 +54,10 @@ def build(image: int, guard: dict[str, Any]) -> None:
     os.fchdir(view)
     os.makedirs(_IMAGE, 0o755)
     linux.attach(image, _IMAGE)
+    if writes is not None:
+        os.mkdir(".grader/scratch", 0o755)
+        linux.attach(writes, ".grader/scratch")
+        os.close(writes)
 
     names = os.listdir(agent)
     if len(names) > MAX_ROOT_ENTRIES:
@@ -197,14 +204,14 @@ def _replace(agent: int, path: str) -> None:
 
 
 def _writable(lower: str, target: str) -> None:
-    """Show `lower` at `target`, with writes going to our own tmpfs. Colons part several folders, top first."""
+    """Show `lower` at `target`, with writes going to the view's own space. Colons part several folders, top first."""
     upper, work = f".grader/scratch/{target}/upper", f".grader/scratch/{target}/work"
     for folder in (upper, work, target):
         os.makedirs(folder, 0o755, exist_ok=True)
     status = os.stat(lower.rpartition(":")[2])
     os.chown(upper, status.st_uid, status.st_gid)
     os.chmod(upper, stat.S_IMODE(status.st_mode))
-    linux.mount("overlay", target, f"lowerdir={lower},upperdir={upper},workdir={work},userxattr")
+    linux.mount("overlay", target, f"lowerdir={lower},upperdir={upper},workdir={work},userxattr,volatile")
 
 
 def _etc(agent: int, *, keep: bool) -> None:

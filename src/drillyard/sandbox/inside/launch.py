@@ -105,10 +105,13 @@ def bubblewrap(request: dict[str, Any], info: int, gate: int) -> None:
     rules = linux.memory_file(seccomp.FILTER)
     for fd in (info, gate, rules):
         os.set_inheritable(fd, True)
-    argv = ["bwrap", "--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts"]
+    argv = ["bwrap", "--unshare-pid", "--unshare-ipc", "--unshare-uts"]
+    argv += (
+        ["--unshare-user", "--userns-block-fd", str(gate)] if request["user_namespace"] else ["--block-fd", str(gate)]
+    )
     argv += [] if request["network"] else ["--unshare-net"]
     argv += ["--seccomp", str(rules)] if seccomp.FILTER else []
-    argv += ["--info-fd", str(info), "--userns-block-fd", str(gate), "--hostname", request["wiring"]["hostname"]]
+    argv += ["--info-fd", str(info), "--hostname", request["wiring"]["hostname"]]
     argv += ["--bind", ROOT, "/", "--proc", "/proc", "--dev", "/dev"]
     argv += ["--bind", f"{STAGE}/shm", "/dev/shm", "--remount-ro", "/dev", "--chdir", "/"]
     if os.path.isdir(_PROCESSORS) and files.is_folder(f"{ROOT}/sys"):

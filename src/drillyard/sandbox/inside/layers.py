@@ -58,7 +58,7 @@ def mount(request: Request) -> None:
     """Mount a folder in a build's sandbox, and print what `unmount` needs. What is written to it reaches no layer."""
     wanted, table = request["mount"], _mount_table(request)
     if wanted["stage"]:
-        launch.mount_root(wanted["stage"], request["disk_mb"])
+        launch.mount_root(wanted["stage"], request["disk_mb"], request["spare_folder"])
         os.chroot(launch.ROOT)
         os.chdir("/")
     with _blaming(wanted):
@@ -85,6 +85,19 @@ def _blaming(step: Request) -> Iterator[None]:
         yield
     except (OSError, LookupError) as error:
         raise ValueError(f"{step['origin']}: {error}") from None
+
+
+def try_store(request: Request) -> None:
+    """Make a small layer at `target`, with all that every layer needs, and read it through an overlay."""
+    layer = request["target"]
+    os.mkdir(layer, 0o755)
+    files.create(f"{layer}/file", b"", 0o644)
+    os.symlink("file", f"{layer}/link")
+    os.chown(f"{layer}/file", request["owner"], request["owner"])
+    os.chmod(f"{layer}/file", 0o4750)
+    found = os.stat("link", dir_fd=linux.image_tree([layer]))
+    if (found.st_uid, found.st_mode & 0o7777) != (request["owner"], 0o4750):
+        raise ValueError("a file does not keep its owner and mode")
 
 
 def flatten(request: Request) -> None:

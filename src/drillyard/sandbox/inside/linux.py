@@ -104,10 +104,17 @@ def mount_image(layers: Sequence[str], target: str, upper: str, work: str) -> No
 
 
 def image_tree(layers: Sequence[str]) -> int:
-    """A detached, read-only mount of an image. An option holds 255 bytes; seven layers or more need Linux 6.8."""
-    stack = [*reversed(layers), "empty"]
-    lower = [("lowerdir", joined)] if len(joined := ":".join(stack)) < 256 else [("lowerdir+", one) for one in stack]
-    return new_mount("overlay", *lower, ("userxattr", None))
+    """A detached, read-only mount of an image. The working folder must be the store."""
+    lower = ":".join([*reversed(layers), "empty"])
+    if len(lower) < 256:  # the most that one option holds
+        return new_mount("overlay", ("lowerdir", lower), ("userxattr", None))
+    os.mkdir(point := f"partial/mount-{os.urandom(8).hex()}")
+    try:
+        mount("overlay", point, f"lowerdir={lower},userxattr")
+        return clone_tree(point)
+    finally:
+        detach(point)
+        os.rmdir(point)
 
 
 def clone_tree(path: str, dir_fd: int = AT_FDCWD) -> int:

@@ -29,12 +29,13 @@ def listen() -> None:
 
 def main() -> None:
     request = json.loads(_read(int(_read(16))))
+    writes = linux.clone_tree(request["writes"]) if request["writes"] else None
     image = linux.clone_tree("/")
     with enter.no_imports():
         for name, flag in (("uts", linux.NEWUTS), ("mnt", linux.NEWNS)):
             linux.setns(os.open(f"/proc/1/ns/{name}", os.O_RDONLY), flag)
         try:
-            grader_view.build(image, request["guard"])
+            grader_view.build(image, writes, request["guard"])
         except grader_view.Wrecked as error:
             os.write(1, b"0\n")
             raise SystemExit(f"The sandbox cannot be graded: {error}.") from None

@@ -21,9 +21,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from . import cgroups, enter, files, launch, layers, links, linux, scratch, sockets
+from . import cgroups, enter, files, launch, layers, links, linux, memory, scratch, sockets
 
 Request = dict[str, Any]
+_LONGEST_PAUSE_S = 2
 
 
 @dataclass
@@ -33,6 +34,10 @@ class Box:
     group: cgroups.Group
     allowance: scratch.Allowance | None
     """For what it writes to disk."""
+    folder: str | None
+    """Where it does that."""
+    measured_bytes: int | None
+    """Its memory limit, if no cgroup keeps that."""
     pidfd: int | None = None
 
     def init(self) -> int:
@@ -58,6 +63,7 @@ class Warden:
         self._zygotes: dict[str, socket.socket] = {}
         self._scratch = scratch.Scratch(config["path"])
         self._next_look: float | None = None
+        self._next_weighing = 0.0
 
     def run(self) -> None:
         wake, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -70,15 +76,30 @@ class Warden:
             for fd, _ in self._poll.poll(None if self._next_look is None else scratch.TICK_S, maxevents=1):
                 self._readers[fd]()
             if self._next_look is not None and time.monotonic() >= self._next_look:
-                self._look_at_disk()
+                self._look_at_limits()
 
-    def _look_at_disk(self) -> None:
+    def _look_at_limits(self) -> None:
         self._scratch.look()
         allowed = [(box, box.allowance) for box in self._boxes.values() if box.allowance]
-        self._next_look = time.monotonic() + scratch.TICK_S if allowed else None
+        weighed = [box for box in self._boxes.values() if box.measured_bytes]
+        self._next_look = time.monotonic() + scratch.TICK_S if allowed or weighed else None
+        if weighed and time.monotonic() >= self._next_weighing:
+            self._weigh(weighed)
         for box, allowance in allowed:
             if self._scratch.take_if_due(allowance):
                 self._measure(box, allowance)
+
+    def _weigh(self, boxes: list[Box]) -> None:
+        def weigh() -> None:
+            memory.enforce({launch.find_init(box.launcher) or 0: box.measured_bytes or 0 for box in boxes})
+
+        def ended(_: int) -> None:  # with many sandboxes, it is done less often
+            self._next_weighing = began + min(_LONGEST_PAUSE_S, 10 * (time.monotonic() - began))
+
+        began = time.monotonic()
+        with suppress(OSError):
+            self._on_exit[enter.fork(weigh, 2)] = ended
+            self._next_weighing = float("inf")
 
     def _measure(self, box: Box, allowance: scratch.Allowance) -> None:
         def measure() -> None:
@@ -172,11 +193,13 @@ class Warden:
             with open(info, "rb") as said, open(gate_writer, "wb", buffering=0) as opener, suppress(ValueError):
                 child = json.loads(said.read())["child-pid"]  # nothing, if bubblewrap failed before this point
                 try:
-                    self._map_ids(child)
+                    if request["user_namespace"]:
+                        self._map_ids(child)
                     if launcher in self._on_exit and ticket in self._readers:
                         init = None if child == launcher else linux.pidfd_open(child)
-                        self._boxes[request["box"]] = Box(launcher, group, allowance, init)
-                        if allowance and self._next_look is None:
+                        measured = request["data_mb"] and request["data_mb"] << 20
+                        self._boxes[request["box"]] = Box(launcher, group, allowance, request["folder"], measured, init)
+                        if (allowance or measured) and self._next_look is None:
                             self._next_look = time.monotonic()
                         opener.write(b".")
                         return
@@ -233,8 +256,12 @@ class Warden:
         def run() -> None:
             enter.redirect(fds[:3])
             try:
-                image = linux.image_tree(request["layers"]) if request["guard"] else None
-                env = enter.enter(request, init, box.group.open(), image)
+                view = _view_mounts(request, box) if request["guard"] else []
+            except OSError as error:
+                os.write(fds[-1], str(error).encode())
+                os._exit(127)
+            try:
+                env = enter.enter(request, init, box.group.open(), view)
             except enter.Fault as error:
                 os.write(fds[-1], str(error).encode())
                 os._exit(127)
@@ -300,10 +327,11 @@ class Warden:
         init, base = box.init(), request["layers"][0]
         if base not in self._zygotes:
             self._zygotes[base] = self._start_zygote(base)
-        lent = [linux.image_tree(request["layers"])]
+        lent = _view_mounts(request, box)
         try:
+            request["mounts"] = len(lent)
             lent += box.group.open()
-            linux.send(self._zygotes[base], request, [init, lent[0], *fds, *lent[1:]])
+            linux.send(self._zygotes[base], request, [init, *fds, *lent])
         finally:
             for fd in lent:
                 os.close(fd)
@@ -334,7 +362,9 @@ class Warden:
     def _op_store(self, request: Request, ticket: int, fds: list[int]) -> None:
         """Do one of the jobs in `layers`, as the owner of the store's files. fds: its stdio."""
         if "box" in request:
-            request["launcher"] = self._boxes[request["box"]].launcher
+            box = self._boxes[request["box"]]
+            request["launcher"] = box.launcher
+            request["spare_folder"] = _spare_folder(box) if request["job"] == "mount" else None
         request["folder"] = self._scratch.folder(os.urandom(8).hex()) if request.get("on_disk") else None
         if folder := request["folder"]:
             os.makedirs(folder, 0o755)
@@ -344,20 +374,48 @@ class Warden:
             os.setsid()
             getattr(layers, request["job"])(request)
 
-        self._supervise(enter.fork(run, 2), ticket, lambda: self._discard(folder))
+        def ended() -> None:
+            self._discard(folder)
+            if not self._config["sandbox_map"]:  # drillyard, which is not root, must be able to rename a new layer
+                for name in os.listdir("partial"):
+                    with suppress(OSError):
+                        os.lchown(f"partial/{name}", os.stat(".").st_uid, -1)
+
+        self._supervise(enter.fork(run, 2), ticket, ended)
+
+
+def _view_mounts(request: Request, box: Box) -> list[int]:
+    folder = None if request["memory_holds_writes"] else _spare_folder(box)
+    return [linux.image_tree(request["layers"]), *([linux.clone_tree(folder)] if folder else [])]
+
+
+def _spare_folder(box: Box) -> str | None:
+    """For a sandbox that writes to disk, a new folder there that it cannot see. It goes with the sandbox."""
+    if box.folder:
+        os.mkdir(folder := f"{box.folder}/{os.urandom(8).hex()}", 0o755)
+        return folder
+    return None
 
 
 def main() -> None:
-    """Standard input is the channel; the working directory is the store, which layer paths are relative to."""
-    config = json.loads(sys.argv[1])
-    channel = socket.socket(fileno=os.dup(0))
+    """The working directory is the store, which layer paths are relative to.
+
+    Standard input is the channel. In an engine's container, the second argument is the path of a socket to connect to.
+    """
+    if is_in_container := len(sys.argv) > 2:
+        channel = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        channel.connect(sys.argv[2])
+    else:
+        channel = socket.socket(fileno=os.dup(0))
     os.dup2(os.open("/dev/null", os.O_RDONLY), 0)
     os.umask(0o022)
     try:
-        linux.unshare(linux.NEWUSER)
+        if not is_in_container:
+            linux.unshare(linux.NEWUSER)
         channel.send(b"unshared")
-        if not channel.recv(1):  # meanwhile our parent writes the id maps
+        if not (said := channel.recv(1 << 20)):  # meanwhile our parent writes the id maps
             return
+        config = json.loads(said)
         with suppress(PermissionError):  # not allowed with a single id
             os.setgroups([])
         os.setresgid(0, 0, 0)

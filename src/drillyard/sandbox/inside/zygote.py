@@ -43,19 +43,20 @@ class Zygote(report.Reporter):
     def _fork(
         self, session: pytest.Session, request: dict[str, Any], fds: list[int], home: int, private: list[int]
     ) -> None:
-        init, image, self.results, output, code, *doors = fds
+        init, self.results, output, code, *lent = fds
+        view, doors = lent[: request["mounts"]], lent[request["mounts"] :]
 
         def grade() -> None:
             enter.redirect([0, output, output])
             try:
-                env = enter.enter(request, init, doors, image)
+                env = enter.enter(request, init, doors, view)
             except grader_view.Wrecked as error:
                 self.say(wrecked=str(error))
                 return
             except Exception as error:
                 self.say(fault=f"{type(error).__name__}: {error}")
                 return
-            for fd in (init, image, output, *private):
+            for fd in (init, view[0], output, *private):
                 os.close(fd)
             name = request["test_file"]
             source = base64.b64decode(request["guard"]["files"][name][1])

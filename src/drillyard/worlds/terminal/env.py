@@ -1,12 +1,13 @@
 """One episode of a terminal task. The tests exist only in the grader's own view, after the agent has acted."""
 
 import dataclasses
+import math
 import shlex
-import time
 from collections.abc import AsyncIterator, Awaitable
 
 from pydantic import JsonValue
 
+from drillyard.core.clock import Timeout
 from drillyard.core.errors import TaskError, Unbuildable
 from drillyard.core.records import Grade, Message, Reply, Step
 from drillyard.sandbox.backends import services
@@ -49,16 +50,17 @@ class TerminalEnv(protocol.ShellEnv):
 
     def command_time_s(self) -> float:
         timeout_s = allowance.command_time_s(self.settings, capped=not self._is_whole_script)
-        left_s = self.agent_time_s - (time.monotonic() - self._turn_started)
-        return timeout_s if len(self.spec.stages) == 1 else max(0.001, min(timeout_s, round(left_s, 2)))
+        if len(self.spec.stages) == 1:
+            return timeout_s
+        return max(0.001, min(timeout_s, round(self.agent_time_s - self._turn_clock.spent_s, 2)))
 
     async def _turn(self, acting: Awaitable[Step]) -> Step:
         """A task of several steps goes on to the next when the agent ends one, or has used up its time or turns."""
-        self._turn_started = time.monotonic()
-        step = await acting
         if len(self.spec.stages) == 1:
-            return step
-        self.agent_time_s -= time.monotonic() - self._turn_started
+            return await acting
+        async with Timeout(math.inf) as self._turn_clock:
+            step = await acting
+        self.agent_time_s -= self._turn_clock.spent_s
         self._turns_left -= 1
         if step.wrecked or not (step.done or self.agent_time_s <= 0 or not self._turns_left):
             return step

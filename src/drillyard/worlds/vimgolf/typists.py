@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
+from drillyard.core.clock import Timeout
 from drillyard.core.errors import FaultError
 from drillyard.core.settings import SandboxSettings
 from drillyard.sandbox.backends.choose import open_sandbox
@@ -34,7 +35,7 @@ class Typist:
 
     async def _keep(self) -> None:
         try:
-            async with open_sandbox(await base_image(), self.settings) as sandbox:
+            async with open_sandbox(await base_image(self.settings), self.settings) as sandbox:
                 typist, vimrc = (
                     (Path(__file__).parent / "inside" / name).read_text() for name in ("typist.py", "vimrc")
                 )
@@ -53,7 +54,7 @@ class Typist:
         self.in_step = False
         process, line = await asyncio.shield(self._ready), bytearray()
         with suppress(TimeoutError, BrokenPipeError):
-            async with asyncio.timeout(2 * self.settings.command_timeout_s + _SLACK_S):
+            async with Timeout(2 * self.settings.command_timeout_s + _SLACK_S):
                 await process.write(" ".join(field.hex() for field in fields).encode() + b"\n")
                 while not line.endswith(b"\n") and len(line) < 8 * _MAX_BYTES and (data := await process.read()):
                     line += data

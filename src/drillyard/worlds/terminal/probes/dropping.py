@@ -1,9 +1,9 @@
 """Leaves out one step of the reference solution at a time, to see whether the tests notice."""
 
-import asyncio
 import re
 import shlex
 
+from drillyard.core.clock import Timeout
 from drillyard.core.records import Verdict
 from drillyard.worlds.terminal import reference
 from drillyard.worlds.terminal.probes.snapshot import State
@@ -57,7 +57,7 @@ async def probe(solved: ReferenceRun, steps: list[str]) -> Verdict | None:
     for index in acting[-MAX_STEPS:] if len(acting) > 1 else ():  # without its only step, a solution does nothing
         async with solved.trial.again() as trial:
             try:
-                async with asyncio.timeout(20 + 5 * solved.trial.solve_s):  # it may wait for what was left out
+                async with Timeout(20 + 5 * solved.trial.solve_s):  # it may wait for what was left out
                     await trial.solve("".join(steps[:index] + steps[index + 1 :]))
             except TimeoutError:
                 continue

@@ -1,0 +1,76 @@
+"""Time limits that leave out the time in which this process could not run, so that nobody else is charged for it.
+
+A scheduler may suspend drillyard, and a trainer may block its event loop. The limit is therefore counted in short
+ticks, and a tick that comes late counts only as long as it was meant to be.
+"""
+
+import asyncio
+import math
+import time
+from types import TracebackType
+from typing import Self
+
+_LONGEST_TICK_S, _SHORTEST_TICK_S = 0.5, 0.01
+_LATE_S = 0.1
+
+
+class Timeout:
+    """Used as `asyncio.timeout` is."""
+
+    def __init__(self, limit_s: float) -> None:
+        self._limit_s, self._inner = limit_s, asyncio.timeout(None)
+        self._had_grace = False
+        self._counted_s, self._tick_s, self._wound = 0.0, 0.0, -math.inf
+
+    async def __aenter__(self) -> Self:
+        await self._inner.__aenter__()
+        self._wind(self._limit_s)
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self._unwind()
+        await self._inner.__aexit__(kind, error, traceback)
+
+    @property
+    def spent_s(self) -> float:
+        return self._counted_s + (self._tick_s if self._is_late else time.monotonic() - self._wound)
+
+    @property
+    def left_s(self) -> float:
+        return self._limit_s - self.spent_s
+
+    def expired(self) -> bool:
+        return self._inner.expired()
+
+    def allow(self, left_s: float) -> None:
+        """From now on, that much time is left."""
+        if not self.expired():
+            self._unwind()
+            self._limit_s = self.spent_s + left_s
+            self._wind(left_s)
+
+    def _wind(self, left_s: float) -> None:
+        self._tick_s = max(0, min(left_s, _LONGEST_TICK_S, max(_SHORTEST_TICK_S, self._limit_s / 20)))
+        self._next = asyncio.get_running_loop().call_later(self._tick_s, self._tick)
+        self._wound = time.monotonic()
+
+    @property
+    def _is_late(self) -> bool:
+        return time.monotonic() - self._wound > self._tick_s + _LATE_S
+
+    def _unwind(self) -> None:
+        self._next.cancel()
+        self._counted_s, self._tick_s, self._wound = self.spent_s, 0, -math.inf
+
+    def _tick(self) -> None:
+        is_late = self._is_late
+        self._unwind()
+        if self.left_s > 0:
+            self._wind(self.left_s)
+        elif is_late and not self._had_grace:  # what we wait for may have ended long ago, and not yet been read
+            self._had_grace = True
+            self._wind(_LONGEST_TICK_S)
+        else:
+            self._inner.reschedule(0)
