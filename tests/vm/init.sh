@@ -22,7 +22,7 @@ cd /host/etc/systemd/system
 mkdir user@.service.d
 printf '[Service]\nPAMName=\nEnvironment=XDG_RUNTIME_DIR=/run/user/%%i\nTimeoutStartSec=600\n' >user@.service.d/vm.conf
 for unit in sysinit.target basic.target; do printf '[Unit]\nDefaultDependencies=no\n' >$unit; done
-for unit in sysinit basic; do mount -t tmpfs none "/host/lib/systemd/system/$unit.target.wants" || :; done
+mount -t tmpfs none /host/lib/systemd/system/sysinit.target.wants
 cat >scenarios.service <<UNIT
 [Unit]
 DefaultDependencies=no

@@ -1,9 +1,9 @@
 # What scripts/vm can run. Each function is one kind of host, in which drillyard shares its cgroup with a shell.
 set -u
-export HOME=/run/tester DRILLYARD_CACHE=/run/tester/cache PYTHONPATH=$PWD/src PYTHONPYCACHEPREFIX= HF_HUB_OFFLINE=1
+export HOME=/run/tester DRILLYARD_CACHE=/run/tester/cache PYTHONPATH=$PWD/src HF_HUB_OFFLINE=1
 export PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
 as_user=(setpriv --reuid 4242 --regid 4242 --clear-groups bash -c '"$@"; exit' -)
-pytest=(.venv/bin/python -m pytest -q -p anyio -p no:cacheprovider --tb=short --basetemp /run/tester/tmp)
+pytest=(.venv/bin/python -m pytest -q --color=no -p anyio -p no:cacheprovider --tb=short --basetemp /run/tester/tmp)
 limits=(tests/vm/test_limits.py -m vm)
 
 in_group() { # $1: the owner of a new group. The rest runs in it.
