@@ -9,8 +9,10 @@ import argparse
 import asyncio
 import difflib
 import json
+import multiprocessing
 import re
 from collections import Counter
+from functools import partial
 
 from rapidfuzz import fuzz, process
 
@@ -45,18 +47,24 @@ async def solved_by_copying(tasks: list[Task], earlier: dict[str, list[str]]) ->
     return solved
 
 
+def draft(families: list[str], index: int) -> Task:
+    return generating("terminal")[1].supply(GenerateSettings(difficulties=("medium", "hard"), families=families))(index)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", type=int, default=10_000)
     parser.add_argument("--earlier", type=int, default=2000, help="solutions to copy from")
     parser.add_argument("--new", type=int, default=108, help="tasks to solve by copying")
     parser.add_argument("--family", action="append", default=[])
+    parser.add_argument("--jobs", type=int, default=2)
     args = parser.parse_args()
-    supply = generating("terminal")[1].supply(GenerateSettings(difficulties=("medium", "hard"), families=args.family))
+    pool = multiprocessing.Pool(args.jobs)
+    drafts = pool.imap(partial(draft, args.family), range(args.tasks), chunksize=9)
     programs, operators, sets, earlier, new = set(), set(), set(), {}, []
     used: Counter[str] = Counter()
-    for index in range(args.tasks):
-        spec = Spec.from_task(task := supply(index))
+    for index, task in enumerate(drafts):
+        spec = Spec.from_task(task)
         parts = spec.config.metadata.model_dump().get("parts") or task.labels["family"]
         composition = task.labels.get("composition") or parts
         programs.add(parts)

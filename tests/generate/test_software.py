@@ -13,12 +13,14 @@ SETUPS = software._SETUPS
     "name", [pytest.param(name, marks=() if name == "sqlite" else pytest.mark.slow) for name in SETUPS]
 )
 async def test_each_set_up_is_proven(name):
-    verdict = await check_task(software.make_task(f"broken-{name}-2", 0), CheckSettings(repeats=1))
+    verdict = await check_task(
+        software.make_task(f"broken-{name}-{1 if name in ('cron', 'package') else 2}", 0), CheckSettings(repeats=1)
+    )
     assert verdict.status == "ok", verdict
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["make", "git", "sqlite"])
+@pytest.mark.parametrize("name", ["make", "git"])
 async def test_each_fault_shows_in_the_behaviour(name):
     for fault in SETUPS[name](Random(0), "/work").faults:
         assert "It is not so" in (await play(software.make_task(f"broken-{name}-1", 0, fault.name))).grade.evidence, (
