@@ -31,7 +31,7 @@ def prompt_of(
 def shared_length(before: Sequence[Message], prompt: Sequence[Message]) -> int:
     """How many messages both begin with. A reply counts as the same without its reasoning, which agents often drop."""
     for at, (old, new) in enumerate(zip(before, prompt, strict=False)):
-        if old != new and not (old.role == "assistant" and says_the_same(old, new)):
+        if old is not new and old != new and not (old.role == "assistant" and says_the_same(old, new)):
             return at
     return min(len(before), len(prompt))
 

@@ -30,6 +30,7 @@ class Gateway:
         self.clock: Timeout | None = None
         """The agent is ended when it runs out. It stands still while the model is at work."""
         self._requests = 0
+        self._last: tuple[wire.ChatRequest, Prompt] | None = None
         self._one_at_a_time = asyncio.Lock()
 
     async def answer(self, request: Request) -> Response:
@@ -57,7 +58,7 @@ class Gateway:
     async def _complete(self, body: bytes) -> Response:
         session = self._session
         try:
-            request, prompt = wire.read_request(body)
+            request, prompt = self._last = wire.read_request(body, self._last)
         except ValueError as error:
             return wire.error(400, str(error))
         was_refused = session.stop or self.failure

@@ -41,13 +41,18 @@ class ChatRequest(BaseModel):
         return tools
 
 
-def read_request(body: bytes) -> tuple[ChatRequest, Prompt]:
-    """Raises ValueError, with a message for the agent."""
+def read_request(body: bytes, last: tuple[ChatRequest, Prompt] | None = None) -> tuple[ChatRequest, Prompt]:
+    """Raises ValueError, with a message for the agent. Messages that the `last` request had are not read again."""
     try:
         # An agent that printed bytes which are no text may send half a surrogate pair, which pydantic would refuse.
         whole = json.dumps(json.loads(body), ensure_ascii=False).encode(errors="replace") if b"\\ud" in body else body
         request = ChatRequest.model_validate_json(whole)
-        messages = offering(request.tools or (), [from_chat(message) for message in request.messages])
+        known = dict(enumerate(zip(last[0].messages, last[1], strict=True))) if last else {}
+        read = [  # the first is read anew, since it carries the tools
+            known[at][1] if at and at in known and known[at][0] == chat else from_chat(chat)
+            for at, chat in enumerate(request.messages)
+        ]
+        messages = offering(request.tools or (), read)
     except ValidationError as error:
         problem = error.errors()[0]
         raise ValueError(f"{'.'.join(map(str, problem['loc'])) or 'The body'}: {problem['msg']}") from None
