@@ -35,8 +35,7 @@ def test_the_real_engine_trains_on_our_episodes_and_accepts_its_presets(engine, 
     assert python.exists(), "Run .ci/prepare/engines first."
     options = ["-q", "--tb=short", "-p", "no:cacheprovider", "--confcutdir", INSIDE, "--basetemp", tmp_path / "é x"]
     options += ["-k", os.environ.get("ENGINE_CHECKS", ""), INSIDE / f"{engine}_checks.py"]
-    script = f'{ALONE} && {"ray get-auth-token --generate >/dev/null && " * (engine == "verl")} exec "$@"'
-    with tempfile.TemporaryDirectory(prefix="ray") as home:  # short, since Ray puts sockets in it
+    with tempfile.TemporaryDirectory(prefix="ray") as home:  # no test starts Ray, but an engine might
         Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
         env = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")} | {
             "TINY_MODEL": tiny_model,
@@ -52,9 +51,20 @@ def test_the_real_engine_trains_on_our_episodes_and_accepts_its_presets(engine, 
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-            "RAY_raylet_start_wait_time_s": "120",
         }
-        argv = ["unshare", "--net", "--uts", "sh", "-c", script, "sh", python, "-m", "pytest", *options]
+        argv = [
+            "unshare",
+            "--net",
+            "--uts",
+            "sh",
+            "-c",
+            f'{ALONE} && exec "$@"',
+            "sh",
+            python,
+            "-m",
+            "pytest",
+            *options,
+        ]
         done = subprocess.run(argv, env=env, capture_output=True, text=True, timeout=1500)
     assert done.returncode == 0, done.stdout + done.stderr
 

@@ -65,8 +65,11 @@ class _EpisodePolicy:
 
     async def reply(self, prompt: Sequence[Message], *, max_tokens: int, previous: Reply | None) -> Reply:
         policy, asked = self.policy, self.transcript.ask(prompt, max_tokens)
-        seed = self.seeds.getrandbits(63)
-        tokens = await self.sampler(
-            Request(asked.ids, asked.room, policy.temperature, seed, asked.images, policy.top_p)
+        seed, stop = (
+            self.seeds.getrandbits(63),
+            tuple(filter(None, [*policy.stop, *options_of(prompt).get("stop", ())])),
         )
-        return self.transcript.read(asked, tokens, [*policy.stop, *options_of(prompt).get("stop", ())])
+        tokens = await self.sampler(
+            Request(asked.ids, asked.room, policy.temperature, seed, asked.images, policy.top_p, stop)
+        )
+        return self.transcript.read(asked, tokens, stop)

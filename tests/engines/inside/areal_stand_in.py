@@ -18,7 +18,11 @@ def controller():
 def worker():
     from areal.api.cli_args import SGLangConfig
     from areal.trainer.ppo.actor import PPOActor
+    from transformers.models.llama import modeling_llama
 
+    # AReaL packs rows for flash attention. Without a mask, transformers builds one for SDPA from their positions.
+    make_mask = modeling_llama.create_causal_mask
+    modeling_llama.create_causal_mask = lambda **given: make_mask(**given | {"attention_mask": None})
     update = PPOActor._ppo_update
 
     def noting(self, data):

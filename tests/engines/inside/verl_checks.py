@@ -95,9 +95,7 @@ def test_a_fault_has_no_output(tmp_path):
 
 
 def test_the_real_trainer_steps_on_what_we_recorded_once_for_each_minibatch(tmp_path, monkeypatch):
-    own = ["actor_rollout_ref.rollout.agent.num_workers=1", "data.dataloader_num_workers=0"]
-    own += ["transfer_queue.backend.SimpleStorage.num_data_storage_units=1"]
-    flags = ["--gpus", 1, "--set=minibatches=2", *(f"--set=verl.{setting}" for setting in own)]
+    flags = ["--gpus", 1, "--set=minibatches=2", "--set=verl.data.dataloader_num_workers=0"]
     received, recorded, metrics = real_run.train(
         "verl", tmp_path, monkeypatch, *flags, script="verl_stand_in.py", per_turn=True
     )

@@ -1,8 +1,9 @@
-"""Our verl entry point, on verl's own training loop, queue, agent workers and loss, under Ray.
+"""Our verl trainer, on verl's own training loop, agent worker and loss, in one process.
 
-verl has no platform for a CPU, so its GPU workers and vLLM are stand-ins.
+verl has no platform for a CPU, so its GPU workers and vLLM are stand-ins. So is its queue, which needs Ray.
 """
 
+import asyncio
 import sys
 from types import SimpleNamespace
 
@@ -10,8 +11,9 @@ import ray
 import stand_ins
 import torch
 import transfer_queue as tq
-from ray.cluster_utils import Cluster
+import verl_queue
 from tensordict import TensorDict
+from verl.trainer.ppo.v1.agent_loop_tq import AgentLoopWorkerTQ
 from verl.trainer.ppo.v1.trainer_base import TRAINER_REGISTRY
 from verl.utils import tensordict_utils
 from verl.utils.config import omega_conf_to_dataclass
@@ -92,14 +94,20 @@ class OnCpu(TRAINER_REGISTRY["sync"]):
         self._load_checkpoint()
 
 
+class Runner(TaskRunner):
+    def init_agent_loop_manager(self):
+        """verl's own agent worker, in this process."""
+        worker = AgentLoopWorkerTQ.__ray_actor_class__(self.config, self.trainer.get_llm_client(), None, [])
+
+        async def play(batch):
+            await worker.generate_sequences(batch)
+            await asyncio.gather(*worker.background_tasks)
+
+        self.agent_loop_manager = SimpleNamespace(generate_sequences=lambda batch: asyncio.run(play(batch.clone())))
+
+
 if __name__ == "__main__":
     TRAINER_REGISTRY["sync"] = OnCpu
-    # On a busy machine Ray gives up on its own agents, unless it knows their ports and is told to be patient.
-    agents = ("metrics_agent", "metrics_export", "dashboard_agent_listen", "runtime_env_agent")
-    ports = {f"{agent}_port": 7001 + index for index, agent in enumerate(agents)}
-    own = {"agent_register_timeout_ms": 600_000, "worker_register_timeout_seconds": 600}
-    own |= {"prestart_worker_first_driver": False, "enable_worker_prestart": False}
-    node = {"num_cpus": 8, "include_dashboard": False, "object_store_memory": 2**28, "_system_config": own}
-    ray.init(Cluster(initialize_head=True, head_node_args=node | ports).address)
-    ray.remote(TaskRunner)  # as the entry point does, before it runs it in an actor
-    TaskRunner().run(resolve(read_overrides(sys.argv[1:])))
+    verl_queue.install()
+    Runner().run(resolve(read_overrides(sys.argv[1:])))
+    ray.remote(TaskRunner)  # the entry point runs it in an actor, so Ray must accept it

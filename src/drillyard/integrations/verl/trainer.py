@@ -47,7 +47,7 @@ def extended(base: Any) -> Any:
     return Trainer
 
 
-class TaskRunner(TaskRunnerV1.__ray_actor_class__):  # type: ignore[name-defined]
+class TaskRunner(TaskRunnerV1.__ray_actor_class__):
     def run(self, config: Any) -> None:
         mode = config.trainer.v1.trainer_mode
         TRAINER_REGISTRY[mode] = extended(TRAINER_REGISTRY[mode])
