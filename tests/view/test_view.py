@@ -20,6 +20,7 @@ from drillyard import (
     read_table,
 )
 from drillyard.core.files import Journal
+from drillyard.core.records import Step, ToolCall, Turn
 from drillyard.rollout.run_folder import RunFolder, Slot
 from drillyard.view.charts import thinned
 from drillyard.view.index import Index
@@ -305,3 +306,15 @@ def test_the_whole_of_a_long_screen_is_shown(tmp_path, page):
     with viewing(tmp_path) as url:
         page.goto(f"{url}run/0/episode/0")
         assert page.locator(".seen").last.evaluate("screen => screen.scrollHeight <= screen.clientHeight")
+
+
+def test_reasoning_and_tool_calls_are_shown_and_searched(tmp_path):
+    task = Task(id="calls", env="made-up", spec={})
+    reply = Reply(text="<think>Let me look.</think>", tool_calls=(ToolCall.of("bash", command=f"ls {MARKUP}"),))
+    episode = episode_of(task, True, "seen")
+    with RunFolder.writing(tmp_path, "eval", {}) as run:
+        run.save(Slot.of(task, 0), episode.model_copy(update={"turns": (Turn(reply=reply, step=Step()),)}))
+    client = client_of(tmp_path)
+    text = client.get("/run/0/episode/0").text
+    assert "Let me look." in text and f"ls {MARKUP}" in html.unescape(text) and "<img id=planted" not in text
+    assert "1 episode matches" in client.get("/run/0/episodes", params={"q": "LS </pre>"}).text

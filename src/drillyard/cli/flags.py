@@ -91,9 +91,7 @@ def add_agent(parser: ArgumentParser) -> None:
 
 
 def settings_of(model: type[M], args: Namespace, defaults: dict[str, Any] | None = None) -> M:
-    import tomllib
-
-    from drillyard.core.files import read_text
+    from drillyard.core.files import parse_toml, read_text
     from drillyard.core.settings import resolve
 
     overrides: dict[str, Any] = {}
@@ -102,8 +100,8 @@ def settings_of(model: type[M], args: Namespace, defaults: dict[str, Any] | None
         if not equals:
             raise UsageError(f"--set takes KEY=VALUE, such as limits.max_turns=4, not {pair!r}.")
         try:
-            overrides[key.strip()] = tomllib.loads(f"value = {value}")["value"]
-        except (tomllib.TOMLDecodeError, RecursionError):
+            overrides[key.strip()] = parse_toml(f"value = {value}")["value"]
+        except ValueError:
             overrides[key.strip()] = value  # a string without its quotes
     overrides |= {key[1:]: value for key, value in vars(args).items() if key.startswith(":")}
     if getattr(args, "network", False):

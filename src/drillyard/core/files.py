@@ -3,8 +3,10 @@
 import codecs
 import json
 import os
+import re
 import shutil
 import tempfile
+import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import islice
@@ -14,6 +16,9 @@ from typing import Any
 from drillyard.core.errors import DrillyardError
 
 MAX_FILE_BYTES = 256 << 20
+_DEEP_KEY = re.compile(
+    r"""(?m)(?:^[ \t\[]*+|[{,][ \t]*+)(?:(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+){64}"""
+)
 
 
 def decode(data: bytes) -> str:
@@ -44,6 +49,16 @@ def parse_json(text: str, path: Path, *, first_line: int = 1) -> Any:
         raise DrillyardError(f"{path}, line {first_line}: JSON nested too deeply, or a number too long.") from None
 
 
+def parse_toml(text: str) -> dict[str, Any]:
+    """Raises ValueError."""
+    if _DEEP_KEY.search(text):  # tomllib needs time and memory by the square of a key's depth
+        raise ValueError("it has a key of more than 64 parts")
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
 def read_json(path: Path) -> Any:
     return parse_json(read_text(path), path)
 
@@ -57,8 +72,21 @@ def read_jsonl(path: Path) -> Iterator[tuple[int, Any]]:
 
 def write_atomic(path: Path, data: str | bytes) -> None:
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    partial.write_bytes(data.encode() if isinstance(data, str) else data)
-    partial.replace(path)
+    try:
+        with _naming(path):
+            partial.write_bytes(data.encode() if isinstance(data, str) else data)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    """The error of a write, as to a full disk, does not say by itself which file it was."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
 
 
 @contextmanager
@@ -100,8 +128,9 @@ class Journal:
                 file.truncate(sum(map(len, islice(file, first - 1))))
 
     def append(self, value: Any) -> None:
-        with self.path.open("a+b") as file:
-            if not self._mended:
+        was_mended, self._mended = self._mended, False  # a write that fails tears its line too
+        with _naming(self.path), self.path.open("a+b") as file:
+            if not was_mended:
                 end = file.seek(0, os.SEEK_END)
                 while end:
                     start = file.seek(max(0, end - 65536))
@@ -110,5 +139,5 @@ class Journal:
                     if newline >= 0:
                         break
                 file.truncate(end)
-                self._mended = True
             file.write(json.dumps(value, separators=(",", ":")).encode() + b"\n")
+        self._mended = True

@@ -18,6 +18,8 @@ class Env(ABC):
 
     opening_brief: Sequence[Message] | None = None
     """`reset` may set this. It stands in for the opening messages once a newer observation has arrived."""
+    keeps_time = False
+    """Set where a session elsewhere keeps the episode's clock, so that a delay on the way is not the agent's."""
 
     def __init__(self, task: Task, settings: EnvSettings) -> None:
         """Acquires nothing; `reset` does. `settings.limits.max_turns` is always set."""

@@ -7,8 +7,10 @@ from functools import cached_property
 from operator import not_
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, JsonValue, model_validator
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, JsonValue, field_serializer, model_validator
 from pydantic_core import to_json
+
+from drillyard.core.shared_ids import SharedIds, shared_length
 
 Role = Literal["system", "user", "assistant", "tool"]
 Stop = Literal["done", "max_turns", "context", "tokens", "timeout", "wrecked", "fault"]
@@ -114,6 +116,30 @@ class Tokens(Frozen):
     images: tuple[Image, ...] = ()
     """The pictures that the placeholders in `prompt_ids` stand for, in order."""
 
+    @property
+    def held_prompt(self) -> tuple[int, ...] | SharedIds:
+        """`prompt_ids` as they are held, which may be as an addition to an earlier turn's."""
+        held: tuple[int, ...] | SharedIds = self.__dict__["prompt_ids"]
+        return held
+
+    def after(self, earlier: "Tokens | None") -> "Tokens":
+        """Equal tokens, which do not hold again what they have in common with an earlier turn's."""
+        if not earlier or (isinstance(held := self.held_prompt, SharedIds) and held.earlier is earlier):
+            return self
+        shared = shared_length(earlier.prompt_ids + earlier.sampled_ids, ids := self.prompt_ids)
+        return self.model_copy(update={"prompt_ids": SharedIds(earlier, shared, ids[shared:]) if shared else ids})
+
+    @field_serializer("prompt_ids")
+    def _write_whole(self, _: object) -> tuple[int, ...]:
+        return self.prompt_ids
+
+
+def _whole_prompt(tokens: Tokens) -> tuple[int, ...]:
+    return held.whole() if isinstance(held := tokens.held_prompt, SharedIds) else held
+
+
+Tokens.prompt_ids = property(_whole_prompt)  # type: ignore[assignment]  # whoever reads the field gets a tuple
+
 
 class Usage(Frozen):
     prompt_tokens: int
@@ -140,7 +166,7 @@ class Reply(Frozen):
     @property
     def prompt_tokens(self) -> int | None:
         """None for a policy that does not count."""
-        return len(self.tokens.prompt_ids) if self.tokens else self.usage.prompt_tokens if self.usage else None
+        return len(self.tokens.held_prompt) if self.tokens else self.usage.prompt_tokens if self.usage else None
 
     @property
     def completion_tokens(self) -> int | None:

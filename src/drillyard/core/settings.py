@@ -3,7 +3,6 @@
 import inspect
 import os
 import re
-import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
@@ -24,7 +23,7 @@ from pydantic import (
 )
 
 from drillyard.core.errors import UsageError, suggest
-from drillyard.core.files import read_text
+from drillyard.core.files import parse_toml, read_text
 
 RewardFunction = Callable[[Any], Any]
 """Given a graded `Episode`: its reward, or a dictionary of named parts."""
@@ -295,8 +294,8 @@ def resolve(
 ) -> M:
     """Settings from a TOML file, with `overrides` (keyed like `limits.max_turns`) over it and `defaults` under it."""
     try:
-        values = tomllib.loads(read_text(file, max_bytes=1 << 20)) if file else {}
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        values = parse_toml(read_text(file, max_bytes=1 << 20)) if file else {}
+    except ValueError as error:
         raise UsageError(f"{file} is not valid TOML: {error}. Correct it and run again.") from None
     for key, value in {**(defaults or {}), **overrides}.items():
         *sections, name = key.split(".")

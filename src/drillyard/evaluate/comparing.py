@@ -10,7 +10,7 @@ from drillyard.core.records import Frozen
 from drillyard.core.stats import paired_interval
 from drillyard.evaluate.evaluation import MAY_CHANGE
 from drillyard.evaluate.results import Side, TaskResult
-from drillyard.rollout.run_folder import flat
+from drillyard.rollout.run_folder import STORED_IF_GIVEN, flat
 
 _SAME = 1e-12  # means over seeds can differ by rounding alone
 _NO_BEARING = {*MAY_CHANGE, "seeds", "tasks", "loggers", "checkpoint_every", "keep_checkpoints"}
@@ -75,6 +75,7 @@ def compare(a: Side, b: Side) -> Comparison:
     for name, pair in pairs.items():
         for label, value in tasks_b[name].labels.items():
             groups[label][value].append(pair)
+    groups.pop("composition", None)  # nearly every task has its own
     if len(groups["world"]) < 2:
         del groups["world"]
     figures = _figures(a, pairs, 0), _figures(b, pairs, 1)
@@ -144,7 +145,7 @@ def _differing_settings(a: Side, b: Side) -> dict[str, tuple[Any, Any]]:
     headers = [side.seeds[0].folder.header for side in (a, b)]
     first, second = (dict(flat(header["settings"])) for header in headers)
     keys = first.keys() & second.keys()  # the rest belongs to another command or release
-    keys |= {key for key in first | second if key.startswith(("options.", "image_options.", "weights."))}
+    keys |= {key for key in first | second if key.startswith((*STORED_IF_GIVEN, "weights."))}
     keys -= {*_NO_BEARING, "seed"} if len(a.seeds) > 1 or len(b.seeds) > 1 else _NO_BEARING
     return {key: (first.get(key), second.get(key)) for key in sorted(keys) if first.get(key) != second.get(key)}
 

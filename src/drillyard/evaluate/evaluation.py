@@ -95,7 +95,7 @@ async def evaluate(
             is_local = not (policy or settings.base_url or settings.model in SCRIPTED)
             policy = policy or await stack.enter_async_context(open_policy(settings))
             if run and is_local:
-                run.record(tasks, model_revision=revision_of(settings.model))
+                run.note(model_revision=revision_of(settings.model))
             try:
                 await fill_slots(missing, policy, settings, runner, keep, label="eval", until=is_spent)
             except DrillyardError as stopped:

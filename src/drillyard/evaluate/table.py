@@ -18,7 +18,7 @@ def read_table(run: str | Path, *, replaced: bool = False) -> list[dict[str, Any
     rows: list[dict[str, Any]] = []
     for folder in map(RunFolder, folders):
         current, seed = folder.current_lines(), folder.header["settings"].get("seed")
-        for number, (slot, episode) in enumerate(folder.episodes()):
+        for number, slot, episode in folder.numbered_episodes():
             if replaced or number in current:
                 rows.append({"seed": seed, "replaced": number not in current} | _row(slot, episode))
     columns = dict.fromkeys(key for row in rows for key in row)

@@ -22,6 +22,7 @@ from uuid import uuid4
 from drillyard.core.files import Journal, write_atomic
 from drillyard.core.records import Episode, Task
 from drillyard.evaluate.report import Score, summarise
+from drillyard.rollout.episode_lines import episode_of, stored
 from drillyard.rollout.run_folder import RunFolder, Slot
 from drillyard.train.figures import Figures, describe, evaluation_line
 
@@ -38,7 +39,10 @@ def is_held_out(row: Mapping[str, Any]) -> bool:
 def record_episode(run: str | None, row: Mapping[str, Any], step: int, episode: Episode) -> None:
     """A training episode's step is the one that it is for. A held-out one's is the last that was taken."""
     phase = "eval" if is_held_out(row) else "train"
-    _append(run, {"phase": phase, "step": int(step), "episode": episode.model_dump(mode="json")})
+    _append(
+        run,
+        {"phase": phase, "step": int(step), "task": episode.task.model_dump(mode="json"), "episode": stored(episode)},
+    )
 
 
 def record_step(run: str | None, step: int, metrics: Mapping[str, Any], names: Mapping[str, str]) -> None:
@@ -82,7 +86,7 @@ class Collector:
         for line in self._new_lines():
             steps.add(step := line["step"])
             if "metrics" not in line:
-                self._keep(line["phase"], step, Episode.model_validate(line["episode"]))
+                self._keep(line["phase"], step, episode_of(line, Task(**line["task"])))
             elif step:
                 if not self._reported:  # the engine resumed here, and takes the later steps again
                     self._metrics = {at: old for at, old in self._metrics.items() if at < step}

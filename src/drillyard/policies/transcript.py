@@ -1,8 +1,10 @@
 """One episode as tokens. A prompt that continues an earlier turn begins with exactly the ids of that turn."""
 
 from bisect import bisect_left
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from drillyard.core.chat import images_in, numbered, offering, says_the_same, tools_of
 from drillyard.core.errors import ContextOverflow, DrillyardError
@@ -12,6 +14,7 @@ from drillyard.policies.chat_tokens import ChatTokens
 from drillyard.policies.parsing import left_open, with_think_tags
 
 _MARK = "\u2063"
+_REMEMBERED_TURNS = 32  # an agent that goes back further begins a new sample
 
 
 @dataclass(frozen=True)
@@ -41,14 +44,14 @@ class Transcript:
 
     def __init__(self, chat: ChatTokens, context_tokens: int, *, one_sequence: bool = False) -> None:
         self._chat, self._context_tokens, self._one_sequence = chat, context_tokens, one_sequence
-        self._turns: list[_Turn] = []
+        self._turns: deque[_Turn] = deque(maxlen=_REMEMBERED_TURNS)
 
     def ask(self, messages: Sequence[Message], max_tokens: int) -> Asked:
         """Raises ContextOverflow if the prompt leaves no room to reply."""
         if (images := tuple(images_in(messages))) and not self._chat.vision:
             raise DrillyardError("The task shows images, which this model cannot read. Pass a vision-language model.")
         text = self._chat.render(messages)
-        earlier = self._turns[-1:] if self._one_sequence else reversed(self._turns)
+        earlier = islice(reversed(self._turns), 1 if self._one_sequence else None)
         ids = next(filter(None, (self._continuing(turn, messages, text) for turn in earlier)), None)
         if not ids and self._one_sequence and self._turns:
             ids = self._appended(self._turns[-1], messages)

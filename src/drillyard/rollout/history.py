@@ -23,7 +23,9 @@ def prompt_of(
             reply = turn.reply.message
             if not keep_reasoning:
                 reply = reply.model_copy(update={"content": (Text(text=strip_reasoning(reply.text).strip()),)})
-            prompt = [*prompt, reply][: turn.step.keeps]
+            prompt.append(reply)
+            if turn.step.keeps is not None:
+                del prompt[turn.step.keeps :]
             prompt += turn.step.observation if turn is turns[-1] or turn.step.brief is None else turn.step.brief
     return prompt
 

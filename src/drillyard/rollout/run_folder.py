@@ -13,12 +13,14 @@ import filelock
 
 from drillyard.core.errors import DrillyardError
 from drillyard.core.files import Journal, read_json, write_atomic
+from drillyard.core.progress import log
 from drillyard.core.records import Episode, Frozen, Task
 from drillyard.core.text import seed_of
+from drillyard.rollout.episode_lines import episode_of, stored
 from drillyard.rollout.skimming import EpisodeLine, TaskLine, skimmed
 from drillyard.rollout.task_sets import TaskSet
 
-FORMAT = 1
+FORMAT = 2
 _FORMER_DEFAULTS = {
     "limits.episode_timeout_s": 300,
     "sandbox.command_timeout_s": 30,
@@ -30,7 +32,7 @@ _ADDED_LATER: dict[str, Any] = {"protocol": "text", "top_p": 1.0, "stop": [], "r
     ("system_prompt", "agent_command", "agent_setup", "reasoning_effort", "limits.episode_tokens")
 )
 """What a run of the first release had in place of these settings."""
-_STORED_IF_GIVEN = ("options.", "image_options.", "extra_body.", "chat_template_kwargs.", "agent_files.")
+STORED_IF_GIVEN = ("options.", "image_options.", "extra_body.", "chat_template_kwargs.", "agent_files.")
 
 
 class Slot(Frozen):
@@ -55,7 +57,7 @@ class RunFolder:
         if not (path / "run.json").is_file():
             raise DrillyardError(f"{path} is not a run folder. Pass the --out-dir of a run.")
         self.header: dict[str, Any] = read_json(path / "run.json")
-        if not isinstance(self.header, dict) or self.header.get("format") != FORMAT:
+        if not isinstance(self.header, dict) or self.header.get("format") not in (1, FORMAT):
             raise DrillyardError(f"{path} is in a format that this drillyard does not know. Upgrade drillyard.")
         self.metrics = Journal(path / "metrics.jsonl")
         self._episodes, self._tasks = Journal(path / "episodes.jsonl"), Journal(path / "tasks.jsonl")
@@ -90,22 +92,27 @@ class RunFolder:
         """Note what a report of the run must be able to name: the versions of drillyard, the model and the tasks."""
         hashes = {task.id: task.digest for task in tasks.tasks}
         write_atomic(self.path / "task-hashes.json", json.dumps(hashes, indent=0))
-        for task in tasks.tasks:  # new labels apply to the episodes that are already here
-            if self._labels().get((task.id, task.digest), task.labels) != task.labels:
+        # New labels apply to the episodes that are already here. A power cut may have torn the line of a task.
+        played = {(line.slot["task"], line.slot["digest"]) for line in self.outcomes()} if tasks.tasks else set()
+        for task in tasks.tasks:
+            if (key := (task.id, task.digest)) in played and self._labels().get(key) != task.labels:
                 self._save_task(task.digest, task)
         known = {
             "drillyard": version("drillyard"),
             "tasks_hash": f"{seed_of(*sorted(hashes.values())):016x}",
             "task_sources": [source.model_dump(exclude_none=True) for source in tasks.sources],
         }
-        self.header["provenance"] = self.header.get("provenance", {}) | known | facts
+        self.note(**known, **facts)
+
+    def note(self, **facts: Any) -> None:
+        self.header["provenance"] = self.header.get("provenance", {}) | facts
         write_atomic(self.path / "run.json", json.dumps(self.header, indent=2))
 
     def save(self, slot: Slot, episode: Episode) -> None:
         """The task is stored once, apart from its episodes."""
         if (slot.task, slot.digest) not in self._labels():
             self._save_task(slot.digest, episode.task)
-        self._episodes.append({"slot": slot.model_dump(), "episode": episode.model_dump(mode="json", exclude={"task"})})
+        self._episodes.append({"slot": slot.model_dump(), "episode": stored(episode)})
 
     def _labels(self) -> dict[tuple[str, str], Mapping[str, str]]:
         if self._saved is None:
@@ -122,12 +129,19 @@ class RunFolder:
 
     def episodes(self) -> Iterator[tuple[Slot, Episode]]:
         """In the order they ended, replaced ones included."""
-        tasks = self.tasks()
-        for line in self._episodes:
+        return ((slot, episode) for _, slot, episode in self.numbered_episodes())
+
+    def numbered_episodes(self) -> Iterator[tuple[int, Slot, Episode]]:
+        tasks, lost = self.tasks(), set()
+        for number, line in enumerate(self._episodes):
             slot = Slot(**line["slot"])
-            if (slot.task, slot.digest) not in tasks:  # the run is still going
-                tasks = self.tasks()
-            yield slot, episode_of(line, tasks[slot.task, slot.digest])
+            if (key := (slot.task, slot.digest)) not in tasks and key not in lost:
+                tasks = self.tasks()  # the run may still be going
+                if key not in tasks:
+                    log.warning("%s has lost the task %s. Resume the run to mend it.", self._tasks.path, slot.task)
+                    lost.add(key)
+            if key in tasks:
+                yield number, slot, episode_of(line, tasks[key])
 
     def outcomes(self) -> Iterator[EpisodeLine]:
         """As `episodes()`, but many times quicker."""
@@ -173,18 +187,13 @@ class RunFolder:
         return slot["task"], slot["attempt"], slot["phase"], slot["step"], slot["group"]
 
     def current_lines(self) -> set[int]:
-        """The positions in `episodes()` of those that count."""
+        """The numbers of the episodes that count."""
         places = {self.place_of(line.slot): at for at, line in enumerate(self.outcomes())}
         return {at for place, at in places.items() if place}
 
     def current_episodes(self) -> Iterator[tuple[Slot, Episode]]:
         current = self.current_lines()
-        return (pair for at, pair in enumerate(self.episodes()) if at in current)
-
-
-def episode_of(line: Mapping[str, Any], task: Task) -> Episode:
-    """From a line of `episodes.jsonl`."""
-    return Episode.model_validate({**line["episode"], "task": task})
+        return ((slot, episode) for number, slot, episode in self.numbered_episodes() if number in current)
 
 
 def _refuse_changes(path: Path, old: Mapping[str, Any], new: Mapping[str, Any], may_change: Collection[str]) -> None:
@@ -192,7 +201,7 @@ def _refuse_changes(path: Path, old: Mapping[str, Any], new: Mapping[str, Any], 
         raise DrillyardError(f"{path} holds a run of `{old['kind']}`. Choose another --out-dir.")
     before, after = dict(flat(old["settings"])), dict(flat(new["settings"]))
     # A setting that only one side has was added by a later release. Options are stored only when given.
-    options = {key for key in before | after if key.startswith(_STORED_IF_GIVEN)}
+    options = {key for key in before | after if key.startswith(STORED_IF_GIVEN)}
     before = {key: value for key, value in _ADDED_LATER.items() if key in after} | before
     options |= {key for key in before | after if key.startswith("weights.")}
     for key in sorted(before.keys() & after.keys() | options):

@@ -4,6 +4,7 @@
 outside agent's gateway drive one by pushing replies in.
 """
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -77,7 +78,8 @@ class Session:
 
     async def step(self, reply: Reply) -> Step:
         """Carry a reply out. Only the time spent here is charged to the agent."""
-        self._deadline = deadline = Timeout(self.limits.episode_timeout_s - self._charged_s)
+        left_s = self.limits.episode_timeout_s - self._charged_s
+        self._deadline = deadline = Timeout(math.inf if self.env.keeps_time else left_s)
         try:
             with self.timing("step"):
                 async with deadline:
@@ -111,6 +113,8 @@ class Session:
         return "tokens" if self.limits.episode_tokens and self._tokens >= self.limits.episode_tokens else None
 
     def _add(self, reply: Reply, step: Step) -> None:
+        if reply.tokens and self.turns:
+            reply = reply.model_copy(update={"tokens": reply.tokens.after(self.turns[-1].reply.tokens)})
         self.turns.append(Turn(reply=reply, step=step))
         self._tokens += (reply.prompt_tokens or 0) + (reply.completion_tokens or 0)
 

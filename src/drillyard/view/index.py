@@ -11,9 +11,11 @@ from typing import Any
 
 from drillyard.core.errors import DrillyardError
 from drillyard.core.records import Episode, Task, Verdict
+from drillyard.core.text import split_reasoning
 from drillyard.evaluate.report import Score
 from drillyard.evaluate.results import TaskResult
-from drillyard.rollout.run_folder import RunFolder, Slot, episode_of
+from drillyard.rollout.episode_lines import episode_of
+from drillyard.rollout.run_folder import RunFolder, Slot
 
 LABELS = ("env", "set", "family", "category", "difficulty")
 FILTERS = ("phase", "step", "grp", "task", "result", "stop", "cause", *LABELS)
@@ -204,6 +206,10 @@ def _is_credit_of(episode: Episode, credit: list[dict[str, list[Any]]]) -> bool:
             text = "".join(own["tokens"])
             if len(own["tokens"]) != len(tokens.sampled_ids):
                 return False
-            if text.isascii() and "".join(turn.reply.text.split()) not in "".join(text.split()):
+            if (
+                text.isascii()
+                and not turn.reply.tool_calls
+                and "".join(split_reasoning(turn.reply.text)[1].split()) not in "".join(text.split())
+            ):
                 return False
     return len(credit) <= len(episode.turns)

@@ -9,6 +9,7 @@ from urllib.parse import urlencode
 import jinja2
 from markupsafe import Markup
 
+from drillyard.core.text import split_reasoning
 from drillyard.evaluate.failures import KINDS, failure_kinds
 from drillyard.view import charts, figures
 from drillyard.view.controls import marked, visible
@@ -51,7 +52,12 @@ _TEMPLATES.filters |= {
     "json": partial(json.dumps, ensure_ascii=False),
 }
 _TEMPLATES.globals |= {"charts": charts, "figures": figures, "url": _url, "list_url": _list_url, "tap": _tap}
-_TEMPLATES.globals |= {"failure_kinds": failure_kinds, "KINDS": KINDS, "POLICY": POLICY}
+_TEMPLATES.globals |= {
+    "split_reasoning": split_reasoning,
+    "failure_kinds": failure_kinds,
+    "KINDS": KINDS,
+    "POLICY": POLICY,
+}
 
 
 def page(name: str, **values: Any) -> str:

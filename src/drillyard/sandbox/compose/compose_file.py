@@ -19,6 +19,7 @@ from pydantic import Field, IPvAnyAddress, ValidationError
 
 from drillyard.core.errors import TaskError
 from drillyard.core.records import Frozen
+from drillyard.core.yaml_loader import ShallowLoader
 from drillyard.sandbox.backends.services import Restart
 from drillyard.sandbox.host import ARCHITECTURE
 
@@ -117,7 +118,7 @@ class Service(Frozen):
     """What it asks for that a sandbox cannot give."""
 
 
-class _Loader(yaml.SafeLoader):
+class _Loader(ShallowLoader):
     """Leaves scalars as they were written, so that `22:22`, `no` and `1.10` are not taken for other types."""
 
 

@@ -1,7 +1,6 @@
 """Harbor's task.toml. Every key of its schema is declared here, and docs/terminal.md says what becomes of each."""
 
 import re
-import tomllib
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
@@ -20,11 +19,12 @@ from pydantic import (
 )
 
 from drillyard.core.errors import TaskError
+from drillyard.core.files import parse_toml
 
 MAX_CONFIG_BYTES = 1 << 20
 MAIN = "main"
 """The Compose service that the agent works in."""
-_DEEP_KEY = re.compile(r"""(?m)^[ \t\[]*(?:(?:[\w-]+|"[^"\n]*"|'[^'\n]*')[ \t]*\.[ \t]*){64}""")
+
 _MEGABYTES = {"G": 1024, "M": 1, "K": 1 / 1024}
 
 User = Annotated[str, BeforeValidator(lambda user: str(user) if isinstance(user, int) else user)]
@@ -173,12 +173,10 @@ def parse_config(data: bytes) -> Config:
     if len(data) > MAX_CONFIG_BYTES:
         raise TaskError(f"task.toml is larger than {MAX_CONFIG_BYTES >> 20} MiB. Move its data into files.")
     try:
-        if _DEEP_KEY.search(text := data.decode()):  # tomllib needs memory by the square of a key's depth
-            raise TaskError("task.toml has a key of more than 64 parts. Nest it less deeply.")
-        return Config.model_validate(tomllib.loads(text))
+        return Config.model_validate(parse_toml(data.decode()))
     except ValidationError as error:
         raise invalid("task.toml", error) from None
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise TaskError(f"task.toml is not valid TOML: {error}.") from None
 
 

@@ -1,7 +1,6 @@
 """Maps the files of an Endless Terminals folder onto Harbor's layout. export/folders.py goes the other way."""
 
 import re
-import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import tomli_w
 
 from drillyard.core.errors import TaskError
-from drillyard.core.files import decode, parse_json
+from drillyard.core.files import decode, parse_json, parse_toml
 from drillyard.sandbox.file import File
 from drillyard.sandbox.images import base_image
 from drillyard.worlds.terminal import protocol, reference
@@ -52,7 +51,7 @@ def as_harbor(files: Mapping[str, File], context: Mapping[str, File]) -> dict[st
     spec = Spec.from_files(mapped)
     config: dict[str, Any] = {"schema_version": "1.4", "environment": {"workdir": HOME, "env": {"HOME": HOME}}}
     if "task.toml" in files:
-        config = tomllib.loads(spec.text("task.toml"))
+        config = parse_toml(spec.text("task.toml"))
     if about.get("truth"):
         config.setdefault("metadata", {})["truth"] = str(about["truth"])
     texts = {

@@ -8,6 +8,7 @@ import yaml
 from pydantic import BaseModel, PositiveFloat, TypeAdapter, ValidationError
 
 from drillyard.core.errors import TaskError
+from drillyard.core.yaml_loader import ShallowLoader
 from drillyard.sandbox import compose
 from drillyard.sandbox.file import File
 from drillyard.worlds.terminal import keystrokes
@@ -93,7 +94,7 @@ def parse_yaml(files: Mapping[str, File], name: str, kind: TypeAdapter[T]) -> T:
     if files[name].size > MAX_CONFIG_BYTES:
         raise TaskError(f"{name} is larger than {MAX_CONFIG_BYTES >> 20} MiB. Move its data into files.")
     try:
-        return kind.validate_python(yaml.safe_load(files[name].data))
+        return kind.validate_python(yaml.load(files[name].data, ShallowLoader))
     except ValidationError as error:
         raise invalid(name, error) from None
     except (yaml.YAMLError, RecursionError, ValueError) as error:

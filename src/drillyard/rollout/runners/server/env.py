@@ -74,6 +74,8 @@ class Servers:
 
 
 class ServerEnv(ToolEnv):
+    keeps_time = True
+
     def __init__(self, task: Task, settings: EnvSettings, servers: Servers) -> None:
         most = int(str(task.spec["max_turns"]))
         super().__init__(task, settings.with_limits(max_turns=min(settings.limits.max_turns or most, most)))
