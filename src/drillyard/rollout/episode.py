@@ -5,7 +5,6 @@ from contextlib import nullcontext
 from drillyard.core.errors import ContextOverflow, FaultError, TaskError
 from drillyard.core.protocols import AnyPolicy, EpisodePolicy, Policy
 from drillyard.core.records import Episode, Reply
-from drillyard.rollout.gateway.agent import run_agent
 from drillyard.rollout.history import prompt_of
 from drillyard.rollout.session import Session
 
@@ -18,6 +17,8 @@ async def play(session: Session, policy: AnyPolicy, seed: int) -> Episode:
             with own as agent:
                 await session.start()
                 if session.env.settings.agent_command:  # it pushes its turns in, until the session has stopped
+                    from drillyard.rollout.gateway.agent import run_agent
+
                     await run_agent(session, agent)
                 while not session.stop:
                     if reply := await _ask(agent, session):
