@@ -35,6 +35,7 @@ EXPECTED = [[stop, reward] for _, stop, reward in CASES]
 
 async def pulled(task, **settings):
     async with Runner() as runner:
+        runner.check([task], EnvSettings(**settings))
         runs = (runner.attempt(task, Script(*replies), EnvSettings(**settings)) for replies, _, _ in CASES)
         return [[episode.stop, episode.grade.reward] for episode in await asyncio.gather(*runs)]
 

@@ -23,6 +23,10 @@ async def test_in_this_process():
     assert await pulled(TASK, limits=LIMITS) == EXPECTED
 
 
+async def test_in_worker_processes():
+    assert await pulled(TASK, limits=LIMITS, workers=2) == EXPECTED
+
+
 async def test_on_a_task_server_whose_limits_the_client_does_not_know():
     async with server(SERVED, limits=LIMITS) as client:
         [task] = (await asyncio.to_thread(load_tasks, client.url)).tasks

@@ -66,8 +66,13 @@ def add_seeds(parser: ArgumentParser) -> None:
     setting(parser, "seeds", "--seeds", type=_seeds, metavar="0,1,2", help="a run for each, in DIR/seed-N")
 
 
+def add_workers(parser: ArgumentParser) -> None:
+    setting(parser, "workers", "--workers", type=int, metavar="N", help="processes for episodes; default by the cores")
+
+
 def add_jobs(parser: ArgumentParser, *, ray: bool = True) -> None:
     setting(parser, "jobs", "--jobs", "--parallel", type=int, metavar="N", help="how many at once")
+    add_workers(parser)
     if ray:
         setting(parser, "ray", "--ray", metavar="ADDRESS", help="run the environments on this Ray cluster")
 

@@ -135,6 +135,8 @@ class EnvSettings(Settings):
     sandbox: SandboxSettings = SandboxSettings()
     options: Mapping[str, Mapping[str, JsonValue]] = {}
     """Each world's own settings, by environment name."""
+    workers: int | None = Field(default=None, ge=0, le=256)
+    """Processes on this host that run the environments. By default, one for every three cores, from six cores."""
     ray: str | None = None
     """The address of a Ray cluster on whose nodes the environments run."""
     system_prompt: str | None = Field(default=None, min_length=1, max_length=1 << 20)

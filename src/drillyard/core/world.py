@@ -101,3 +101,5 @@ class World:
     exporters: Mapping[str, Exporter] = field(default_factory=dict)
     """The world's exporters, by the name of their format."""
     adopter: Callable[[Path], Adopter] | None = None
+    portable: bool = False
+    """Whether its episodes may be spread over worker processes, each with a `Shared` of its own."""

@@ -84,9 +84,9 @@ async def check(tasks: TaskSet, settings: CheckSettings, out_dir: Path | None = 
         probes.clear()
 
     async def one(task: Task) -> None:
-        own = seen[task.id]
         try:
-            keep(task.id, await check_task(task, settings, runner, own, settings.repeats), own.probes)
+            verdict, seen[task.id] = await runner.spread(task.env, _checked, task, settings)
+            keep(task.id, verdict, seen[task.id].probes)
         except FaultError as fault:
             faults[task.id] = str(fault)
         progress.advance()
@@ -107,6 +107,10 @@ async def check(tasks: TaskSet, settings: CheckSettings, out_dir: Path | None = 
         if out_dir:
             write_atomic(out_dir / "report.json", report.model_dump_json(indent=2))
     return report
+
+
+async def _checked(runner: Runner, task: Task, settings: CheckSettings) -> tuple[Verdict, GradeNotes]:
+    return await check_task(task, settings, runner, seen := GradeNotes(), settings.repeats), seen
 
 
 def _report(verdicts: Mapping[str, Verdict], faults: Mapping[str, str], seen: Mapping[str, GradeNotes]) -> CheckReport:

@@ -31,6 +31,7 @@ MAY_CHANGE = (
     "device",
     "cache_mb",
     "ray",
+    "workers",
     "limits.retries",
     "limits.reply_timeout_s",
 )

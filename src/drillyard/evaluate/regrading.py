@@ -69,7 +69,15 @@ def stored_settings(run: Path) -> dict[str, Any]:
     header = RunFolder(run).header
     if header["kind"] not in ("eval", "train") or "harbor" in header["settings"]:
         raise DrillyardError(f"{run} is no run of `eval` or `train` in drillyard's own sandboxes. Pass one that is.")
-    kept = EvalSettings.model_fields.keys() - {"base_url", "extra_body", "headers", "token_budget", "ray", "jobs"}
+    kept = EvalSettings.model_fields.keys() - {
+        "base_url",
+        "extra_body",
+        "headers",
+        "token_budget",
+        "ray",
+        "workers",
+        "jobs",
+    }
     return {key: value for key, value in header["settings"].items() if key in kept}
 
 

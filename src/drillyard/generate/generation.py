@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 from drillyard.core.errors import FaultError, TaskError, UsageError
 from drillyard.core.files import Journal
@@ -33,7 +34,7 @@ from drillyard.worlds.registry import world as world_named
 # These do not change which task an index gives, so a run may be resumed with other values.
 _MAY_CHANGE = (
     *("jobs", "num_tasks", "max_attempts", "token_budget", "reply_tokens"),
-    *("base_url", "ray", "topics", "from_repo", "limits.retries"),
+    *("base_url", "ray", "workers", "topics", "from_repo", "limits.retries"),
 )
 _MAX_FAULTS_IN_A_ROW = 8
 
@@ -50,15 +51,29 @@ class GenerateReport(Frozen):
 
 @dataclass(frozen=True)
 class _FamilySource:
-    supply: Callable[[int], Task]
-    trials: Trials
+    runner: Runner
+    env: str
+    recipe: tuple[str, GenerateSettings, Any]
+    """The arguments of `_draw`."""
 
     async def attempt(self, index: int) -> Attempt:
-        verdict = await self.trials.check(task := self.supply(index))
-        return Attempt(id=task.id, stage="check", verdict=verdict, task=task if verdict.status == "ok" else None)
+        return await self.runner.spread(self.env, _draw, *self.recipe, index)
 
     def stages(self, rejected: Mapping[str, int], accepted: int) -> dict[str, StageCounts]:
         return {}
+
+
+async def _supply(runner: Runner, kind: str, settings: GenerateSettings, pool: Any) -> Callable[[int], Task]:
+    async def make() -> Callable[[int], Task]:
+        return generating(kind)[1].supply(settings, pool)
+
+    return await runner.shared.once(_supply, make)
+
+
+async def _draw(runner: Runner, kind: str, settings: GenerateSettings, pool: Any, index: int) -> Attempt:
+    task = (await _supply(runner, kind, settings, pool))(index)
+    verdict = await check_task(task, settings, runner, repeats=settings.repeats)
+    return Attempt(id=task.id, stage="check", verdict=verdict, task=task if verdict.status == "ok" else None)
 
 
 async def generate(kind: str, settings: GenerateSettings, out_dir: Path) -> GenerateReport:
@@ -70,7 +85,7 @@ async def generate(kind: str, settings: GenerateSettings, out_dir: Path) -> Gene
     if settings.from_repo and (settings.format not in (None, "harbor") or settings.build_sif):
         raise UsageError("Only Harbor's format has the separate verifier that --from-repo needs. Leave out --format.")
     exporter = exporter_of(world.exporters, settings.format, build_sif=settings.build_sif)
-    check_options([env for env in known_worlds() if world_named(env).generator is generator], settings)
+    check_options(envs := [env for env in known_worlds() if world_named(env).generator is generator], settings)
     saved = {"world": kind, **settings.model_dump(mode="json")}
     journal = Journal(out_dir / "generation.jsonl")
 
@@ -84,7 +99,9 @@ async def generate(kind: str, settings: GenerateSettings, out_dir: Path) -> Gene
             raise FaultError(f"Could not write {task.id}: {error}") from None
 
     async with AsyncExitStack() as stack:
-        trials, author = _trials(await stack.enter_async_context(Runner()), settings), None
+        runner = await stack.enter_async_context(Runner())
+        runner.use_workers(envs, settings)
+        trials, author = _trials(runner, settings), None
         if settings.model and generator.author:
             author = await stack.enter_async_context(generator.author(settings, out_dir, trials))
         elif settings.from_repo and generator.from_repo:
@@ -92,7 +109,10 @@ async def generate(kind: str, settings: GenerateSettings, out_dir: Path) -> Gene
         elif not settings.families:
             saved["pool"] = _pool(generator, out_dir)
         saved |= author.settings if author else {}
-        source = author or _FamilySource(generator.supply(settings, saved.get("pool")), trials)
+        recipe = kind, settings, saved.get("pool")
+        if not author:
+            await _supply(runner, *recipe)  # refuses wrong settings before the folder is written to
+        source = author or _FamilySource(runner, envs[0], recipe)
         stack.enter_context(RunFolder.writing(out_dir, "generate", saved, may_change=_MAY_CHANGE))
         if author:
             author.resume(journal)

@@ -20,6 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     flags.setting(parser, "max_episodes", "--max-episodes", type=int, metavar="N", help="live at once; default 256")
     flags.setting(parser, "idle_timeout_s", "--idle-timeout", type=float, metavar="SECONDS", help="default 300")
     flags.add_reward(parser)
+    flags.add_workers(parser)
     flags.add_env_settings(parser)
 
 

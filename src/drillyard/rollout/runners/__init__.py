@@ -1,9 +1,12 @@
-"""Where episodes run: in this process, on a Ray cluster or on task servers."""
+"""Where episodes run: in this process, in workers on this host, on a Ray cluster or on task servers."""
 
-from collections.abc import Iterable
+import os
+import sys
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
-from typing import Protocol, Self
+from typing import Protocol, Self, TypeVar
 
+from drillyard.core.errors import UsageError
 from drillyard.core.progress import log
 from drillyard.core.protocols import AnyPolicy, Env
 from drillyard.core.records import Episode, Fault, Task, Verdict
@@ -13,7 +16,12 @@ from drillyard.rollout.episode import play
 from drillyard.rollout.options import check_options
 from drillyard.rollout.rewards import Rewards
 from drillyard.rollout.runners.here import Here
+from drillyard.rollout.runners.worker_env import OnWorkers, WorkerPool
 from drillyard.rollout.session import Session
+from drillyard.worlds.registry import known_worlds, world
+
+T = TypeVar("T")
+_CORES_PER_WORKER = 3
 
 
 class Place(Protocol):
@@ -27,11 +35,13 @@ class Place(Protocol):
 class Runner:
     """Runs a job's episodes, and owns all that they share. Used with `async with`, on one event loop.
 
-    A task from a server runs there. Any other runs on the Ray cluster that the settings name, or else here.
+    A task from a server runs there. Any other runs on the Ray cluster that the settings name, or else on
+    this host.
     """
 
     def __init__(self) -> None:
         self.shared = Shared()
+        self._workers: WorkerPool | None = None
 
     async def __aenter__(self) -> Self:
         return self
@@ -45,10 +55,32 @@ class Runner:
 
             return self.shared.get(Servers)
         if settings.ray:
-            from drillyard.rollout.runners.ray.env import Clusters
+            from drillyard.rollout.runners.ray.pool import Clusters
 
-            return self.shared.get(Clusters)
+            return OnWorkers(partial(self.shared.get(Clusters).pool, settings.ray))
+        if (workers := self._workers) and _is_portable(task.env):
+            return OnWorkers(lambda: workers)
         return Here(self.shared)
+
+    def use_workers(self, envs: Iterable[str], settings: EnvSettings) -> None:
+        """Let as many processes as the settings ask for share the work of these environments."""
+        count = _usable_cores() // _CORES_PER_WORKER if settings.workers is None else settings.workers
+        if settings.ray or settings.agent_command or not any(map(_is_portable, envs)):
+            if settings.workers:
+                raise UsageError("Ray, an outside agent and these tasks' worlds use no --workers. Leave it out.")
+        elif settings.workers or count > 1:
+            from drillyard.rollout.runners.processes import Processes
+
+            self._workers = workers = self.shared.get(Processes)
+            workers.count = count
+
+    async def spread(self, env: str, job: Callable[..., Awaitable[T]], *args: object) -> T:
+        """`job(runner, *args)`, on a worker if `env` has some. All of these and the result must then be picklable."""
+        if not (self._workers and _is_portable(env)):
+            return await job(self, *args)
+        async with self._workers.lease() as call:
+            result: T = await call("run", job, *args)
+        return result
 
     def session(self, task: Task, settings: EnvSettings) -> Session:
         shape = partial(self.shared.get(Rewards).shape, functions=settings.reward) if settings.reward else None
@@ -56,7 +88,8 @@ class Runner:
 
     def check(self, tasks: Iterable[Task], settings: EnvSettings) -> None:
         """Raises UsageError for a setting that is wrong, or that nothing would read. Call it before any episode."""
-        check_options({task.env for task in tasks}, settings)
+        check_options(envs := {task.env for task in tasks}, settings)
+        self.use_workers(envs, settings)
         for function in settings.reward:
             self.shared.get(Rewards).load(function)
 
@@ -73,6 +106,15 @@ class Runner:
                 return episode
             log.warning("%s: trying again after a fault: %s", task.id, episode.outcome.error)
             retries -= 1
+
+
+def _is_portable(env: str) -> bool:
+    return env in known_worlds() and world(env).portable
+
+
+def _usable_cores() -> int:
+    """0 where there are no sandboxes to keep workers busy."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else 0
 
 
 async def run_episode(

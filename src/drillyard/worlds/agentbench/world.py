@@ -5,4 +5,4 @@ from drillyard.worlds.agentbench.dataset import load
 from drillyard.worlds.agentbench.env import AgentBenchEnv
 from drillyard.worlds.agentbench.problem import AgentBenchOptions
 
-WORLD = World(env=AgentBenchEnv, load=load, max_turns=8, settings=AgentBenchOptions)
+WORLD = World(env=AgentBenchEnv, load=load, max_turns=8, portable=True, settings=AgentBenchOptions)

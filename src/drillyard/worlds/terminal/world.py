@@ -38,6 +38,7 @@ WORLD = World(
     env=TerminalEnv,
     load=load,
     max_turns=16,
+    portable=True,
     probes=probe,
     columns=_columns,
     pack=storage.pack,

@@ -16,6 +16,7 @@ def _world(name: str, env: type[Env], max_turns: int) -> World:
         env=env,
         load=partial(load, name),
         max_turns=max_turns,
+        portable=True,
         probes=probe,
         columns=challenge.columns,
         settings=GolfOptions,

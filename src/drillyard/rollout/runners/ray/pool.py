@@ -12,8 +12,9 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from typing import Any
 
-from drillyard.core.errors import DrillyardError, FaultError, UsageError
-from drillyard.rollout.runners.ray.worker import Worker
+from drillyard.core.clock import Timeout
+from drillyard.core.errors import DrillyardError, FaultError, OutOfTime, UsageError
+from drillyard.rollout.runners.worker import Worker
 
 _REFRESH_S, _SHUNNED_S = 10, 60
 _DEADLINE_S = 7200  # above any limit of an episode's own, so only a frozen node meets it
@@ -35,7 +36,25 @@ class _Member:
     episodes: int = 0
 
 
+class Clusters:
+    """One job's workers, on each cluster that its settings name."""
+
+    def __init__(self) -> None:
+        self._pools: dict[str, Pool] = {}
+
+    async def aclose(self) -> None:
+        for pool in self._pools.values():
+            await pool.aclose()
+
+    def pool(self, address: str) -> "Pool":
+        if address not in self._pools:
+            self._pools[address] = Pool(address)
+        return self._pools[address]
+
+
 class Pool:
+    shares_files = False
+
     def __init__(self, address: str) -> None:
         if address != "auto" and ":" not in address:  # Ray would start a cluster of its own
             raise UsageError(f"--ray takes a running cluster, as HOST:PORT or `auto`, not {address!r}.")
@@ -62,7 +81,7 @@ class Pool:
             self._ray.kill(member.actor)
 
     @asynccontextmanager
-    async def lease(self) -> AsyncIterator[Callable[..., Awaitable[Any]]]:
+    async def lease(self, about: str = "") -> AsyncIterator[Callable[..., Awaitable[Any]]]:
         """Yields a way to call the least busy worker about one episode. Whatever that opens there is closed after."""
         member = self._least_busy()
         call = partial(self._call, member, uuid.uuid4().hex)
@@ -98,7 +117,7 @@ class Pool:
     ) -> Any:
         errors = self._ray.exceptions
         try:
-            async with asyncio.timeout(deadline_s):
+            async with Timeout(deadline_s):
                 result = await member.actor.call.remote(episode, method, *args)
         except errors.RayTaskError:  # a bug, which is no fault to retry
             raise
@@ -109,6 +128,6 @@ class Pool:
             self._refreshed = float("-inf")
             said = str(error).strip().splitlines() or ["it did not answer"]
             raise FaultError(f"The worker on Ray node {member.node[:8]} is lost: {said[-1][:300]}") from None
-        if isinstance(result, DrillyardError):
+        if isinstance(result, DrillyardError | OutOfTime):
             raise result
         return result

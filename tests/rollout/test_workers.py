@@ -1,0 +1,55 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import ROOT, make_task
+
+from drillyard import DrillyardError, EnvSettings, Reply, Runner, check_tasks, generate_tasks, load_tasks
+
+
+def workers():
+    children = (pid for path in Path("/proc/self/task").glob("*/children") for pid in path.read_text().split())
+    return [int(pid) for pid in children if b"runners.processes" in Path(f"/proc/{pid}/cmdline").read_bytes()]
+
+
+async def test_a_killed_worker_is_a_fault_that_is_run_again_and_none_outlives_its_job():
+    class Killer:
+        turns = 0
+
+        async def reply(self, prompt, *, max_tokens, previous):
+            if (turns := self.turns) == 0:
+                os.kill(workers()[0], signal.SIGKILL)
+            self.turns += 1
+            return Reply(text="<action>done</action>" if turns == 2 else "<command>touch /tmp/done</command>")
+
+    task, settings = make_task(), EnvSettings(workers=1)
+    async with Runner() as runner:
+        runner.check([task], settings)
+        episode = await runner.run(task, Killer(), settings)
+    assert episode.passed and len(episode.turns) == 2 and not workers()
+
+
+def test_workers_generate_and_check_what_one_process_does(tmp_path):
+    for count in (0, 2):
+        generate_tasks("terminal", tmp_path / str(count), num_tasks=2, families=["make-file"], workers=count, repeats=1)
+    alone, spread = (load_tasks(tmp_path / name) for name in "02")
+    assert alone == spread
+    tasks = [*spread, make_task("lax", tests="def test_nothing(): pass")]
+    assert check_tasks(tasks, workers=1, repeats=1)["causes"] == {"passes untouched": 1}
+
+
+def test_workers_that_nothing_would_use_are_refused(tmp_path):
+    with pytest.raises(DrillyardError, match="use no --workers"):
+        generate_tasks("phone", tmp_path, num_tasks=1, workers=2)
+
+
+@pytest.mark.slow
+def test_no_episode_is_lost_doubled_or_scored_wrongly_under_faults():
+    command = [sys.executable, ROOT / "benchmarks/faults.py", "--episodes", "300", "--faults", "8"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=1500)
+    assert done.returncode == 0, done.stdout + done.stderr[-3000:]
+    assert len(json.loads(done.stdout)["faults"]) == 5
