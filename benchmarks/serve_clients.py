@@ -20,7 +20,12 @@ import httpx
 from tenacity import Retrying, stop_after_delay, wait_fixed
 
 TEST = "#!/bin/bash\nif [ -e /tmp/done ]; then echo 1; else echo 0; fi >/logs/verifier/reward.txt\n"
-FILES = {"instruction.md": "Make the file /tmp/done.", "task.toml": "", "tests/test.sh": TEST}
+FILES = {
+    "instruction.md": "Make the file /tmp/done.",
+    "task.toml": "",
+    "environment/Dockerfile": "FROM drillyard/base",
+    "tests/test.sh": TEST,
+}
 SCRIPTS = {
     reward: [f"<command>{command}</command>", "<action>done</action>"]
     for reward, command in enumerate(["true", "touch /tmp/done"])

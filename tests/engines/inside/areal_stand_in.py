@@ -4,8 +4,10 @@ import json
 import runpy
 import sys
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import stand_ins
+import torch
 
 
 def controller():
@@ -23,6 +25,7 @@ def worker():
     # AReaL packs rows for flash attention. Without a mask, transformers builds one for SDPA from their positions.
     make_mask = modeling_llama.create_causal_mask
     modeling_llama.create_causal_mask = lambda **given: make_mask(**given | {"attention_mask": None})
+    torch.compiler.set_stance("force_eager")  # compiling for a CPU would take minutes
     update = PPOActor._ppo_update
 
     def noting(self, data):
@@ -68,5 +71,7 @@ def server():
 
 
 if __name__ == "__main__":
+    # AReaL's saver imports an engine that needs Triton, only to see that ours is not that one.
+    sys.modules["areal.experimental.engine.archon_engine"] = SimpleNamespace(ArchonEngine=type("ArchonEngine", (), {}))
     roles = {"worker": worker, "server": server}
     (roles[sys.argv.pop(1)] if sys.argv[1] in roles else controller)()

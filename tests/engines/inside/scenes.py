@@ -97,11 +97,11 @@ def presets(trainer):
     return [name for name, preset in PRESETS.items() if preset["trainer"] == trainer]
 
 
-def dry_run(folder, capsys, *flags, code=0):
+def dry_run(folder, capsys, *flags, code=0, tasks=None):
     """The engine's configuration as `train --dry-run` prints it, or the complaint."""
     lines = (json.dumps({"id": f"c{n}", "input": f"{n}\n", "target": f"{n}!\n"}) for n in range(60))
     (folder / "golf.jsonl").write_text("\n".join(lines))
-    command = ["train", folder / "golf.jsonl", "--out-dir", folder / "run", "--dry-run", "--json", *flags]
+    command = ["train", tasks or folder / "golf.jsonl", "--out-dir", folder / "run", "--dry-run", "--json", *flags]
     capsys.readouterr()
     status, printed = main(list(map(str, command))), capsys.readouterr()
     assert status == code, printed.err

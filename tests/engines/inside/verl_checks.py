@@ -15,8 +15,11 @@ from verl.utils.dataset.rl_dataset import RLHFDataset
 from verl.workers.rollout.replica import TokenOutput
 
 from drillyard.core.files import Journal
+from drillyard.integrations.engine_settings import EngineSettings
+from drillyard.integrations.engines import Launch
 from drillyard.integrations.verl.config import resolve
 from drillyard.policies.chat_tokens import ChatTokens
+from drillyard.rollout.task_sets import TaskSet
 
 TERSE = {"android": {"prompt": "terse"}}
 
@@ -108,10 +111,13 @@ def test_the_real_trainer_steps_on_what_we_recorded_once_for_each_minibatch(tmp_
 
 @pytest.mark.parametrize("preset", scenes.presets("verl"))
 def test_a_preset_passes_validation(preset, tmp_path, capsys):
-    config = dry_run(tmp_path, capsys, "--preset", preset, "--model", scenes.MODEL)  # verl reads the critic's files
+    phones = TaskSet(tuple(scenes.phone.make_task("favourite_shown", seed) for seed in range(32)))
+    Launch(phones, EngineSettings(trainer="verl", model="m"), tmp_path).write_rows()
+    flags = "--preset", preset, "--model", scenes.MODEL  # verl reads the critic's files
+    config = dry_run(tmp_path, capsys, *flags, tasks=tmp_path / "data")
     assert config["drillyard"] == {"per_turn": True, "gamma": 0.9, "run": str(tmp_path / "run")}
 
 
 def test_what_verl_refuses_is_a_usage_error(tmp_path, capsys):
     for wrong in ("verl.actor_rollout_ref.actor.loss_agg_mode=nonsense", "verl.trainer.nonsense=1"):
-        assert "verl refuses" in dry_run(tmp_path, capsys, "--preset", "android-screenshots", "--set", wrong, code=2)
+        assert "verl refuses" in dry_run(tmp_path, capsys, "--trainer", "verl", "--model", "m", "--set", wrong, code=2)
