@@ -8,7 +8,6 @@ same command resumes it. Run it as root: it mounts a small disk, in a mount tabl
 import argparse
 import json
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -134,8 +133,9 @@ class Trial:
             time.sleep(self.random.uniform(0, 5))
             self.model = start_model(self.port)
         elif kind == "full disk":
-            with self.filler.open("wb") as file:
-                os.posix_fallocate(file.fileno(), 0, shutil.disk_usage(self.filler).free)
+            with suppress(OSError), self.filler.open("wb", buffering=0) as file:
+                while file.write(bytes(1 << 20)):
+                    continue
             code = self.job.wait()
             self.filler.unlink()
             assert code == 1 and str(self.run) in self.log.read_text().splitlines()[-1], self.log.read_text()[-2000:]
@@ -178,7 +178,7 @@ def main(episodes: int, faults: int, seed: int, top: Path) -> int:
     print(json.dumps({"episodes": episodes, "faults": +struck, "starts": trial.starts, **problems}))
     if any(problems.values()):
         print(
-            trial.log.read_text()[-5000:], *(row for row in graded if row["stop"] != "done"), sep="\n", file=sys.stderr
+            trial.log.read_text()[:20_000], *(row for row in graded if row["stop"] != "done"), sep="\n", file=sys.stderr
         )
     return any(problems.values())
 

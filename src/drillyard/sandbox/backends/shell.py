@@ -115,7 +115,7 @@ class Shell:
         self._events = asyncio.Queue()
         self._process = await self._sandbox.spawn(argv, user=self._user, env=env)
         pump = asyncio.create_task(self._pump(self._process, self._events))
-        self._tasks += [pump, asyncio.create_task(self._mourn(self._process, self._events, pump))]
+        self._tasks += [pump, asyncio.create_task(self._report_exit(self._process, self._events, pump))]
         event, _ = await self._send(None, _START_S)
         if event == "status" and state:
             event, _ = await self._send(b"{ %s\n} 2>/dev/null; :" % state, _START_S)
@@ -149,12 +149,11 @@ class Shell:
             return "exit"
         return event
 
-    async def _mourn(self, process: Process, events: asyncio.Queue[tuple[str, int]], pump: asyncio.Task[None]) -> None:
+    async def _report_exit(self, process: Process, events: asyncio.Queue[tuple[str, int]], pump: asyncio.Task[None]) -> None:
         try:
             code = await process.wait()
-        except Exception:
-            events.put_nowait(("fault", 0))
-            raise
+        except Exception:  # whoever gets this event asks the process again, and so meets the error
+            return events.put_nowait(("fault", 0))
         await asyncio.wait([pump], timeout=0.1)  # a background job may keep the stream open
         events.put_nowait(("exit", code))
 
