@@ -68,10 +68,37 @@ def test_android_types_back_exactly_the_text(text):
     assert "".join(call[2].replace("%s", " ") for call in calls if call[1] == "text") == text
 
 
-def test_scrolling_element_0_starts_on_it_and_a_swipe_goes_the_other_way():
-    screen = Screen(100, 1000, [Element("list", "", (0, 600, 100, 800))])
-    assert parse(reply_of("scroll", direction="down", index=0)).aimed_at(screen).drag(100, 1000) == (50, 700, 50, 300)
-    assert parse(reply_of("swipe", direction="down")).drag(100, 1000) == (50, 500, 50, 900)
+@pytest.mark.parametrize(
+    ("kind", "fields", "sent"),
+    [
+        ("click", {"index": 0}, "tap 40 700"),
+        ("double_tap", {"x": 1, "y": 2}, "tap 1 2; tap 1 2"),
+        ("long_press", {"index": 0}, "swipe 40 700 40 700 1000"),
+        ("swipe", {"direction": "down"}, "swipe 50 0 50 1000 500"),
+        ("swipe", {"direction": "up", "index": 0}, "swipe 50 1000 50 0 500"),
+        ("swipe", {"direction": "left"}, "swipe 0 500 100 500 500"),
+        ("swipe", {"direction": "right"}, "swipe 100 500 0 500 500"),
+        ("scroll", {"direction": "down"}, "swipe 50 500 50 0"),
+        ("scroll", {"direction": "up"}, "swipe 50 500 50 1000"),
+        ("scroll", {"direction": "left"}, "swipe 50 500 100 500"),
+        ("scroll", {"direction": "right"}, "swipe 50 500 0 500"),
+        ("scroll", {"direction": "down", "index": 0}, "swipe 40 700 40 600"),
+        ("scroll", {"direction": "left", "index": 0}, "swipe 40 700 70 700"),
+        (
+            "input_text",
+            {"index": 0, "text": "a", "clear_text": True},
+            "tap 40 700; sleep 1; keycombination KEYCODE_CTRL_LEFT KEYCODE_A; keyevent KEYCODE_DEL; sleep 1; text a; "
+            "keyevent KEYCODE_ENTER",
+        ),
+        ("keyboard_enter", {}, "keyevent KEYCODE_ENTER"),
+        ("navigate_back", {}, "keyevent KEYCODE_BACK"),
+        ("navigate_home", {}, "keyevent KEYCODE_HOME"),
+        ("wait", {}, "sleep 1"),
+    ],
+)
+def test_each_action_sends_what_android_world_sends(kind, fields, sent):
+    action = parse(reply_of(kind, **fields)).aimed_at(Screen(100, 1000, [Element("list", "", (10, 600, 70, 800))]))
+    assert "; ".join(" ".join(call).removeprefix("input ") for call in inputs_of(action, (100, 1000), 1)) == sent
 
 
 def test_short_forms_for_people():

@@ -59,8 +59,8 @@ class Handset:
                 phone.touch(int(x), int(y))
             case ["swipe", x, y, end_x, end_y, _] if (x, y) == (end_x, end_y):
                 phone.touch(int(x), int(y), long=True)
-            case ["swipe", *points, _]:
-                phone.drag(*map(int, points))
+            case ["swipe", *numbers]:
+                phone.drag(*map(int, numbers[:4]))
             case ["text", text]:
                 phone.write(text.replace("%s", " "))
             case ["keycombination", "KEYCODE_CTRL_LEFT", "KEYCODE_A"]:

@@ -12,7 +12,7 @@ from pydantic import Field, ValidationError, field_validator, model_validator
 from drillyard.core.errors import suggest
 from drillyard.core.records import Frozen
 from drillyard.core.text import printable, strip_reasoning
-from drillyard.worlds.android.screen import Screen
+from drillyard.worlds.android.screen import Box, Screen
 
 MAX_ACTION_CHARS = 8000
 MAX_TEXT_CHARS = 1000
@@ -26,7 +26,6 @@ _NEEDS = {
     "open_app": "app_name",
     "status": "goal_status",
 }
-_FINGER = {"up": (0, -1), "down": (0, 1), "left": (-1, 0), "right": (1, 0)}
 _MARKERS = re.compile(r"^[ *]{0,8}Action\**:", re.MULTILINE), re.compile(r"\bAction\**:")
 _MARKS = re.compile(r"""\\.|[{}"']""", re.DOTALL)
 
@@ -46,6 +45,8 @@ class Action(Frozen):
     app_name: str | None = Field(default=None, max_length=200)
     keycode: str | None = Field(default=None, pattern=r"^KEYCODE_\w{1,40}$")
     clear_text: bool | None = None
+    _box: Box | None = None
+    """Of the element that a scroll is aimed at."""
 
     @field_validator("text", "app_name", mode="before")
     @classmethod
@@ -87,16 +88,23 @@ class Action(Frozen):
             count = len(screen.elements)
             known = f"Indices run from 0 to {count - 1}." if count else "Give 'x' and 'y'."
             raise Invalid(f"The screen has no element {self.index}. {known}")
-        x, y = screen.elements[self.index].centre
-        return self.model_copy(update={"index": None, "x": x, "y": y})
+        x, y = (element := screen.elements[self.index]).centre
+        aimed = self.model_copy(update={"index": None, "x": x, "y": y})
+        aimed._box = element.box if self.action_type == "scroll" else None
+        return aimed
 
     def drag(self, width: int, height: int) -> tuple[int, int, int, int]:
-        """Where the finger of a scroll or swipe lands and lifts. Scrolling down reveals what is below."""
-        x, y = self.point or (width // 2, height // 2)
-        dx, dy = _FINGER[self.direction or "down"]
-        reach = -0.4 if self.action_type == "scroll" else 0.4
-        end_x, end_y = round(x + dx * reach * width), round(y + dy * reach * height)
-        return x, y, min(max(end_x, 0), width - 1), min(max(end_y, 0), height - 1)
+        """Where the finger of a scroll or swipe lands and lifts, as in AndroidWorld.
+
+        A scroll goes from the middle of its element, or of the screen, to the edge, and reveals what lies in its
+        direction. A swipe crosses the screen. Up and down name the finger's way, but left and right where it lands.
+        """
+        x, y, direction = width // 2, height // 2, self.direction or "down"
+        if self.action_type == "swipe":
+            across = {"down": (x, 0, x, height), "up": (x, height, x, 0), "left": (0, y, width, y)}
+            return across.get(direction, (width, y, 0, y))
+        (x, y), (left, top, right, bottom) = self.point or (x, y), self._box or (0, 0, width, height)
+        return x, y, *{"down": (x, top), "up": (x, bottom), "right": (left, y), "left": (right, y)}[direction]
 
 
 def parse(reply: str) -> Action:

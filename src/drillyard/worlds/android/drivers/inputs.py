@@ -20,10 +20,10 @@ def inputs_of(action: Action, size: tuple[int, int], settle_s: float) -> list[li
     if kind == "long_press":
         return [["input", "swipe", *point, *point, "1000"]]
     if kind in ("scroll", "swipe"):
-        return [["input", "swipe", *map(str, action.drag(*size)), "500"]]
+        return [["input", "swipe", *map(str, action.drag(*size)), *(["500"] if kind == "swipe" else [])]]
     if kind == "input_text":
         focus = [tap, pause] if action.point else []
-        return [*focus, *(_CLEAR if action.clear_text else ()), *_typing(action.text or "")]
+        return [*focus, *([*_CLEAR, pause] if action.clear_text else ()), *_typing(action.text or "")]
     return [pause]
 
 
