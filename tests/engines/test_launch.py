@@ -9,6 +9,7 @@ from support import EXAMPLES, make_task
 from drillyard.cli.main import main
 from drillyard.core.errors import DrillyardError
 from drillyard.core.settings import EnvSettings
+from drillyard.integrations.engine_settings import EngineSettings
 from drillyard.integrations.engines import link_model, read_overrides
 from drillyard.integrations.skyrl.config import MODELS
 from drillyard.integrations.token_server import EngineSample, ServerPolicy
@@ -52,6 +53,15 @@ def test_flags_win_over_a_preset_and_the_command_carries_the_configuration(capsy
 def test_wrong_settings_name_the_next_step(flags, complaint, capsys):
     assert main([*TRAIN, *flags.split(), "--dry-run"]) == 2
     assert complaint in capsys.readouterr().err
+
+
+def test_a_presets_reward_follows_the_environment_and_leaves_a_begun_run_as_it_was():
+    golf = EngineSettings(preset="vimgolf-gym", env="vimgolf-multi-turn")
+    assert golf.options == {"vimgolf-multi-turn": {"rewards": "golf"}}
+    assert golf.resuming(golf.model_dump()) == golf and golf.resuming({"options": {}}).options == {}
+    assert EngineSettings(preset="vimgolf-gym", env="terminal").options == {}
+    own = EngineSettings(preset="vimgolf-gym", options={"vimgolf-gym": {"rewards": "original"}})
+    assert own.resuming({}).options == {"vimgolf-gym": {"rewards": "original"}}
 
 
 def test_the_latest_export_becomes_the_model(tmp_path):

@@ -5,9 +5,11 @@ from support import check_task, seen
 
 from drillyard.core.errors import UsageError
 from drillyard.core.settings import EnvSettings, SandboxSettings
+from drillyard.evaluate.report import Score, summarise
 from drillyard.policies.scripted import Script
 from drillyard.rollout.runners import run_episode
 from drillyard.sandbox.user_ids import id_map
+from drillyard.train.figures import Figures, describe, evaluation_line
 from drillyard.worlds.vimgolf import typists
 from drillyard.worlds.vimgolf.challenge import GYM, MULTI_TURN, SINGLE_TURN, Challenge
 
@@ -173,6 +175,18 @@ async def test_emptying_the_buffer_earns_nothing(env, keys):
 async def test_fewer_keystrokes_earn_a_larger_bonus():
     rewards = [(await play(golf(solution="ddZZ"), keys, keystroke_bonus=0.5)).grade.reward for keys in ("ddZZ", "jkdd:wq<CR>", "ZZ")]  # fmt: skip
     assert rewards == pytest.approx([1.25, 1 + 0.5 / 3, 0])
+
+
+@pytest.mark.parametrize(("env", "floor"), [(SINGLE_TURN, 0), (MULTI_TURN, 0.5), (GYM, 0.5)])
+async def test_the_golf_reward_falls_with_keystrokes_and_stays_above_any_failure(env, floor):
+    answers = "ddZZ", "jkddZZ", "j" * 20 + "kddZZ", "xZZ"
+    episodes = [await play(golf(env, solution="jkddZZ"), keys, rewards="golf") for keys in answers]
+    under, par, over, failed = (episode.grade.reward for episode in episodes)
+    assert under == pytest.approx(floor + (1 - floor) * 1.2) and par == 1 > over > floor >= failed
+    means = {"keystrokes": 35 / 3, "keystrokes_to_par": 35 / 18}
+    report = summarise(map(Score.of, episodes))
+    assert report.measures == pytest.approx(means) == evaluation_line(0, report)["measures"]
+    assert describe([list(map(Figures.of, episodes))])["measure/keystrokes"] == pytest.approx(35 / 3)
 
 
 async def test_check_flags_a_challenge_that_needs_no_edit():

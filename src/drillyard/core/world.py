@@ -103,3 +103,5 @@ class World:
     adopter: Callable[[Path], Adopter] | None = None
     portable: bool = False
     """Whether its episodes may be spread over worker processes, each with a `Shared` of its own."""
+    constant_policies: Callable[[Task, EnvSettings], Mapping[str, Sequence[str]]] | None = None
+    """Short lists of replies, by name, that ignore what the task asks. `check` warns if one solves a whole family."""

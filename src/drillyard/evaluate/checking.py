@@ -15,6 +15,7 @@ from drillyard.core.files import Journal, write_atomic
 from drillyard.core.progress import Progress
 from drillyard.core.records import Episode, Fault, Frozen, Grade, Probe, Task, Verdict
 from drillyard.core.settings import CheckSettings, EnvSettings
+from drillyard.evaluate.constants import ConstantPolicy, constant_policies
 from drillyard.evaluate.report import notes_of, tasks_by_note
 from drillyard.policies.scripted import NO_REFERENCE, Oracle, Script
 from drillyard.rollout.many import for_each
@@ -49,6 +50,7 @@ class CheckReport(Frozen):
     """The tasks that were given a passing episode as their reference solution."""
     constant_answer: ConstantAnswer | None = None
     """Set only for worlds whose grades name an `expected` answer."""
+    constant_policies: tuple[ConstantPolicy, ...] = ()
     notes: Mapping[str, tuple[str, ...]] = {}
     """The tasks that each note applies to. A note is a warning, or says how episodes differed from what was asked."""
     error: str | None = None
@@ -103,7 +105,12 @@ async def check(tasks: TaskSet, settings: CheckSettings, out_dir: Path | None = 
         for bad in tasks.unreadable:
             keep(bad.id, Verdict(status="broken", reason=bad.reason, cause="unreadable"), [])
         await for_each(tasks.tasks, one, jobs=settings.jobs)
-        report = _report(verdicts, faults, seen)
+        usable = [task for task in tasks.tasks if task.id in verdicts and verdicts[task.id].status != "broken"]
+        constants = tuple(await constant_policies(usable, settings, runner))
+        for constant in constants:
+            for name in constant.passed:
+                seen[name].notes[constant.note] = None
+        report = _report(verdicts, faults, seen).model_copy(update={"constant_policies": constants})
         if out_dir:
             write_atomic(out_dir / "report.json", report.model_dump_json(indent=2))
     return report

@@ -10,7 +10,7 @@ from statistics import fmean
 from drillyard.core.records import Episode, Fault, Frozen, Grade
 from drillyard.core.stats import interval, pass_at_k
 from drillyard.evaluate.failures import KINDS, failure_kinds
-from drillyard.rollout.rewards import named_rewards
+from drillyard.rollout.rewards import measures_of, named_rewards
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class Score:
     """Of its fault."""
     tokens: tuple[int, int] = (0, 0)
     """Read and written by the model."""
+    measures: Mapping[str, float] = field(default_factory=dict)
 
     @classmethod
     def of(cls, episode: Episode) -> "Score":
@@ -43,7 +44,7 @@ class Score:
         tokens = sum(r.prompt_tokens or 0 for r in replies), sum(r.completion_tokens or 0 for r in replies)
         cause = cause_of(outcome) if isinstance(outcome, Fault) else None
         facts = task.id, task.labels, episode.passed, reward, fault, episode.stop, episode.seconds
-        return cls(*facts, *more, cause, tokens)
+        return cls(*facts, *more, cause, tokens, measures_of(episode.grade) if episode.grade else {})
 
 
 def cause_of(fault: Fault) -> str:
@@ -108,6 +109,8 @@ class Report(Frozen):
     """Summed over episodes, by phase."""
     rewards: Mapping[str, float] = {}
     """The mean of each named reward, over the episodes that have it."""
+    measures: Mapping[str, float] = {}
+    """Likewise for what a world counts beside the reward, such as the keystrokes of solutions."""
     notes: Mapping[str, tuple[str, ...]] = {}
     """The tasks that each note applies to. A note says how episodes differed from what their tasks ask for."""
     fault_causes: Mapping[str, int] = {}
@@ -165,6 +168,7 @@ def summarise(scores: Iterable[Score]) -> Report:
         stops=dict(stops),
         seconds={phase: round(spent, 3) for phase, spent in seconds.items()},
         rewards=mean_by_name(score.rewards for own in by_task.values() for score in own),
+        measures=mean_by_name(score.measures for own in by_task.values() for score in own),
         notes=tasks_by_note((name, score.notes) for name in by_task for score in by_task[name]),
         fault_causes=dict(causes.most_common()),
         prompt_tokens=read,

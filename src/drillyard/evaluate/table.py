@@ -5,7 +5,7 @@ from typing import Any
 
 from drillyard.core.records import Episode, Fault
 from drillyard.evaluate.results import seed_folders
-from drillyard.rollout.rewards import named_rewards
+from drillyard.rollout.rewards import measures_of, named_rewards
 from drillyard.rollout.run_folder import RunFolder, Slot
 
 
@@ -39,6 +39,7 @@ def _row(slot: Slot, episode: Episode) -> dict[str, Any]:
         "seconds": sum(episode.seconds.values()),
     }
     rewards = {f"reward_{name}": value for name, value in named_rewards(grade).items()} if grade else {}
+    rewards |= {f"measure_{name}": value for name, value in measures_of(grade).items()} if grade else {}
     return row | rewards | {f"label_{key}" if key in row else key: value for key, value in episode.task.labels.items()}
 
 

@@ -12,6 +12,7 @@ from pydantic import Field, JsonValue, PositiveFloat, PositiveInt, model_validat
 from drillyard.core.errors import suggest
 from drillyard.core.settings import EnvSettings
 from drillyard.train.settings import LearningSettings
+from drillyard.worlds.registry import known_worlds, world
 
 PRESETS: Mapping[str, Mapping[str, Any]] = tomllib.loads(files(__package__).joinpath("presets.toml").read_text())
 
@@ -55,7 +56,16 @@ class EngineSettings(LearningSettings, EnvSettings):
             return values
         if str(name) not in PRESETS:
             raise ValueError(f"Unknown preset {name!r}. {suggest(str(name), PRESETS)}")
-        return _merged(PRESETS[name], values)
+        return _merged({**PRESETS[name], **_options_of(name, values.get("env"))}, values)
+
+    def resuming(self, stored: Mapping[str, Any]) -> "EngineSettings":
+        """Without the options that the preset has gained since the run with these `stored` settings began."""
+        options = {env: dict(table) for env, table in self.options.items()}
+        for env, table in _options_of(self.preset, self.env)["options"].items() if self.preset else ():
+            for key in table.keys() - stored.get("options", {}).get(env, {}).keys():
+                if options[env][key] == table[key]:
+                    del options[env][key]
+        return self.model_copy(update={"options": {env: table for env, table in options.items() if table}})
 
     @model_validator(mode="after")
     def _consistent(self) -> "EngineSettings":
@@ -92,6 +102,15 @@ class EnginePlan:
 
     def data(self, side: str) -> str:
         return str(self.folder / "data" / f"{side}.parquet")
+
+
+def _options_of(preset: str, env: str | None) -> dict[str, Any]:
+    """A preset's options follow `--env` to an environment that reads the same ones, and are dropped for any other."""
+    own, options = PRESETS[preset].get("env"), dict(PRESETS[preset].get("options", {}))
+    if own in options and env not in (None, own):
+        table = options.pop(own)
+        options |= {env: table} if env in known_worlds() and world(env).settings is world(own).settings else {}
+    return {"options": options}
 
 
 def _merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:

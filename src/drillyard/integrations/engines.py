@@ -77,6 +77,8 @@ class Launch:
     def __init__(self, tasks: TaskSet, settings: EngineSettings, out_dir: Path) -> None:
         for name, value in NO_TELEMETRY.items():
             os.environ.setdefault(name, value)
+        if (out_dir / "run.json").is_file():
+            settings = settings.resuming(RunFolder(out_dir).header["settings"])
         self._package = f"{__package__}.{settings.trainer}"
         self._engine = cast(EngineConfig, importlib.import_module(f"{self._package}.config"))
         self._tasks, self._held_out = tasks, TaskSet(())

@@ -100,7 +100,15 @@ class Rewards:
 
 
 def named_rewards(grade: Grade) -> dict[str, float]:
-    named = grade.info.get("rewards")
+    return _named(grade.info.get("rewards"))
+
+
+def measures_of(grade: Grade) -> dict[str, float]:
+    """What a world counts beside the reward, such as keystrokes."""
+    return _named(grade.info.get("measures"))
+
+
+def _named(named: object) -> dict[str, float]:
     items = named.items() if isinstance(named, Mapping) else ()
     return {name: float(value) for name, value in items if isinstance(value, int | float)}
 

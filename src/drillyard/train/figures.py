@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from drillyard.core.records import Episode
 from drillyard.evaluate.report import Report, mean_by_name
-from drillyard.rollout.rewards import named_rewards
+from drillyard.rollout.rewards import measures_of, named_rewards
 from drillyard.train.advantages import group_advantages
 
 
@@ -23,13 +23,14 @@ class Figures:
     tokens: int = 0
     logprob: float = 0.0
     parts: Mapping[str, float] | None = None
-    """Its named rewards, and its result under its set, its world and its family."""
+    """Its named rewards and measures, and its result under its set, its world and its family."""
 
     @classmethod
     def of(cls, episode: Episode) -> Self:
         if not (grade := episode.grade):
             return cls(None)
         parts = {f"reward/{name}": value for name, value in named_rewards(grade).items()}
+        parts |= {f"measure/{name}": value for name, value in measures_of(grade).items()}
         labels = {**episode.task.labels, "world": episode.task.env}
         for label in (key for key in ("set", "world", "family") if key in labels):
             parts[f"pass_rate/{label}/{labels[label]}"] = episode.passed
@@ -68,5 +69,5 @@ def describe(groups: Sequence[Sequence[Figures]]) -> dict[str, float | None]:
 def evaluation_line(step: int, report: Report, label: str | None = None) -> dict[str, Any]:
     """At step 0, `label` says whether the model is the `base` or has had its `warm start`."""
     line: dict[str, Any] = {"step": step, "pass_rate": report.pass_at_k.get(1), "interval": report.intervals.get(1)}
-    line |= report.model_dump(mode="json", include={"episodes", "faults", "mean_reward", "rewards", "by"})
+    line |= report.model_dump(mode="json", include={"episodes", "faults", "mean_reward", "rewards", "measures", "by"})
     return line | ({"label": label} if label else {})

@@ -79,6 +79,8 @@ def show_report(report: "Report") -> None:
     if report.rewards and report.mean_reward is not None:
         parts = "".join(f", {name} {value:.4g}" for name, value in report.rewards.items())
         print(printable(f"mean reward: {report.mean_reward:.4g}{parts}"))
+    for name, mean in report.measures.items():
+        print(printable(f"mean {name.replace('_', ' ')}: {mean:.4g}"))
     for k, rate in report.pass_at_k.items():
         low, high = report.intervals[k]
         print(f"pass@{k}: {rate:.1%} (95% interval {low:.1%} to {high:.1%})")

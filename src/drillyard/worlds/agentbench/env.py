@@ -129,3 +129,8 @@ class AgentBenchEnv(FunctionEnv):
         self._command_timeout_s = max(self._command_timeout_s, self._options.script_timeout_s)
         yield self._protocol.write(Action("bash", f"{{\n{command}\n}} 2>/dev/null"))
         yield self._protocol.write(Action("answer", self._output.strip()))
+
+
+def constant_policies(task: Task, settings: EnvSettings) -> dict[str, list[str]]:
+    env = AgentBenchEnv(task, settings)
+    return {typed: [env.spell_out(typed)] for typed in ("answer 0", "answer 1", "answer yes", "answer no")}

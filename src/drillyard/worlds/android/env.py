@@ -175,6 +175,14 @@ class AndroidEnv(FunctionEnv):
         return Step(reward=reward, done=True, action=str(action), info={"score": self._score.value})
 
 
+def constant_policies(task: Task, settings: EnvSettings) -> dict[str, list[str]]:
+    """None for a real device, where each episode takes many seconds."""
+    moves = [[f"click {index}"] for index in range(6)] + [["click 0", "click 0"], ["back"], ["home"]]
+    moves += [[f"answer {text}"] for text in ("0", "1", "yes", "no")]
+    policies = {", ".join([*own, "done"]): [*map(actions.spell_out, own), solver.DONE] for own in moves}
+    return policies if task.spec.get("device") == SimulatedPhone.name else {}
+
+
 async def probe(task: Task, settings: EnvSettings, shared: Shared) -> Verdict | None:
     """`nop` gives up, so it cannot show that a task is already solved when it starts."""
     async with AndroidEnv(task, settings) as env:

@@ -1,7 +1,7 @@
 """The parts of this world, as the jobs see them."""
 
 from drillyard.core.world import World
-from drillyard.worlds.android.env import AndroidEnv, probe
+from drillyard.worlds.android.env import AndroidEnv, constant_policies, probe
 from drillyard.worlds.android.formats import load
 from drillyard.worlds.android.generator import GENERATOR
 from drillyard.worlds.android.options import AndroidOptions
@@ -12,6 +12,7 @@ WORLD = World(
     load=load,
     max_turns=MAX_STEPS,
     probes=probe,
+    constant_policies=constant_policies,
     columns=columns,
     settings=AndroidOptions,
     generator=GENERATOR,

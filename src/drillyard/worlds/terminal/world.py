@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import JsonValue
 
 from drillyard.core.records import Task
-from drillyard.core.settings import Settings
+from drillyard.core.settings import EnvSettings, Settings
 from drillyard.core.world import World
 from drillyard.worlds.terminal import notes, protocol, storage
 from drillyard.worlds.terminal.adopting import FolderAdopter
@@ -34,12 +34,22 @@ def _parts(task: Task) -> list[str]:
     return str(Spec.from_task(task).config.metadata.model_dump().get("parts", "")).split() if is_composed else []
 
 
+def _constant_policies(task: Task, settings: EnvSettings) -> dict[str, list[str]]:
+    commands = (
+        "find . -maxdepth 1 -type f -delete",
+        "find . -maxdepth 1 -type f -exec chmod 777 {} +",
+        "git commit -am Done",
+    )
+    return {command: [protocol.command_reply(command)] for command in commands}
+
+
 WORLD = World(
     env=TerminalEnv,
     load=load,
     max_turns=16,
     portable=True,
     probes=probe,
+    constant_policies=_constant_policies,
     columns=_columns,
     pack=storage.pack,
     warnings=notes.warnings,

@@ -11,7 +11,7 @@ from drillyard.core.settings import EnvSettings
 from drillyard.core.shared import Shared
 from drillyard.core.tools import FunctionEnv, calling, function
 from drillyard.worlds.vimgolf import keys, protocol
-from drillyard.worlds.vimgolf.challenge import MAX_TEXT_BYTES, Challenge
+from drillyard.worlds.vimgolf.challenge import GYM, MAX_TEXT_BYTES, Challenge
 from drillyard.worlds.vimgolf.rewards import GolfOptions, RewardTracker, edit_score
 from drillyard.worlds.vimgolf.screen import Screen
 from drillyard.worlds.vimgolf.vim import State, open_vim, replay
@@ -23,6 +23,8 @@ _SAVE_AND_QUIT = 2  # the keystrokes of ZZ
 
 
 class _GolfEnv(FunctionEnv):
+    retries: ClassVar[bool] = True
+
     def __init__(self, task: Task, settings: EnvSettings) -> None:
         super().__init__(task, settings)
         self.options = settings.options_for(task.env, GolfOptions)
@@ -32,7 +34,7 @@ class _GolfEnv(FunctionEnv):
 
     async def reset(self) -> list[Message]:
         self.challenge = Challenge.of(self.task.spec)
-        self.ledger = RewardTracker(self.challenge, self.options)
+        self.ledger = RewardTracker(self.challenge, self.options, pays_progress=self.retries)
         return [protocol.statement(self.challenge)]
 
     async def grade(self) -> Grade:
@@ -40,9 +42,9 @@ class _GolfEnv(FunctionEnv):
         if self.solved_in is None:
             return Grade(passed=False, reward=self.ledger.total, evidence=self.evidence, info=info)
         evidence = f"Solved in {self.solved_in} keystrokes."
-        return Grade(
-            passed=True, reward=self.ledger.total, evidence=evidence, info=info | {"keystrokes": self.solved_in}
-        )
+        info["keystrokes"] = self.solved_in
+        info["measures"] = {"keystrokes": self.solved_in, "keystrokes_to_par": self.solved_in / self.ledger.par}
+        return Grade(passed=True, reward=self.ledger.total, evidence=evidence, info=info)
 
     async def call(self, name: str, values: Mapping[str, Any]) -> Step:
         """Each call uses up a turn, or else one reply could make any number of attempts."""
@@ -75,7 +77,6 @@ class _GolfEnv(FunctionEnv):
 
 
 class MultiTurnEnv(_GolfEnv):
-    retries: ClassVar[bool] = True
     tools = (function("submit", "Press these keys in a new Vim that holds Input.", ["keys"], keys=_KEYS),)
 
     async def reset(self) -> list[Message]:
@@ -160,6 +161,13 @@ class GymEnv(_GolfEnv):
     async def _solve(self, notation: str) -> AsyncIterator[str]:
         yield f"<termexec>{keys.to_terminal(keys.from_notation(notation))}</termexec>"
         yield r"<termexec>\x1b:qa!\r</termexec>"  # some published solutions save and stay
+
+
+def constant_policies(task: Task, settings: EnvSettings) -> dict[str, list[str]]:
+    def reply(typed: str) -> str:
+        return f"<termexec>{typed}</termexec>" if task.env == GYM else typed
+
+    return {typed: [reply(typed)] for typed in ("dGZZ", "xZZ", "=GZZ")}
 
 
 async def probe(task: Task, settings: EnvSettings, shared: Shared) -> Verdict | None:

@@ -5,7 +5,7 @@ from functools import partial
 from drillyard.core.protocols import Env
 from drillyard.core.world import World
 from drillyard.worlds.vimgolf import challenge
-from drillyard.worlds.vimgolf.env import GymEnv, MultiTurnEnv, SingleTurnEnv, probe
+from drillyard.worlds.vimgolf.env import GymEnv, MultiTurnEnv, SingleTurnEnv, constant_policies, probe
 from drillyard.worlds.vimgolf.formats import load
 from drillyard.worlds.vimgolf.generator import GENERATOR
 from drillyard.worlds.vimgolf.rewards import GolfOptions
@@ -18,6 +18,7 @@ def _world(name: str, env: type[Env], max_turns: int) -> World:
         max_turns=max_turns,
         portable=True,
         probes=probe,
+        constant_policies=constant_policies,
         columns=challenge.columns,
         settings=GolfOptions,
         generator=GENERATOR,

@@ -1,7 +1,7 @@
 """One action on the screen that the task starts on, and then the claim of success."""
 
 from drillyard.worlds.android.generator.draft import OTHER, Draft
-from drillyard.worlds.android.phone.apps import APPS
+from drillyard.worlds.android.phone.apps import APPS, CONTACT_SWITCHES
 from drillyard.worlds.android.phone.settings_app import SOUND_MODES, SWITCHES
 
 
@@ -33,6 +33,7 @@ def sound_mode(d: Draft) -> None:
 
 
 def alarm_switch(d: Draft) -> None:
+    d.add_alarms(1)
     time = d.pick("alarms")
     label, state = d.data[f"alarms/{time}"]["Label"], OTHER[d.data[f"alarms/{time}"]["Enabled"]]
     d.start = ["Clock"]
@@ -42,12 +43,19 @@ def alarm_switch(d: Draft) -> None:
 
 
 def favourite_shown(d: Draft) -> None:
+    """The goal names one of the contact's three switches, so that no fixed tap solves the template."""
     name = d.pick("contacts")
-    d.data[f"contacts/{name}"] |= {"Favourite": "off", "Email": ""}
+    goals = {
+        "Blocked": (f"Block {name}.", f"Put {name} on my blocked list."),
+        "Muted": (f"Mute {name}.", f"I want {name} muted."),
+        "Favourite": (f"Make {name} a favourite.", f"Add {name} to my favourites."),
+    }
+    wanted = d.rng.choice(list(goals))
+    d.data[f"contacts/{name}"] |= dict.fromkeys(CONTACT_SWITCHES, "off") | {"Email": ""}
     d.start = ["Contacts", name]
-    d.ask(f"Make {name} a favourite.", f"Add {name} to my favourites.")
-    d.expect(f"contacts/{name}", {"Favourite": "on"})
-    d.tap("Favourite")
+    d.ask(*goals[wanted])
+    d.expect(f"contacts/{name}", {wanted: "on"})
+    d.tap(wanted)
 
 
 TEMPLATES = (open_app, network_switch, sound_mode, alarm_switch, favourite_shown)

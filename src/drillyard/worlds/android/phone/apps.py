@@ -10,6 +10,8 @@ from drillyard.worlds.android.phone.system import Phone, View
 from drillyard.worlds.android.spec import Record
 
 FOLDERS = ("Documents", "Downloads", "Music", "Pictures")
+CONTACT_SWITCHES = ("Favourite", "Blocked", "Muted")
+"""A contact's page has the later ones only if its record does."""
 _CONTACT = ("Name", "Phone", "Email")
 _NOTE = ("Title", "Text")
 _ALARM = ("Time", "Label")
@@ -31,13 +33,14 @@ def _contact(name: str, phone: Phone) -> Page:
     key = f"contacts/{name}"
     record = phone.data[key]
     edit = editor("Edit contact", "contacts", _CONTACT, name, closes=1)
+    switches = [switch(phone, text, key, text) for text in CONTACT_SWITCHES if text == "Favourite" or text in record]
     details = [Widget("label", label, record[label]) for label in _CONTACT[1:] if record.get(label)]
     buttons = [
         Widget("button", "Message", tap=partial(_open_thread, phone, name)),
         link(phone, "Edit", edit, style="button", form={"Name": name, **record}),
         link(phone, "Delete", confirm_delete(name, key, closes=1), style="button"),
     ]
-    return Page(name, [switch(phone, "Favourite", key, "Favourite"), *details], buttons)
+    return Page(name, [*switches, *details], buttons)
 
 
 def with_message(thread: Record, direction: str, text: str) -> Record:
