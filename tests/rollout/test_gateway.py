@@ -103,6 +103,13 @@ async def test_a_failure_of_the_model_is_a_fault_whatever_the_agent_does(error):
     assert (episode.stop, episode.outcome.error) == ("fault", str(error))
 
 
+@pytest.mark.parametrize(("answer", "stop"), [(FaultError("The server is dead."), "fault"), ("Late.", "done")])
+async def test_a_request_that_the_agent_gave_up_on_is_waited_for(answer, stop):
+    code = "import socket; socket.setdefaulttimeout(0.2); ask('a')"
+    episode = await run(code, Answers(answer, delay_s=1.5))
+    assert (episode.stop, episode.agent.code, episode.turns) == (stop, 1, ())
+
+
 async def test_an_agent_may_shorten_a_prompt_that_does_not_fit():
     full = ContextOverflow("Too long.")
     recovers, gives_up = (

@@ -65,7 +65,7 @@ async def run_agent(session: Session, policy: Policy) -> None:
             said = ended.output.strip()[-300:] or "nothing"
             log.warning("%s: the agent asked the model nothing. It printed: %s", session.env.task.id, said)
         if not session.stop:
-            last = Reply(text=session.turns[-1].reply.text if session.turns else "")
+            last = session.turns[-1].reply.model_copy(update={"tool_calls": ()}) if session.turns else Reply(text="")
             if not (await place.step_calls(last)).fresh:
                 session.stop = "timeout" if ended.code is None else "done"
 
@@ -94,6 +94,7 @@ async def _run_command(place: Workplace, gateway: Gateway, command: str, session
                     place.shell.interrupt()
                 finally:
                     gateway.clock = None
+                await gateway.settle()
             result = await running
         finally:
             running.cancel()

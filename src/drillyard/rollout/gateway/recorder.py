@@ -7,6 +7,7 @@ import secrets
 from drillyard.core.chat import Prompt
 from drillyard.core.clock import Timeout
 from drillyard.core.errors import ContextOverflow, RefusedPrompt
+from drillyard.core.progress import log
 from drillyard.core.protocols import Policy
 from drillyard.core.records import Reply
 from drillyard.rollout.gateway import wire
@@ -32,6 +33,7 @@ class Gateway:
         self._requests = 0
         self._last: tuple[wire.ChatRequest, Prompt] | None = None
         self._one_at_a_time = asyncio.Lock()
+        self._agent_has_left = False
 
     async def answer(self, request: Request) -> Response:
         # Only a sandbox on the host's network shares its loopback with others.
@@ -55,8 +57,16 @@ class Gateway:
                 self._end_agent_in(0)
                 return wire.error(503, "The model cannot be reached, and the episode is over.")
 
+    async def settle(self) -> None:
+        """Waits for a request that the agent left behind as it ended, which may yet show that the server is dead."""
+        self._agent_has_left = True
+        async with self._one_at_a_time:
+            self._agent_has_left = False
+
     async def _complete(self, body: bytes) -> Response:
         session = self._session
+        if self._agent_has_left:
+            return wire.error(503, "The agent has ended.")
         try:
             request, prompt = self._last = wire.read_request(body, self._last)
         except ValueError as error:
@@ -78,7 +88,10 @@ class Gateway:
             self.refusal = error
             return wire.error(400, str(error))
         self.refusal = None
-        session.record(prompt, reply)
+        if self._agent_has_left:
+            log.warning("%s: the agent ended while it was waiting for the model.", session.env.task.id)
+        else:
+            session.record(prompt, reply)
         return wire.completion(request, reply, self.model, self._requests)
 
     async def _off_the_clock(self, prompt: Prompt, max_tokens: int | None) -> Reply:
