@@ -56,6 +56,11 @@ async def check_task(task, settings):
         return await checking.check_task(task, settings, runner, repeats=getattr(settings, "repeats", 3))
 
 
+async def write_to_a_full_disk(runner):
+    """A job for a worker, which cannot import a test's own module."""
+    Path("/dev/full").write_text("a")
+
+
 def seen(episode, turn=0):
     return episode.turns[turn].step.observation[0].text
 

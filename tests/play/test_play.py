@@ -1,5 +1,6 @@
 import signal
 import subprocess
+import sys
 
 from support import PROGRAM, cli, write_task
 
@@ -26,3 +27,9 @@ def test_ctrl_c_does_not_wait_for_a_line(tmp_path):
         next(line for line in process.stdout if b"Create" in line)
         process.send_signal(signal.SIGINT)
         assert process.wait(120) == 130
+
+
+def test_typed_commands_are_spelled_out_on_a_host_with_many_cores(tmp_path):
+    many = "from drillyard.rollout import runners; runners._usable_cores = lambda: 64"
+    argv = [sys.executable, "-c", f"{many}; from drillyard.cli.main import main; main()", "play", write_task(tmp_path)]
+    assert "Passed" in subprocess.run(argv, input="touch /tmp/done\n", capture_output=True, text=True).stdout

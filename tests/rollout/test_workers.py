@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT, make_task
+from support import ROOT, make_task, write_to_a_full_disk
 
 from drillyard import DrillyardError, EnvSettings, Reply, Runner, check_tasks, generate_tasks, load_tasks
 
@@ -53,3 +53,10 @@ def test_no_episode_is_lost_doubled_or_scored_wrongly_under_faults():
     done = subprocess.run(command, capture_output=True, text=True, timeout=1500)
     assert done.returncode == 0, done.stdout + done.stderr[-3000:]
     assert len(json.loads(done.stdout)["faults"]) == 5
+
+
+async def test_a_workers_full_disk_is_the_jobs():
+    async with Runner() as runner:
+        runner.use_workers(["terminal"], EnvSettings(workers=1))
+        with pytest.raises(OSError, match="No space"):
+            await runner.spread("terminal", write_to_a_full_disk)

@@ -72,6 +72,8 @@ class EngineSettings(LearningSettings, EnvSettings):
         limits = self.limits
         if self.algorithm == "grpo" and self.group_size == 1:
             raise ValueError("GRPO compares attempts at one task. Set group_size to 2 or more, or use PPO.")
+        if self.workers:
+            raise ValueError("An engine runs the episodes in its own processes. Leave out --workers.")
         if self.tasks_per_step % self.minibatches:
             raise ValueError("Set tasks_per_step to a multiple of minibatches.")
         if limits.max_tokens >= self.context_tokens:

@@ -10,6 +10,7 @@ from itertools import count, takewhile
 from pathlib import Path
 from typing import TextIO
 
+from drillyard.core.errors import UsageError
 from drillyard.core.protocols import Env, Policy
 from drillyard.core.records import Episode, Message, Reply, Task, Text
 from drillyard.core.settings import EnvSettings
@@ -20,6 +21,9 @@ _PATIENCE_S = 7 * 86400
 
 
 async def play(task: Task, settings: EnvSettings, screen: TextIO) -> Episode:
+    if settings.workers:
+        raise UsageError("`play` runs its one episode in this process. Leave out `workers`.")
+    settings = settings.model_copy(update={"workers": 0})  # only the world's own environment can spell a reply out
     limits = settings.limits.model_copy(update={"reply_timeout_s": _PATIENCE_S})
     with tempfile.TemporaryDirectory(prefix="drillyard-") as pictures:
         person = _Person(screen, Path(pictures))

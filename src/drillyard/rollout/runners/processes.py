@@ -6,6 +6,7 @@ Each is started when it is first needed, and ends when its socket closes, howeve
 import asyncio
 import itertools
 import logging
+import os
 import pickle
 import socket
 import subprocess
@@ -150,6 +151,8 @@ async def _serve(channel: socket.socket) -> None:
     async def answer(number: int, *call: Any) -> None:
         try:
             _send(writer, number, await worker.call(*call))
+        except OSError as error:  # such as a full disk, which the job explains as it would its own
+            _send(writer, number, error)
         except Exception:  # a bug, which is no fault to retry
             _send(writer, number, RuntimeError(f"In a worker process:\n{traceback.format_exc()}"))
 
@@ -159,4 +162,7 @@ async def _serve(channel: socket.socket) -> None:
 
 
 def main() -> None:
-    asyncio.run(_serve(socket.socket(fileno=0).dup()))
+    channel = socket.socket(fileno=os.dup(0))
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)  # the programs that it starts inherit this
+    asyncio.run(_serve(channel))
