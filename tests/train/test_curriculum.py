@@ -4,6 +4,7 @@ from drillyard.core.generation import composition_of
 from drillyard.train.curriculum import Curriculum
 from drillyard.train.settings import TrainSettings
 from drillyard.worlds.android.generator import make_task
+from drillyard.worlds.terminal.generator.family import make_task as make_terminal_task
 
 SETTINGS = TrainSettings(model="m", curriculum=True)
 
@@ -47,3 +48,10 @@ async def test_no_fresh_task_has_a_held_out_composition(runner):
     drawn = await curriculum.draw(1, 12, runner)
     assert any(task not in stored for task in drawn)
     assert set(map(composition_of, drawn)) & set(map(composition_of, held_out)) <= set(map(composition_of, stored))
+
+
+async def test_a_fresh_task_is_proven_without_the_runs_agent_and_reward(runner):
+    own = {"fresh_share": 1, "agent_command": "true", "reward": [lambda episode: 1 / 0]}
+    stored = [make_terminal_task("make-file", 0)]
+    [drawn] = await Curriculum(stored, TrainSettings(model="m", curriculum=True, **own)).draw(1, 1, runner)
+    assert drawn not in stored

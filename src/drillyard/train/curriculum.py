@@ -128,8 +128,10 @@ class Curriculum:
                 break
         else:
             return None
+        # A task is proven by its own reference and grader, whatever agent and reward the run has.
+        plain = self._settings.model_copy(update={"agent_command": None, "agent_setup": None, "reward": ()})
         try:
-            return task if (await check_task(task, self._settings, runner)).status == "ok" else None
+            return task if (await check_task(task, plain, runner)).status == "ok" else None
         except FaultError as fault:
             log.warning("Using a stored task in place of a fresh one: %s", fault)
             return None
