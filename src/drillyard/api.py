@@ -30,7 +30,7 @@ from drillyard.core.records import Text as Text
 from drillyard.core.records import Tokens as Tokens
 from drillyard.core.records import ToolCall as ToolCall
 from drillyard.core.records import Verdict as Verdict
-from drillyard.core.settings import CheckSettings, validate
+from drillyard.core.settings import CheckSettings, resolve, validate
 from drillyard.core.settings import EnvSettings as EnvSettings
 from drillyard.core.settings import Limits as Limits
 from drillyard.core.shared import Shared as Shared
@@ -43,7 +43,7 @@ from drillyard.evaluate.checking import check
 from drillyard.evaluate.comparing import compare
 from drillyard.evaluate.contract import check_contract
 from drillyard.evaluate.evaluation import EvalSettings, evaluate
-from drillyard.evaluate.regrading import regrade, stored_settings, stored_tasks
+from drillyard.evaluate.regrading import by_key, regrade, stored_settings, stored_tasks
 from drillyard.evaluate.results import read_side
 from drillyard.evaluate.seeds import over_seeds
 from drillyard.evaluate.table import read_table as read_table
@@ -52,6 +52,7 @@ from drillyard.export.sft import export_sft
 from drillyard.generate.generation import generate
 from drillyard.policies.choose import require_torch
 from drillyard.rollout import task_sets
+from drillyard.rollout.rewards import loading_a_file
 from drillyard.rollout.run_folder import RunFolder
 from drillyard.rollout.runners import Runner as Runner
 from drillyard.rollout.runners import run_episode as run_episode
@@ -106,10 +107,10 @@ def export_tasks(tasks: Tasks, out_dir: str | Path, **settings: Any) -> dict[str
 
 
 def regrade_run(run: str | Path, out_dir: str | Path, *, tasks: Tasks | None = None, **settings: Any) -> dict[str, Any]:
-    chosen = validate(EvalSettings, stored_settings(Path(run)) | settings)
-    return _run(
-        regrade(Path(run), stored_tasks(Path(run)) if tasks is None else _task_set(tasks), chosen, Path(out_dir))
-    )
+    chosen = resolve(EvalSettings, None, by_key(settings), stored_settings(Path(run)))
+    items = [] if tasks is None else _items(tasks)
+    found = stored_tasks(Path(run), items) if tasks is None or _are_paths(items) else _task_set(items)
+    return _run(regrade(Path(run), found, chosen, Path(out_dir)))
 
 
 def compare_runs(run_a: str | Path, run_b: str | Path) -> dict[str, Any]:
@@ -140,9 +141,16 @@ def check_world(task: Task, **settings: Any) -> None:
     _wait(job())
 
 
+def _items(tasks: Tasks) -> list[Any]:
+    return [tasks] if isinstance(tasks, str | Path) else list(tasks)
+
+
+def _are_paths(items: list[Any]) -> bool:
+    return bool(items) and all(isinstance(item, str | Path) for item in items)
+
+
 def _task_set(tasks: Tasks) -> task_sets.TaskSet:
-    items: list[Any] = [tasks] if isinstance(tasks, str | Path) else list(tasks)
-    if items and all(isinstance(item, str | Path) for item in items):
+    if _are_paths(items := _items(tasks)):
         return task_sets.load_sources([task_sets.TaskSource(path=str(path)) for path in items])
     return task_sets.collect(items, "the list")
 
@@ -152,6 +160,9 @@ def _run(job: Coroutine[Any, Any, BaseModel]) -> dict[str, Any]:
 
 
 def _wait(job: Coroutine[Any, Any, T]) -> T:
+    if loading_a_file.get():
+        job.close()
+        raise UsageError('The file starts a job as it loads. Put that under `if __name__ == "__main__":`.')
     try:
         asyncio.get_running_loop()
     except RuntimeError:

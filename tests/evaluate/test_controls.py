@@ -2,6 +2,8 @@
 
 import json
 import math
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given
@@ -212,3 +214,52 @@ def test_regrading_says_what_changed_and_what_diverged(tmp_path):
     assert [(one["slot"]["task"], one["turn"]) for one in report["diverged"]] == [("moved", 1)]
     assert not any(episode.passed for episode in read_episodes(tmp_path / "a"))
     assert regrade_run(tmp_path / "a", tmp_path / "c", tasks=tmp_path / "gone", reward="tests")["mean_reward"] == 0.5
+
+
+def test_regrading_keeps_the_runs_world_and_its_other_limits(tmp_path):
+    (golf := tmp_path / "golf.json").write_text(json.dumps([{"input": "ab\n", "target": "b\n"}]))
+    policy, limits = Says("<termexec>xZZ</termexec>"), {"max_turns": 3, "retries": 0}
+    evaluate_model(load_tasks(golf, env="vimgolf-gym"), policy=policy, limits=limits, out_dir=tmp_path / "a")
+    report = regrade_run(tmp_path / "a", tmp_path / "b", tasks=golf, limits={"retries": 1})
+    assert (report["passed"], report["diverged"]) == (1, [])
+    assert json.loads((tmp_path / "b/run.json").read_text())["settings"]["limits"]["max_turns"] == 3
+    with pytest.raises(DrillyardError, match="no graded episode"):
+        regrade_run(tmp_path / "a", tmp_path / "c", tasks=load_tasks(golf, env="vimgolf-multi-turn"))
+
+
+def test_a_reward_in_the_users_script_does_not_start_the_script_again(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_task(tmp_path / "t")
+    (tmp_path / "study.py").write_text(
+        "import drillyard\ndef mine(episode): return 7\n"
+        "drillyard.evaluate_model('t', model='nop', reward=mine, out_dir='a')\n"
+        "print(drillyard.regrade_run('a', 'b')['mean_reward'])"
+    )
+    assert subprocess.check_output([sys.executable, "study.py"], cwd=tmp_path, text=True, timeout=120) == "7.0\n"
+    with pytest.raises(UsageError, match="starts a job as it loads"):
+        regrade_run(tmp_path / "a", tmp_path / "c")
+
+
+def test_a_reward_that_was_mended_in_a_notebook_resumes_its_run(tmp_path):
+    def evaluate(cell, value):
+        exec(compile(f"def mine(episode): return {value}", cell, "exec"), names := {})
+        return evaluate_model([make_task()], model="nop", reward=names["mine"], out_dir=tmp_path)
+
+    with pytest.raises(DrillyardError, match="returned None"):
+        evaluate("cell-1.py", None)
+    assert evaluate("cell-2.py", 3)["mean_reward"] == 3
+
+
+def test_a_folder_of_seeds_is_explained_where_one_run_is_due(tmp_path):
+    (tmp_path / "seed-4").mkdir()
+    (tmp_path / "seed-4/run.json").write_text("{}")
+    with pytest.raises(DrillyardError, match=r"such as .*seed-4"):
+        regrade_run(tmp_path, tmp_path / "again")
+    with pytest.raises(DrillyardError, match=r"such as .*seed-4"):
+        evaluate_model([make_task()], model=f"{tmp_path}:best")
+
+
+def test_a_run_that_is_named_after_its_scripted_model_resumes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    reports = [evaluate_model([make_task()], model="nop", out_dir="nop") for _ in range(2)]
+    assert reports[0] == reports[1]

@@ -13,6 +13,7 @@ from drillyard.core.records import Episode, Grade, Message, Reply, Step, Turn
 from drillyard.evaluate.evaluation import EvalSettings, evaluate
 from drillyard.export.sft import conversations, export_sft, read_conversations
 from drillyard.policies.scripted import Script
+from drillyard.rollout.run_folder import RunFolder, Slot
 from drillyard.rollout.task_sets import TaskSet
 
 TASKS = TaskSet((make_task(), make_task("unsolved", tests="def test_never(): assert False\n")))
@@ -103,3 +104,21 @@ async def test_trl_trains_on_the_file_as_it_is(exported, tiny_model, tmp_path):
     assert (
         '{"name": "bash", "arguments": {"command": "touch /tmp/done"}}' in text and "Run a command in the shell" in text
     )
+
+
+def test_held_out_episodes_stay_out_once_a_training_run_is_regraded(tmp_path):
+    turns, grade = [Turn(reply=Reply(text="b"), step=Step())], Grade(passed=True, reward=1)
+    with RunFolder.writing(tmp_path / "run", "eval", {"regraded_from": "training"}) as run:
+        for task, phase in zip(TASKS.tasks, ("train", "eval"), strict=True):
+            run.save(Slot.of(task, 0, phase=phase), Episode(task=task, turns=turns, stop="done", outcome=grade))
+    report = export_sft(tmp_path / "run", tmp_path / "sft")
+    assert (report.exported, report.skipped) == (1, {"held out from training": 1})
+
+
+async def test_missing_rows_stop_training_before_a_model_is_loaded(tmp_path):
+    from drillyard.train.settings import TrainSettings
+    from drillyard.train.training import train
+
+    settings = TrainSettings(model=str(tmp_path), warm_start={"steps": 1, "run": str(tmp_path / "rows.jsonl")})
+    with pytest.raises(DrillyardError, match=r"Cannot read .*rows"):
+        await train(TASKS, settings, tmp_path / "run")

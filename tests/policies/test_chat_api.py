@@ -7,6 +7,7 @@ import pytest
 from support import calls, chat_server, cli, completion, make_task, write_task
 
 from drillyard.core.errors import ContextOverflow, DrillyardError, FaultError
+from drillyard.core.generation import GenerateSettings
 from drillyard.core.records import Image, Message, Text
 from drillyard.core.settings import EnvSettings, ModelSettings
 from drillyard.evaluate.evaluation import EvalSettings, evaluate
@@ -211,3 +212,14 @@ async def test_calls_are_answered_in_order_and_bad_ones_get_an_error():
     assert [(result["role"], result["tool_call_id"]) for result in results] == [("tool", f"id{n}") for n in range(5)]
     assert [result["content"].startswith("Error") for result in results] == [False, True, True, True, False]
     assert all(isinstance(json.loads(call["function"]["arguments"]), dict) for call in reply["tool_calls"])
+
+
+async def test_a_call_with_a_raw_line_break_goes_back_as_strict_json():
+    script = calls(("bash", '{"command": "true\ntouch /tmp/done"}')), "Done."
+    episode, requests = await episode_of(*script, protocol="tools")
+    sent = requests[1]["messages"][2]["tool_calls"][0]["function"]["arguments"]
+    assert episode.passed and json.loads(sent) == {"command": "true\ntouch /tmp/done"}
+
+
+def test_generate_stores_no_password_either():
+    assert "secret" not in GenerateSettings(model="m", base_url="http://me:secret@127.0.0.1/v1").model_dump_json()

@@ -8,12 +8,12 @@ from pathlib import Path
 from random import Random
 from typing import Protocol, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, field_serializer, model_validator
 
 from drillyard.core.errors import DrillyardError, UsageError, suggest
 from drillyard.core.files import Journal
 from drillyard.core.records import Frozen, Task, Verdict
-from drillyard.core.settings import CheckSettings
+from drillyard.core.settings import CheckSettings, without_password
 from drillyard.core.text import seed_of
 
 
@@ -48,6 +48,10 @@ class GenerateSettings(CheckSettings):
     """Benchmarks that no task may overlap."""
     similarity: float = Field(default=0.5, ge=0.3, le=1)
     """Two descriptions that are at least this similar are near duplicates."""
+
+    @field_serializer("base_url", when_used="json")
+    def _hide_password(self, url: str | None) -> str | None:
+        return without_password(url)
 
     @model_validator(mode="after")
     def _fit_together(self) -> Self:

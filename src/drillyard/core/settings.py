@@ -121,8 +121,11 @@ class SandboxSettings(_TaskDefaults):
 
 
 def _place_of(function: RewardFunction) -> str:
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    return f"{code.co_filename}:{code.co_qualname}" if code else f"<object>:{type(function).__qualname__}"
+    """A notebook's cell gets a new file name with every edit and restart, which must not keep a run from resuming."""
+    inner = inspect.unwrap(function)
+    if not (code := getattr(inner, "__code__", None)):
+        return f"<object>:{type(function).__qualname__}"
+    return f"{code.co_filename if '__file__' in inner.__globals__ else '<interactive>'}:{code.co_qualname}"
 
 
 class EnvSettings(Settings):
@@ -210,6 +213,10 @@ class CheckSettings(EnvSettings):
         return self
 
 
+def without_password(url: str | None) -> str | None:
+    return url and re.sub(r"//[^/]*@", "//***@", url)
+
+
 class ModelSettings(Settings):
     """Which policy answers, and how it samples."""
 
@@ -254,7 +261,7 @@ class ModelSettings(Settings):
 
     @field_serializer("base_url", when_used="json")
     def _hide_password(self, url: str | None) -> str | None:
-        return url and re.sub(r"//[^/]*@", "//***@", url)
+        return without_password(url)
 
     @property
     def template_variables(self) -> dict[str, JsonValue]:

@@ -64,7 +64,7 @@ async def evaluate(
 ) -> Report:
     """`policy` answers in place of `settings.model`, which then only names it."""
     readable = tasks.readable()
-    if not (policy or settings.base_url):
+    if is_local := not (policy or settings.base_url or settings.model in SCRIPTED):
         settings = settings.model_copy(update={"model": resolve_model(settings.model)})
     slots = {Slot.of(task, attempt): task for task in readable for attempt in range(settings.num_solutions)}
     scores: dict[Slot, Score] = {}
@@ -93,7 +93,6 @@ async def evaluate(
                 run.save(slot, episode)
 
         if missing := [(slot, slots[slot]) for slot in slots if slot not in scores or scores[slot].reward is None]:
-            is_local = not (policy or settings.base_url or settings.model in SCRIPTED)
             policy = policy or await stack.enter_async_context(open_policy(settings))
             if run and is_local:
                 run.note(model_revision=revision_of(settings.model))

@@ -10,7 +10,7 @@ from drillyard.core.errors import ContextOverflow, DrillyardError, UsageError
 from drillyard.core.files import write_atomic
 from drillyard.core.progress import Progress, log
 from drillyard.core.protocols import Env, Policy
-from drillyard.core.records import Episode, Frozen, Message, Reply
+from drillyard.core.records import Episode, Frozen, Message, Reply, Task
 from drillyard.evaluate.evaluation import MAY_CHANGE, EvalSettings, with_fault_error
 from drillyard.evaluate.report import Report, Score, summarise
 from drillyard.policies.scripted import Oracle, giving_up
@@ -65,7 +65,7 @@ class _Replayer:
 
 
 def stored_settings(run: Path) -> dict[str, Any]:
-    """Those of the run that an evaluation also has. A model server's address is of no use to a replay."""
+    """Those of the run that an evaluation also has, by key. A model server's address is of no use to a replay."""
     header = RunFolder(run).header
     if header["kind"] not in ("eval", "train") or "harbor" in header["settings"]:
         raise DrillyardError(f"{run} is no run of `eval` or `train` in drillyard's own sandboxes. Pass one that is.")
@@ -78,10 +78,28 @@ def stored_settings(run: Path) -> dict[str, Any]:
         "workers",
         "jobs",
     }
-    return {key: value for key, value in header["settings"].items() if key in kept}
+    return by_key({key: value for key, value in header["settings"].items() if key in kept})
 
 
-def stored_tasks(run: Path) -> TaskSet:
+def by_key(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """With keys such as `limits.max_turns`, so that a change to one setting of a table leaves the others."""
+    keys: dict[str, Any] = {}
+    for name, value in settings.items():
+        is_table = name in ("limits", "sandbox", "options") and isinstance(value, Mapping)
+        keys |= {f"{name}.{key}": inner for key, inner in value.items()} if is_table else {name: value}
+    return keys
+
+
+def _world_of(task: Task) -> str:
+    return str(task.spec["env"]) if task.servers else task.env
+
+
+def stored_tasks(run: Path, paths: Sequence[str | Path] = ()) -> TaskSet:
+    """The run's tasks as they now are. `paths` say where, and are read for the world that the run was played in."""
+    if paths:
+        worlds = set(map(_world_of, RunFolder(run).tasks().values()))
+        env = worlds.pop() if len(worlds) == 1 else None
+        return load_sources([TaskSource(path=str(path), env=env) for path in paths])
     if not (sources := RunFolder(run).header.get("provenance", {}).get("task_sources")):
         raise UsageError(f"{run} does not record where its tasks came from. Pass them, with --tasks PATH.")
     return load_sources([TaskSource(**source) for source in sources])
@@ -98,10 +116,12 @@ async def regrade(run: Path, tasks: TaskSet, settings: EvalSettings, out_dir: Pa
 
     def playable() -> Iterator[tuple[Slot, Episode]]:
         for slot, stored in source.current_episodes():
-            if stored.grade and slot.task in now:
-                yield slot.model_copy(update={"digest": now[slot.task].digest}), stored
-            else:
+            if not (stored.grade and (task := now.get(slot.task))):
                 skipped.setdefault(slot.task, "It is not among the tasks." if stored.grade else "It had faults.")
+            elif (played := _world_of(stored.task)) != _world_of(task):
+                skipped.setdefault(slot.task, f"It was played in {played}, and is now of {_world_of(task)}.")
+            else:
+                yield slot.model_copy(update={"digest": task.digest}), stored
 
     async def replay(job: tuple[Slot, Episode]) -> None:
         slot, stored = job

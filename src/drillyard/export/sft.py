@@ -11,9 +11,10 @@ from drillyard.core.chat import as_chat, from_chat, images_in, offering, tools_o
 from drillyard.core.control_text import escaped, unescaped
 from drillyard.core.errors import DrillyardError
 from drillyard.core.files import read_jsonl
+from drillyard.core.progress import log
 from drillyard.core.records import Episode, Frozen, Message
 from drillyard.rollout.history import prompt_of, shared_length
-from drillyard.rollout.run_folder import RunFolder
+from drillyard.rollout.run_folder import RunFolder, refuse_seeds
 
 FORMAT = 1
 FILE = "train.jsonl"
@@ -38,6 +39,13 @@ class Conversation:
 def export_sft(run: Path, out_dir: Path) -> SftReport:
     source, skipped, exported, rows = RunFolder(run), Counter[str](), 0, 0
     partial = out_dir / f".{FILE}.partial"
+    # A training run that was regraded is an evaluation by its kind, and still has its held-out episodes.
+    has_held_out = source.header["kind"] != "eval" or any(line.slot["phase"] == "train" for line in source.outcomes())
+    if source.header["settings"].get("model") == "oracle":
+        log.warning(
+            "A reference solution may run files that no agent is given, and its row then teaches nothing right. "
+            "`train --warm-start` without --warm-start-from leaves such solutions out."
+        )
     try:
         out_dir.mkdir(parents=True, exist_ok=True)
         if (out_dir / FILE).exists() and not _is_ours(out_dir / FILE):
@@ -47,7 +55,7 @@ def export_sft(run: Path, out_dir: Path) -> SftReport:
                 if not episode.passed:
                     continue
                 found = list(conversations(episode))
-                if slot.phase == "eval" and source.header["kind"] != "eval":
+                if slot.phase == "eval" and has_held_out:
                     skipped["held out from training"] += 1
                 elif not found or any(map(images_in, found)):
                     skipped["shows images" if found else "has no reply"] += 1
@@ -98,6 +106,7 @@ def _is_ours(path: Path) -> bool:
 
 def read_conversations(path: Path) -> list[Conversation]:
     """From an export's folder, or from any JSON Lines file whose rows have `messages`."""
+    refuse_seeds(path)
     path, found = path / FILE if path.is_dir() else path, []
     for number, row in read_jsonl(path):
         try:

@@ -18,7 +18,7 @@ from drillyard.core.control_text import escaped, unescaped
 from drillyard.core.errors import ContextOverflow, DrillyardError, FaultError, RefusedPrompt, UsageError, cause_of
 from drillyard.core.progress import log
 from drillyard.core.protocols import Env, Policy
-from drillyard.core.records import Message, Reply, Usage
+from drillyard.core.records import Message, Reply, ToolCall, Usage
 from drillyard.core.settings import HEADER_VARIABLE, ModelSettings
 from drillyard.core.text import printable
 from drillyard.policies import refusals
@@ -195,8 +195,19 @@ def _as_sent(message: Message) -> dict[str, Any]:
     """Servers parse the calls of a history, and refuse all of it for a torn one. Its result quotes what was written."""
     chat = as_chat(message)
     for call, sent in zip(message.tool_calls, chat.get("tool_calls", ()), strict=True):
-        sent["function"] = {"name": call.name or "unnamed", "arguments": call.arguments if call.values else "{}"}
+        sent["function"] = {"name": call.name or "unnamed", "arguments": _as_strict_json(call)}
     return escaped(chat)
+
+
+def _as_strict_json(call: ToolCall) -> str:
+    """We read a raw line break within a string, and servers do not."""
+    if not (values := call.values):
+        return "{}"
+    try:
+        json.loads(call.arguments)
+    except ValueError:
+        return json.dumps(values, ensure_ascii=False)
+    return call.arguments
 
 
 def _told_s(state: tenacity.RetryCallState) -> float:

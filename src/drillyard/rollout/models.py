@@ -6,6 +6,7 @@ from pathlib import Path
 
 from drillyard.core.errors import DrillyardError
 from drillyard.core.files import Journal
+from drillyard.rollout.run_folder import refuse_seeds
 
 FOLDER = "checkpoints"
 
@@ -29,6 +30,7 @@ def resolve_model(model: str) -> str:
     if not (run / "run.json").is_file():
         name, _, which = model.rpartition(":")
         if not (name and ((run := Path(name)) / "run.json").is_file()):
+            refuse_seeds(Path(name or model))
             return model
     if not (saved := saved_models(run)):
         if (run / "model").is_dir() and which in ("", "latest"):

@@ -7,6 +7,7 @@ import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -16,6 +17,8 @@ from drillyard.core.records import Episode, Grade
 from drillyard.core.settings import RewardFunction
 
 _CHARACTERS_A_TOKEN = 4  # for a policy that does not count its tokens
+loading_a_file = ContextVar("loading_a_file", default=False)
+"""A run names the script in which its reward function lay. Loading that must not start the script's jobs again."""
 
 
 class RewardError(DrillyardError):
@@ -146,22 +149,33 @@ def _built_in(text: str) -> RewardFunction:
     return lambda episode: BUILT_IN[name](episode, *sizes)
 
 
+def _module_of(path: Path) -> ModuleType:
+    script = sys.modules["__main__"]
+    if (running := getattr(script, "__file__", None)) and Path(running).resolve() == path.resolve():
+        return script
+    name = f"drillyard_reward_{path.stem}"
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = str(path)
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))  # as for a script, so that it can import the files beside it
+    before = loading_a_file.set(True)
+    try:
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))  # from source: cached bytecode can miss an edit
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"The reward's file {path} does not load.\n{_traceback(error)}") from None
+    finally:
+        loading_a_file.reset(before)
+    return module
+
+
 def _from_file(text: str) -> RewardFunction:
     file, _, name = text.rpartition(":")
     if not (path := Path(file)).is_file():
         raise UsageError(f"The reward's file {file} does not exist. Pass --reward FILE:FUNCTION.")
-    module_name = f"drillyard_reward_{path.stem}"
-    module = sys.modules[module_name] = ModuleType(module_name)
-    module.__file__ = file
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))  # as for a script, so that it can import the files beside it
-    try:
-        exec(compile(path.read_bytes(), file, "exec"), vars(module))  # from source: cached bytecode can miss an edit
-    except Exception as error:
-        raise UsageError(f"The reward's file {file} does not load.\n{_traceback(error)}") from None
+    module = _module_of(path)
     function: RewardFunction | None = getattr(module, name, None)
     if not callable(function):
-        own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module_name]
+        own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
         raise UsageError(f"{file} has no function {name!r}. {suggest(name, own) if own else 'Define it there.'}")
     try:
         inspect.signature(function).bind(None)

@@ -55,6 +55,7 @@ class RunFolder:
         """Opens an existing run for reading. `RunFolder.writing` creates or continues one."""
         self.path = path
         if not (path / "run.json").is_file():
+            refuse_seeds(path)
             raise DrillyardError(f"{path} is not a run folder. Pass the --out-dir of a run.")
         self.header: dict[str, Any] = read_json(path / "run.json")
         if not isinstance(self.header, dict) or self.header.get("format") not in (1, FORMAT):
@@ -194,6 +195,11 @@ class RunFolder:
     def current_episodes(self) -> Iterator[tuple[Slot, Episode]]:
         current = self.current_lines()
         return ((slot, episode) for number, slot, episode in self.numbered_episodes() if number in current)
+
+
+def refuse_seeds(path: Path) -> None:
+    if first := min(path.glob("seed-*/run.json"), default=None):
+        raise DrillyardError(f"{path} holds a run for each of several seeds. Pass one, such as {first.parent}.")
 
 
 def _refuse_changes(path: Path, old: Mapping[str, Any], new: Mapping[str, Any], may_change: Collection[str]) -> None:

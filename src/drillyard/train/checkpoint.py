@@ -12,7 +12,7 @@ from drillyard.rollout import models
 from drillyard.train.learner import Learner
 
 FORMAT = 1
-_NAME = "checkpoint.pt"
+NAME = "checkpoint.pt"
 
 
 @dataclass
@@ -37,11 +37,11 @@ def save(run: Path, learner: Learner, position: RunPosition) -> None:
         "parameters": [parameter.detach() for parameter in learner.parameters],
         "optimizer": learner.optimizer.state_dict(),
     }
-    with (partial := run / f".{_NAME}.partial").open("wb") as file:
+    with (partial := run / f".{NAME}.partial").open("wb") as file:
         torch.save(state, file)
         file.flush()
         os.fsync(file.fileno())
-    partial.replace(run / _NAME)
+    partial.replace(run / NAME)
     saved = models.saved_models(run)
     steps = [step for step in saved if step <= position.step]  # a later one is left from before a kill
     for step in saved.keys() - {*steps[-learner.settings.keep_checkpoints :], models.best_step(run, set(steps))}:
@@ -49,7 +49,7 @@ def save(run: Path, learner: Learner, position: RunPosition) -> None:
 
 
 def restore(run: Path, learner: Learner) -> RunPosition | None:
-    if not (path := run / _NAME).exists():
+    if not (path := run / NAME).exists():
         return None
     try:
         state = torch.load(path, map_location="cpu", weights_only=True)

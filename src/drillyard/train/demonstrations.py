@@ -76,6 +76,14 @@ def imitation_rows(episodes: Sequence[Episode], reduction: str) -> list[LossRow]
     return [LossRow(sample, index, weights[index]) for index, own in enumerate(samples) for sample in own]
 
 
+def require_source(run: str | None, tasks: Sequence[Task]) -> None:
+    """Raises what the warm start would, but before the base model has been loaded and scored."""
+    if run and Path(run, "run.json").exists():
+        _passing(Path(run), tasks)
+    elif run:
+        read_conversations(Path(run))
+
+
 async def warm_start(
     tasks: Sequence[Task], learner: Learner, runner: Runner, held_out: Sequence[Task] = ()
 ) -> list[float]:

@@ -25,7 +25,7 @@ from drillyard.train import checkpoint
 from drillyard.train.collecting import Group, collect, describe, faults_of
 from drillyard.train.credit import Batch, has_spread
 from drillyard.train.curriculum import Curriculum
-from drillyard.train.demonstrations import warm_start
+from drillyard.train.demonstrations import require_source, warm_start
 from drillyard.train.learner import Learner
 from drillyard.train.logbook import Logbook, require_loggers
 from drillyard.train.settings import TrainSettings
@@ -69,6 +69,8 @@ async def train(tasks: TaskSet, settings: TrainSettings, out_dir: Path, held_out
     reserved = set(map(problem_of, evaluation))
     if both := [task.id for task in training if problem_of(task) in reserved]:
         raise DrillyardError(f"{both[0]} is both a training and a held-out task ({len(both)} are). Separate the two.")
+    if settings.warm_start.steps and not (out_dir / checkpoint.NAME).exists():
+        require_source(settings.warm_start.run, training)
     curriculum = Curriculum(training, settings, evaluation)
     saved = settings.model_dump(mode="json") | {"tasks": f"{seed_of(*(task.digest for task in training)):016x}"}
     async with AsyncExitStack() as stack:

@@ -72,8 +72,6 @@ def show_report(report: "Report") -> None:
         print()
     show_notes(report.notes)
     print(f"{report.episodes} episodes: {report.passed} passed, {report.faults} faults")
-    if report.completion_tokens:
-        print(f"tokens: {report.prompt_tokens:,} read, {report.completion_tokens:,} written")
     if report.prompt_tokens or report.completion_tokens:
         print(f"tokens: {report.prompt_tokens:,} in prompts, {report.completion_tokens:,} in replies")
     if report.rewards and report.mean_reward is not None:

@@ -28,10 +28,9 @@ def run(args: Namespace) -> int:
     from drillyard.cli.output import finish
     from drillyard.evaluate.evaluation import EvalSettings
     from drillyard.evaluate.regrading import regrade, stored_settings, stored_tasks
-    from drillyard.rollout.task_sets import TaskSource, load_sources
 
     settings = flags.settings_of(EvalSettings, args, stored_settings(args.source))
-    tasks = load_sources([TaskSource(path=path) for path in args.tasks]) if args.tasks else stored_tasks(args.source)
+    tasks = stored_tasks(args.source, args.tasks or ())
     return finish(args, regrade(args.source, tasks, settings, args.out_dir), _show)
 
 
