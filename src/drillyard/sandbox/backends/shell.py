@@ -149,11 +149,14 @@ class Shell:
             return "exit"
         return event
 
-    async def _report_exit(self, process: Process, events: asyncio.Queue[tuple[str, int]], pump: asyncio.Task[None]) -> None:
+    async def _report_exit(
+        self, process: Process, events: asyncio.Queue[tuple[str, int]], pump: asyncio.Task[None]
+    ) -> None:
         try:
             code = await process.wait()
         except Exception:  # whoever gets this event asks the process again, and so meets the error
-            return events.put_nowait(("fault", 0))
+            events.put_nowait(("fault", 0))
+            return
         await asyncio.wait([pump], timeout=0.1)  # a background job may keep the stream open
         events.put_nowait(("exit", code))
 
