@@ -8,7 +8,7 @@ from support import cli, play
 
 from drillyard import DrillyardError, generate_tasks, load_tasks
 from drillyard.worlds.terminal.generator.repository import reading
-from drillyard.worlds.terminal.generator.repository.faults import faults_in, with_faults
+from drillyard.worlds.terminal.generator.repository.faults import faults_in, negations_in, with_faults
 from drillyard.worlds.terminal.generator.repository.packaging import CodeBase
 from drillyard.worlds.terminal.spec import Spec
 
@@ -111,6 +111,18 @@ def test_only_what_git_would_list_is_read(tmp_path):
     files = reading.read(tmp_path)
     assert set(files) == {".gitignore", "a.py", "kept/a.c", "tests/util.py", "a_test.go"}
     assert list(map(list, reading.code_of(files, "make"))) == [["a.py", "kept/a.c"], ["a_test.go", "tests/util.py"]]
+
+
+@pytest.mark.parametrize(
+    ("path", "line", "negated"),
+    [
+        ("test_a.py", "self.assertEqual(f('assert '), 'A')", "self.assertNotEqual(f('assert '), 'A')"),
+        ("test_a.py", "def test_a(): assert is_even(two)", "def test_a(): assert not is_even(two)"),
+        ("a.test.js", "expect(f('a')).toBe('A'); // assert it", "expect(f('a')).not.toBe('A'); // assert it"),
+    ],
+)
+def test_a_test_with_no_number_or_comparison_can_still_be_made_to_fail(path, line, negated):
+    assert [fault.new for fault in negations_in(path, line)] == [negated]
 
 
 def test_packages_by_name_are_installed_before_the_code_arrives():

@@ -27,6 +27,14 @@ _TOKEN = re.compile(
 _ARGUMENTS = re.compile(r"(?<=\w)\(([a-z_][\w.]*), ([a-z_][\w.]*)\)")
 _DECLARES = re.compile(r"\s*(def|class|func|fn|function|import|from|sub)\b")
 _STATEMENT = re.compile(r"\s+[A-Za-z_][\w.\[\]>-]*(\(.*\)| ?[-+|]= .*[\w)\]]|\+\+|--);?\s*")
+_OPPOSITES = (
+    *(("assertEqual", "assertNotEqual"), ("assertTrue", "assertFalse"), ("assertIn", "assertNotIn")),
+    *(("assertEquals", "assertNotEquals"), ("assert_eq!", "assert_ne!"), ("strictEqual", "notStrictEqual")),
+    *(("deepStrictEqual", "notDeepStrictEqual"), ("deepEqual", "notDeepEqual"), ("assert.Equal", "assert.NotEqual")),
+)
+_NEGATED = {a: b for pair in _OPPOSITES for a, b in (pair, pair[::-1])}
+_NEGATED |= {"assert ": "assert not ", "toBe": "not.toBe", "toEqual": "not.toEqual"}
+_ASSERTION = re.compile(rf"\bassert |\b(?:{'|'.join(map(re.escape, _NEGATED))})(?=\()")
 _INLINE_TESTS = "#[cfg(test)]"
 
 
@@ -93,3 +101,11 @@ def faults_in(path: str, text: str) -> Iterator[Fault]:
             yield from [Fault(path, number, "arguments", line, swapped)] if swapped != line else ()
         if _STATEMENT.fullmatch(code) and code.count("(") == code.count(")"):
             yield Fault(path, number, "omission", line, "")
+
+
+def negations_in(path: str, text: str) -> Iterator[Fault]:
+    """For a file of tests: each assertion turned into its opposite. Many compare only strings, and so take no fault."""
+    for number, (line, code) in enumerate(zip(lines_of(text), lines_of(_code_only(path, text)), strict=False)):
+        if found := _ASSERTION.search(code):
+            negated = line[: found.start()] + _NEGATED[found[0]] + line[found.end() :]
+            yield Fault(path, number, "negation", line, negated)

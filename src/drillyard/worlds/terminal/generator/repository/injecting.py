@@ -24,7 +24,7 @@ from drillyard.worlds.terminal.generator.family import WORKDIR
 from drillyard.worlds.terminal.generator.inside.apart import NOBODY
 from drillyard.worlds.terminal.generator.inside.judge import tests_counted
 from drillyard.worlds.terminal.generator.repository import reading
-from drillyard.worlds.terminal.generator.repository.faults import Fault, faults_in, parses
+from drillyard.worlds.terminal.generator.repository.faults import Fault, faults_in, negations_in, parses
 from drillyard.worlds.terminal.generator.repository.packaging import HOME, Baseline, CodeBase
 
 _MAX_TESTS_S, _BUILD_S = 600, 3600
@@ -153,7 +153,9 @@ class RepositorySource:
         faults = [fault for fault in faults if fault.kind in ("comparison", "constant")]
         Random(0).shuffle(faults)
         faults.sort(key=lambda fault: not re.search(r"(?i)assert|expect|equal|check|\bis\b", fault.old))
-        for fault in faults[:_CONTROL_TRIES]:
+        negations = [fault for path, text in self._code.tests.items() for fault in negations_in(path, text)]
+        Random(0).shuffle(negations)
+        for fault in (*faults[:_CONTROL_TRIES], *negations[:_CONTROL_TRIES]):
             if not await self._unusable(fault):
                 return fault
         log.warning(
