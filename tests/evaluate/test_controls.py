@@ -29,6 +29,7 @@ from drillyard.core.errors import UsageError
 from drillyard.core.records import Turn, Usage
 from drillyard.rollout import rewards
 from drillyard.rollout.rows import read_row
+from drillyard.rollout.run_folder import RunFolder, Slot
 from drillyard.rollout.task_sets import TaskSource, load_sources
 
 TWO_TESTS = "import os\ndef test_a(): assert os.path.exists('/tmp/a')\ndef test_b(): assert os.path.exists('/tmp/b')\n"
@@ -96,6 +97,7 @@ def test_a_fault_never_reaches_the_reward():
 @pytest.mark.parametrize(
     ("settings", "said"),
     [
+        ({"seed": 4, "seeds": [0, 1]}, "Leave one of them out"),
         ({"reward": "lenght"}, "Did you mean 'length'"),
         ({"reward": "turns=many"}, "takes a number"),
         ({"reward": "nowhere.py:f"}, "does not exist"),
@@ -263,3 +265,17 @@ def test_a_run_that_is_named_after_its_scripted_model_resumes(tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     reports = [evaluate_model([make_task()], model="nop", out_dir="nop") for _ in range(2)]
     assert reports[0] == reports[1]
+
+
+def test_regrading_tells_a_training_task_from_a_held_out_one_with_its_id(tmp_path):
+    paths = [write_task(tmp_path / name / "a", toml=f"# {name}").parent for name in ("taught", "held")]
+    with RunFolder.writing(tmp_path / "run", "train", {"model": "m"}) as run:
+        for path, phase in zip(paths, ("train", "eval"), strict=True):
+            [task] = load_tasks(path)
+            episode = Episode(task=task, stop="done", outcome=Grade(passed=False, reward=0))
+            run.save(Slot.of(task, 0, phase=phase), episode)
+    regrade_run(tmp_path / "run", tmp_path / "again", tasks=paths)
+    assert {row["phase"]: row["task"] for row in read_table(tmp_path / "again")} == {
+        "train": "taught/a",
+        "eval": "held/a",
+    }

@@ -9,7 +9,7 @@ import pytest
 from support import make_task
 
 from drillyard.core.errors import DrillyardError
-from drillyard.core.records import Episode, Grade, Message, Reply, Step, Turn
+from drillyard.core.records import Episode, Grade, Message, Reply, Step, Task, Turn
 from drillyard.evaluate.evaluation import EvalSettings, evaluate
 from drillyard.export.sft import conversations, export_sft, read_conversations
 from drillyard.policies.scripted import Script
@@ -122,3 +122,11 @@ async def test_missing_rows_stop_training_before_a_model_is_loaded(tmp_path):
     settings = TrainSettings(model=str(tmp_path), warm_start={"steps": 1, "run": str(tmp_path / "rows.jsonl")})
     with pytest.raises(DrillyardError, match=r"Cannot read .*rows"):
         await train(TASKS, settings, tmp_path / "run")
+
+
+def test_a_row_of_a_served_task_has_the_digest_of_its_files(tmp_path):
+    served = Task(id="a", env="remote", spec={"digest": TASKS.tasks[0].digest}, servers=("http://127.0.0.1:1",))
+    turns, grade = [Turn(reply=Reply(text="b"), step=Step())], Grade(passed=True, reward=1)
+    with RunFolder.writing(tmp_path / "run", "eval", {}) as run:
+        run.save(Slot.of(served, 0), Episode(task=served, turns=turns, stop="done", outcome=grade))
+    assert json.loads(Path(export_sft(tmp_path / "run", tmp_path).file).read_text())["digest"] == TASKS.tasks[0].digest

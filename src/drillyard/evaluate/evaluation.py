@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from itertools import takewhile
 from pathlib import Path
+from typing import Self
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, model_validator
 
 from drillyard.core.errors import DrillyardError
 from drillyard.core.files import write_atomic
@@ -47,6 +48,12 @@ class RunSettings(EnvSettings, ModelSettings):
     jobs: PositiveInt = Field(default=16, le=4096)
     """How many episodes run at once."""
     max_fault_share: float = Field(default=0.1, ge=0, le=1)
+
+    @model_validator(mode="after")
+    def _one_way_to_seed(self) -> Self:
+        if self.seeds and self.seed:
+            raise ValueError("--seeds takes the place of --seed. Leave one of them out.")
+        return self
 
 
 class EvalSettings(RunSettings):

@@ -1,5 +1,6 @@
 """`regrade`: plays a run's stored replies on its tasks as they now are, with no model, into a new run."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -114,14 +115,24 @@ async def regrade(run: Path, tasks: TaskSet, settings: EvalSettings, out_dir: Pa
     changed: list[Change] = []
     diverged: list[Divergence] = []
 
+    # Read together, a training task and a held-out one with the same id are both SET/ID. The held-out set comes last.
+    namesakes: defaultdict[str, list[Task]] = defaultdict(list)
+    for task in tasks.tasks if source.header["kind"] == "train" else ():
+        namesakes[task.id.removeprefix(f"{task.labels.get('set')}/")].append(task)
+
+    def task_of(slot: Slot) -> Task | None:
+        if slot.task in now or slot.task not in namesakes:
+            return now.get(slot.task)
+        return namesakes[slot.task][-1 if slot.phase == "eval" else 0]
+
     def playable() -> Iterator[tuple[Slot, Episode]]:
         for slot, stored in source.current_episodes():
-            if not (stored.grade and (task := now.get(slot.task))):
+            if not (stored.grade and (task := task_of(slot))):
                 skipped.setdefault(slot.task, "It is not among the tasks." if stored.grade else "It had faults.")
             elif (played := _world_of(stored.task)) != _world_of(task):
                 skipped.setdefault(slot.task, f"It was played in {played}, and is now of {_world_of(task)}.")
             else:
-                yield slot.model_copy(update={"digest": task.digest}), stored
+                yield slot.model_copy(update={"task": task.id, "digest": task.digest}), stored
 
     async def replay(job: tuple[Slot, Episode]) -> None:
         slot, stored = job

@@ -15,6 +15,7 @@ from drillyard.core.progress import log
 from drillyard.core.records import Episode, Frozen, Message
 from drillyard.rollout.history import prompt_of, shared_length
 from drillyard.rollout.run_folder import RunFolder, refuse_seeds
+from drillyard.rollout.task_sets import own_digest
 
 FORMAT = 1
 FILE = "train.jsonl"
@@ -60,7 +61,8 @@ def export_sft(run: Path, out_dir: Path) -> SftReport:
                 elif not found or any(map(images_in, found)):
                     skipped["shows images" if found else "has no reply"] += 1
                 else:
-                    file.writelines(json.dumps(_row(messages, slot.task, slot.digest)) + "\n" for messages in found)
+                    digest = own_digest(episode.task)
+                    file.writelines(json.dumps(_row(messages, slot.task, digest)) + "\n" for messages in found)
                     exported, rows = exported + 1, rows + len(found)
         if not rows:
             reasons = "".join(f" {count} left out: {reason}." for reason, count in skipped.items())

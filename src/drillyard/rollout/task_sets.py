@@ -82,6 +82,11 @@ class TaskSet:
         return self.tasks
 
 
+def own_digest(task: Task) -> str:
+    """The same for a task whether it was read from its files or offered by a server."""
+    return str(task.spec["digest"]) if task.servers else task.digest
+
+
 def warn_of_benchmarks(tasks: Iterable[Task]) -> None:
     """For the tasks that a model is about to be trained on."""
     if marked := [task.id for task in tasks if (test := part(task, lambda w: w.is_benchmark)) and test(task)]:

@@ -19,6 +19,7 @@ from drillyard.policies.transcript import Transcript
 from drillyard.rollout.many import for_each
 from drillyard.rollout.run_folder import RunFolder
 from drillyard.rollout.runners import Runner
+from drillyard.rollout.task_sets import own_digest
 from drillyard.train.credit import LossRow, token_weights
 from drillyard.train.learner import Learner
 from drillyard.train.samples import samples_of
@@ -132,7 +133,7 @@ async def warm_start(
 
 
 def _not_held_out(path: Path, held_out: Sequence[Task]) -> list[Conversation]:
-    rows, reserved = read_conversations(path), {task.digest for task in held_out}
+    rows, reserved = read_conversations(path), set(map(own_digest, held_out))
     if not (kept := [row for row in rows if row.digest not in reserved]):
         raise DrillyardError(f"Every row of {path} is of a held-out task. Choose other rows for the warm start.")
     if len(kept) < len(rows):
