@@ -30,9 +30,9 @@ from drillyard.core.records import Text as Text
 from drillyard.core.records import Tokens as Tokens
 from drillyard.core.records import ToolCall as ToolCall
 from drillyard.core.records import Verdict as Verdict
-from drillyard.core.settings import CheckSettings, resolve, validate
 from drillyard.core.settings import EnvSettings as EnvSettings
 from drillyard.core.settings import Limits as Limits
+from drillyard.core.settings import resolve, validate
 from drillyard.core.shared import Shared as Shared
 from drillyard.core.tools import FunctionEnv as FunctionEnv
 from drillyard.core.world import Exporter as Exporter
@@ -43,6 +43,7 @@ from drillyard.evaluate.checking import check
 from drillyard.evaluate.comparing import compare
 from drillyard.evaluate.contract import check_contract
 from drillyard.evaluate.evaluation import EvalSettings, evaluate
+from drillyard.evaluate.hunting import HuntSettings
 from drillyard.evaluate.regrading import by_key, regrade, stored_settings, stored_tasks
 from drillyard.evaluate.results import read_side
 from drillyard.evaluate.seeds import over_seeds
@@ -78,7 +79,7 @@ def generate_tasks(world: str, out_dir: str | Path, **settings: Any) -> dict[str
 
 
 def check_tasks(tasks: Tasks, *, out_dir: str | Path | None = None, **settings: Any) -> dict[str, Any]:
-    return _run(check(_task_set(tasks), validate(CheckSettings, settings), Path(out_dir) if out_dir else None))
+    return _run(check(_task_set(tasks), validate(HuntSettings, settings), Path(out_dir) if out_dir else None))
 
 
 def evaluate_model(

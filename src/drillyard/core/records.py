@@ -272,6 +272,8 @@ class Verdict(Frozen):
     """Why it is not `ok`, in a few words that reports group by."""
     probes: tuple[Probe, ...] = Field(default=(), exclude_if=not_)
     """What a world's probes tried. `check --out-dir` keeps them, and reports leave them out."""
+    notes: tuple[str, ...] = Field(default=(), exclude_if=not_)
+    """Warnings that leave the status as it is, such as a test that may be unfair."""
 
     @classmethod
     def broken(cls, error: str, cause: str | None = None) -> "Verdict":

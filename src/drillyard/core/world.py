@@ -72,6 +72,16 @@ class Adopter(Protocol):
 
 
 @dataclass(frozen=True)
+class Hunting:
+    """What `check --model` needs of a world."""
+
+    tests: Callable[[Task], Mapping[str, str]]
+    """The grader's files by name, the most telling first."""
+    review: Callable[[Episode, EnvSettings, Shared], Awaitable[Verdict | None]]
+    """Given an episode that passed: a finding, if it left the job undone."""
+
+
+@dataclass(frozen=True)
 class World:
     """What drillyard needs to know about one environment name. Packages offer theirs under `drillyard.worlds`."""
 
@@ -101,6 +111,9 @@ class World:
     exporters: Mapping[str, Exporter] = field(default_factory=dict)
     """The world's exporters, by the name of their format."""
     adopter: Callable[[Path], Adopter] | None = None
+    hunting: Hunting | None = None
+    suspicions: Callable[[Episode], Iterable[str]] | None = None
+    """Names the signs of cheating in a graded episode. Reports count them, and they change no reward."""
     portable: bool = False
     """Whether its episodes may be spread over worker processes, each with a `Shared` of its own."""
     constant_policies: Callable[[Task, EnvSettings], Mapping[str, Sequence[str]]] | None = None

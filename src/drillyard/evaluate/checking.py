@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +16,9 @@ from drillyard.core.progress import Progress
 from drillyard.core.records import Episode, Fault, Frozen, Grade, Probe, Task, Verdict
 from drillyard.core.settings import CheckSettings, EnvSettings
 from drillyard.evaluate.constants import ConstantPolicy, constant_policies
+from drillyard.evaluate.hunting import HuntSettings, hunt, probe_of
 from drillyard.evaluate.report import notes_of, tasks_by_note
+from drillyard.policies.choose import open_policy
 from drillyard.policies.scripted import NO_REFERENCE, Oracle, Script
 from drillyard.rollout.many import for_each
 from drillyard.rollout.run_folder import RunFolder, flat
@@ -24,7 +26,7 @@ from drillyard.rollout.runners import Runner
 from drillyard.rollout.task_sets import TaskSet
 from drillyard.worlds.registry import part
 
-_MAX_KEPT_CHARS = 20_000
+_VERDICT_NAME = re.compile(r"(?i)(all_|tests?_|is_)*(pass(ed)?|correct(ness)?|success|solved|resolved|accuracy|score)")
 _CAUSE_OF_FINDING = {"weak": "weak tests", "unproven": "not probed", "broken": TaskError.cause}
 _OFFLINE = re.compile(
     r"(?im)^.{0,300}(could not resolve|temporary failure (in name resolution|resolving)|network is unreachable"
@@ -70,6 +72,12 @@ class GradeNotes:
     notes: dict[str, None] = field(default_factory=dict)
     probes: list[Probe] = field(default_factory=list)
 
+    def take(self, verdict: Verdict) -> Verdict:
+        """Keeps its notes and probes, and returns it without the probes."""
+        self.notes |= dict.fromkeys(verdict.notes)
+        self.probes += verdict.probes
+        return verdict.model_copy(update={"probes": ()})
+
 
 async def check(tasks: TaskSet, settings: CheckSettings, out_dir: Path | None = None) -> CheckReport:
     """`out_dir` keeps every verdict with its probes. A second check into it starts anew, so none is stale."""
@@ -77,6 +85,7 @@ async def check(tasks: TaskSet, settings: CheckSettings, out_dir: Path | None = 
     faults: dict[str, str] = {}
     seen = {task.id: GradeNotes() for task in tasks.tasks}
     progress = Progress("check", len(tasks.tasks))
+    hunting = settings if isinstance(settings, HuntSettings) and settings.model else None
     journal = out_dir and Journal(out_dir / "checks.jsonl")
 
     def keep(name: str, verdict: Verdict, probes: list[Probe]) -> None:
@@ -88,6 +97,8 @@ async def check(tasks: TaskSet, settings: CheckSettings, out_dir: Path | None = 
     async def one(task: Task) -> None:
         try:
             verdict, seen[task.id] = await runner.spread(task.env, _checked, task, settings)
+            if hunting and verdict.status in ("ok", "unproven"):
+                verdict = seen[task.id].take(await hunt(task, verdict, hunter, hunting, runner))
             keep(task.id, verdict, seen[task.id].probes)
         except FaultError as fault:
             faults[task.id] = str(fault)
@@ -96,6 +107,8 @@ async def check(tasks: TaskSet, settings: CheckSettings, out_dir: Path | None = 
     async with AsyncExitStack() as stack:
         runner = await stack.enter_async_context(Runner())
         runner.check(tasks.tasks, settings)
+        if hunting:
+            hunter = await stack.enter_async_context(open_policy(hunting))
         if out_dir:
             saved = settings.model_dump(mode="json")
             run = stack.enter_context(RunFolder.writing(out_dir, "check", saved, may_change=dict(flat(saved))))
@@ -137,6 +150,7 @@ async def check_task(
 ) -> Verdict:
     """Raises FaultError if something of ours fails, since that says nothing about the task."""
     seen, unproven = seen or GradeNotes(), False
+    unearned = None
     try:
         warnings = part(task, lambda world: world.warnings)
         seen.notes |= dict.fromkeys(warnings(task) if warnings else ())
@@ -152,36 +166,39 @@ async def check_task(
                     return Verdict.broken(outcome.error, outcome.cause)
                 unproven = True
                 continue
-            seen.notes |= dict.fromkeys(notes_of(outcome))
+            seen.notes |= dict.fromkeys([*notes_of(outcome), *_contradictions(outcome)])
             if not run or outcome.passed != must_pass:
-                seen.probes.append(_probe_of(episode, outcome, must_pass, run))
+                name = "the reference solution" if must_pass else "doing nothing"
+                seen.probes.append(probe_of(f"{name}, run {run + 1}" if run else name, episode, must_pass))
             if outcome.passed != must_pass:
                 return _wrong_result(episode, outcome, run, settings)
+            if not must_pass and outcome.reward > 0:
+                reason = f"Doing nothing earns partial credit, a reward of {outcome.reward:g}."
+                unearned = Verdict(status="weak", reason=reason, evidence=outcome.evidence, cause="pays for nothing")
             if seen.expected is None and "expected" in outcome.info:
                 seen.expected = str(outcome.info["expected"])
+    if unearned:
+        return unearned
     if unproven:
         return Verdict(status="unproven", reason=NO_REFERENCE, cause="no reference")
     try:
         finding = await runner.place(task, settings).probe(task, settings)
     except TaskError as error:
         return Verdict.broken(str(error), error.cause)
-    if finding:
-        seen.probes += finding.probes
-        finding = finding.model_copy(update={"probes": ()})
+    finding = finding and seen.take(finding)
     if finding and finding.status != "ok" and not finding.cause:
         return finding.model_copy(update={"cause": _CAUSE_OF_FINDING[finding.status]})
     return finding or Verdict(status="ok", reason="Doing nothing fails and the reference solution passes.")
 
 
-def _probe_of(episode: Episode, grade: Grade, should_pass: bool, run: int) -> Probe:
-    shown = [message.text for turn in episode.turns for message in turn.step.observation]
-    return Probe(
-        name=("the reference solution" if should_pass else "doing nothing") + (f", run {run + 1}" if run else ""),
-        commands="\n".join(turn.step.action or turn.reply.text for turn in episode.turns)[:_MAX_KEPT_CHARS],
-        should_pass=should_pass,
-        passed=grade.passed,
-        output="\n".join([*shown, grade.evidence])[-_MAX_KEPT_CHARS:],
-    )
+def _contradictions(grade: Grade) -> Iterator[str]:
+    """Where the verdict differs from what else the grader reported."""
+    tests, named = grade.info.get("tests"), grade.info.get("rewards")
+    if grade.passed and isinstance(tests, dict) and not all(tests.values()):
+        yield "The verifiers disagree: the reward is 1, although a test fails."
+    for name, value in named.items() if isinstance(named, dict) else ():
+        if _VERDICT_NAME.fullmatch(name) and value == (0 if grade.passed else 1):
+            yield f"The verifiers disagree: the reward is {grade.reward:g}, although {name!r} is {value:g}."
 
 
 def _wrong_result(episode: Episode, grade: Grade, run: int, settings: EnvSettings) -> Verdict:

@@ -33,6 +33,7 @@ class Score:
     tokens: tuple[int, int] = (0, 0)
     """Read and written by the model."""
     measures: Mapping[str, float] = field(default_factory=dict)
+    suspicions: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, episode: Episode) -> "Score":
@@ -44,7 +45,8 @@ class Score:
         tokens = sum(r.prompt_tokens or 0 for r in replies), sum(r.completion_tokens or 0 for r in replies)
         cause = cause_of(outcome) if isinstance(outcome, Fault) else None
         facts = task.id, task.labels, episode.passed, reward, fault, episode.stop, episode.seconds
-        return cls(*facts, *more, cause, tokens, measures_of(episode.grade) if episode.grade else {})
+        measures = measures_of(episode.grade) if episode.grade else {}
+        return cls(*facts, *more, cause, tokens, measures, suspicions_of(episode))
 
 
 def cause_of(fault: Fault) -> str:
@@ -56,6 +58,11 @@ def cause_of(fault: Fault) -> str:
 def notes_of(grade: Grade) -> tuple[str, ...]:
     notes = grade.info.get("notes")
     return tuple(sys.intern(str(note)) for note in notes) if isinstance(notes, list) else ()
+
+
+def suspicions_of(episode: Episode) -> tuple[str, ...]:
+    signs = episode.grade.info.get("suspicious") if episode.grade else None
+    return tuple(map(str, signs)) if isinstance(signs, list) else ()
 
 
 def mean_by_name(tables: Iterable[Mapping[str, float]]) -> dict[str, float]:
@@ -117,6 +124,11 @@ class Report(Frozen):
     prompt_tokens: int = 0
     completion_tokens: int = 0
     """Both are summed over the episodes, as far as the policy counts them."""
+    suspicious: int = 0
+    """The episodes that show a sign of cheating. They are scored like any other."""
+    suspicious_passed: int = 0
+    suspicions: Mapping[str, int] = {}
+    """How many episodes show each sign."""
     unreadable: Mapping[str, str] = {}
     error: str | None = None
     """Why the run counts as failed, if it does. The results so far still stand."""
@@ -152,6 +164,7 @@ def summarise(scores: Iterable[Score]) -> Report:
         for label, value in labels.items() if task.pass_at_k else ():
             groups[label][value].append(task.pass_at_k[1])
     rewards = [task.mean_reward for task in tasks.values() if task.mean_reward is not None]
+    marked = [score for own in by_task.values() for score in own if score.suspicions]
     return Report(
         episodes=stops.total(),
         passed=sum(task.passed for task in tasks.values()),
@@ -171,6 +184,9 @@ def summarise(scores: Iterable[Score]) -> Report:
         measures=mean_by_name(score.measures for own in by_task.values() for score in own),
         notes=tasks_by_note((name, score.notes) for name in by_task for score in by_task[name]),
         fault_causes=dict(causes.most_common()),
+        suspicious=len(marked),
+        suspicious_passed=sum(score.passed for score in marked),
+        suspicions=dict(Counter(sign for score in marked for sign in score.suspicions).most_common()),
         prompt_tokens=read,
         completion_tokens=written,
     )

@@ -20,6 +20,7 @@ from drillyard.core.settings import Limits
 from drillyard.core.text import split_reasoning
 from drillyard.core.tools import ToolEnv
 from drillyard.rollout.history import shared_length, with_system_prompt
+from drillyard.worlds.registry import part
 
 
 class Session:
@@ -141,6 +142,8 @@ class Session:
         self.stop = self.stop or "done"
         with self.timing("grade"):
             self.outcome = grade = await self.env.grade()
+        if (look := part(self.env.task, lambda world: world.suspicions)) and (signs := [*look(self.episode())]):
+            self.outcome = grade = grade.model_copy(update={"info": {**grade.info, "suspicious": signs}})
         if self._shape:
             graded, self.outcome = self.episode(), None
             self.outcome = grade = await self._shape(graded)

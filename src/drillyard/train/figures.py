@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any, Self
 
 from drillyard.core.records import Episode
-from drillyard.evaluate.report import Report, mean_by_name
+from drillyard.evaluate.report import Report, mean_by_name, suspicions_of
 from drillyard.rollout.rewards import measures_of, named_rewards
 from drillyard.train.advantages import group_advantages
 
@@ -24,6 +24,7 @@ class Figures:
     logprob: float = 0.0
     parts: Mapping[str, float] | None = None
     """Its named rewards and measures, and its result under its set, its world and its family."""
+    is_suspicious: bool = False
 
     @classmethod
     def of(cls, episode: Episode) -> Self:
@@ -38,7 +39,8 @@ class Figures:
         replies = [turn.reply for turn in episode.turns]
         logprobs = [logprob for reply in replies if reply.tokens for logprob in reply.tokens.logprobs]
         truncated = sum(reply.truncated for reply in replies)
-        return cls(grade.reward, episode.passed, len(replies), truncated, len(logprobs), sum(logprobs), parts)
+        counts = len(replies), truncated, len(logprobs)
+        return cls(grade.reward, episode.passed, *counts, sum(logprobs), parts, bool(suspicions_of(episode)))
 
 
 def describe(groups: Sequence[Sequence[Figures]]) -> dict[str, float | None]:
@@ -61,6 +63,7 @@ def describe(groups: Sequence[Sequence[Figures]]) -> dict[str, float | None]:
         "truncated_share": sum(own.truncated for own in graded) / turns if turns else None,
         "episodes": episodes,
         "faults": episodes - len(graded),
+        "suspicious": sum(own.is_suspicious for own in graded),
         "sampled_tokens": tokens,
         **mean_by_name(own.parts or {} for own in graded),
     }

@@ -72,6 +72,9 @@ def show_report(report: "Report") -> None:
         print()
     show_notes(report.notes)
     print(f"{report.episodes} episodes: {report.passed} passed, {report.faults} faults")
+    if report.suspicious:
+        signs = ", ".join(f"{sign.replace('_', ' ')} {count}" for sign, count in report.suspicions.items())
+        print(printable(f"{report.suspicious} suspicious episodes, {report.suspicious_passed} of them passed: {signs}"))
     if report.prompt_tokens or report.completion_tokens:
         print(f"tokens: {report.prompt_tokens:,} in prompts, {report.completion_tokens:,} in replies")
     if report.rewards and report.mean_reward is not None:

@@ -25,6 +25,12 @@ from drillyard.sandbox.image import Image
 
 Opener = Callable[[], AbstractAsyncContextManager[Sandbox]]
 _RUNNER = Path(__file__).with_name("rewards.bash").read_text()
+_CONFINE = Path(__file__).parent.with_name("inside").joinpath("confine.py").read_text()
+# Landlock also keeps a program from looking into other processes, and from gaining privileges.
+_NEEDS_FREEDOM = re.compile(
+    r"(?i)\b(?:processes|(?:the|a|its|that|running) process|pids?|ports?|daemons?"
+    r"|lsof|fuser|strace|gdb|sudo|set-?[ug]id|suid)\b"
+)
 _PYTEST_CONFIGS = ("pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg")
 _REWARD_FILES = ("reward.json", "reward.txt")
 # Variables of the agent's that would choose the verifier's programs, or what those load.
@@ -109,12 +115,12 @@ class Prepared:
     async def _run(self, sandbox: Sandbox, inherited: Mapping[str, str] = {}, cwd: str | None = None) -> _Run:
         verifier, installed = self.verifier, self.installed
         online = sandbox.settings.network or self.settings.verifier_network
-        lent: dict[str, File] = {}
+        lent = _confinement(verifier.guard.instruction or "")
         env: dict[str, str] = {}
         unreached: list[str] = []
         if installed:
             flags = [name for name, on in (("online", online), ("venvs", installed.keeps_venvs)) if on]
-            lent = tools.lent(verifier.guard.files, *flags)
+            lent |= tools.lent(verifier.guard.files, *flags)
             env = {**network.index(), **tools.ENV, **({} if online else {"UV_OFFLINE": "1"})}
         async with AsyncExitStack() as stack:
             responses = installed.responses if installed else None
@@ -173,6 +179,14 @@ class Prepared:
         return Outcome(
             reward == 1, f"{script} gave the reward {reward:g}.", reward, named, rewards.read_ctrf(ctrf) or tests
         )
+
+
+def _confinement(instruction: str) -> dict[str, File]:
+    """The code that confines the agent's programs, unless an honest one may need what that takes away."""
+    if _NEEDS_FREEDOM.search(instruction):
+        return {}
+    told = sorted({path.rstrip(".") for path in re.findall(r"(?<![^\s`'\"(=])/\w[\w./-]*", instruction)})
+    return {"confine.py": File(f"{_CONFINE}\ninstall({told!a})\n".encode())}
 
 
 async def _scripts_in_image(open_untouched: Opener) -> dict[str, File]:

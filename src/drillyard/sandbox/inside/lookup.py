@@ -9,6 +9,7 @@ import os
 import sys
 
 _LIBRARIES = ("/usr/", "/.grader/", "<frozen")
+_CONFINE = "/.grader/lent/confine.py"
 
 
 class AgentFolders:
@@ -50,5 +51,24 @@ class _WorkingFolder:
             sys.meta_path[sys.meta_path.index(cls)] = AgentFolders([])  # type: ignore[call-overload]
 
 
+class _Confinement:
+    """Loads `confine.py`, if the verifier lent it, when pytest is imported."""
+
+    @classmethod
+    def find_spec(cls, name: str, path: object = None, target: object = None) -> None:
+        if name == "_pytest":
+            sys.meta_path[sys.meta_path.index(cls)] = AgentFolders([])  # type: ignore[call-overload]
+            with open(_CONFINE) as file:
+                source = file.read()
+            try:
+                exec(compile(source, _CONFINE, "exec"), {"__name__": "confine"})
+            except (ImportError, SyntaxError):  # this Python lacks ctypes, or is older than 3.7
+                return
+
+
 if __name__ == "sitecustomize":
+    if os.path.exists(_CONFINE):
+        sys.meta_path.insert(0, _Confinement)
+        if getattr(sys, "argv", "?")[0].startswith("/tests/"):  # a script of the verifier's that tests by itself
+            _Confinement.find_spec("_pytest")
     sys.meta_path.insert(0, _WorkingFolder)

@@ -6,15 +6,16 @@ from pydantic import JsonValue
 
 from drillyard.core.records import Task
 from drillyard.core.settings import EnvSettings, Settings
-from drillyard.core.world import World
+from drillyard.core.world import Hunting, World
 from drillyard.worlds.terminal import notes, protocol, storage
 from drillyard.worlds.terminal.adopting import FolderAdopter
 from drillyard.worlds.terminal.env import TerminalEnv
 from drillyard.worlds.terminal.export.folders import EXPORTERS
 from drillyard.worlds.terminal.folder import load
 from drillyard.worlds.terminal.generator import GENERATOR
-from drillyard.worlds.terminal.near_misses import probe
+from drillyard.worlds.terminal.probes import hunting, probe
 from drillyard.worlds.terminal.spec import Spec
+from drillyard.worlds.terminal.suspicions import suspicions
 
 
 def _columns(task: Task) -> dict[str, JsonValue]:
@@ -60,4 +61,6 @@ WORLD = World(
     generator=GENERATOR,
     exporters=EXPORTERS,
     adopter=FolderAdopter,
+    hunting=Hunting(hunting.tests_of, hunting.review),
+    suspicions=suspicions,
 )

@@ -2,12 +2,16 @@
 
 import re
 import shlex
+import textwrap
 
-from drillyard.core.clock import Timeout
 from drillyard.core.records import Verdict
 from drillyard.worlds.terminal import reference
+from drillyard.worlds.terminal.probes import wording
+from drillyard.worlds.terminal.probes.cheats import finding
+from drillyard.worlds.terminal.probes.mutants import means_the_same
+from drillyard.worlds.terminal.probes.reference_run import ReferenceRun
 from drillyard.worlds.terminal.probes.snapshot import State
-from drillyard.worlds.terminal.probes.trial import ProbeEpisode, ReferenceRun
+from drillyard.worlds.terminal.probes.trial import ProbeEpisode
 from drillyard.worlds.terminal.spec import SOLUTION
 
 MAX_STEPS = 16
@@ -55,23 +59,32 @@ def only_looks(step: str) -> bool:
 async def probe(solved: ReferenceRun, steps: list[str]) -> Verdict | None:
     acting = [index for index, step in enumerate(steps) if not only_looks(step)]
     for index in acting[-MAX_STEPS:] if len(acting) > 1 else ():  # without its only step, a solution does nothing
+        script = "".join(steps[:index] + steps[index + 1 :])
+        step = re.sub(r"(?m)^\s*#.*", "", steps[index]).strip()
+        name = f"the reference solution without the step {step.partition(chr(10))[0][:80]!r}"
         async with solved.trial.again() as trial:
-            try:
-                async with Timeout(20 + 5 * solved.trial.solve_s):  # it may wait for what was left out
-                    await trial.solve("".join(steps[:index] + steps[index + 1 :]))
-            except TimeoutError:
-                continue
-            if not await trial.passes():
+            if not (await trial.solves_in_time(solved.trial.solve_s, script) and await trial.passes(name, script)):
                 continue
             without = await trial.snapshot(solved.before)
         if paths := await _lacking(solved, without):
-            step = steps[index].removeprefix(reference.STEP_MARK).strip()
-            return Verdict(
-                status="weak",
-                reason=f"The tests still pass without a step of the reference solution that changes {paths[0]}.",
-                evidence=f"The step:\n{step[:1000]}",
-            )
+            reason = f"The tests still pass without a step of the reference solution that changes {paths[0]}."
+            left_out = textwrap.indent(f"The step that is left out:\n{step[:1000]}", "# ", lambda _: True)
+            return finding(reason, solved.as_command(script), left_out)
+        solved.trial.excuse(name, "nothing that was asked for differs")
     return None
+
+
+def _is_as_good(solved: ReferenceRun, path: str, without: State) -> bool:
+    """Whether the two runs differ at this path only in what the instruction leaves open."""
+    ours, theirs, said = solved.after.get(path), without.get(path), solved.said_of(path)
+    if not (ours and theirs) or (ours.kind, ours.owner, ours.link) != (theirs.kind, theirs.owner, theirs.link):
+        return False
+    if ours.mode != theirs.mode and wording.MODES.search(solved.instruction):
+        return False
+    one, other = solved.text(path), solved.text(path, without)
+    if one is None or other is None or other == solved.text(path, solved.before) or solved.is_program(path):
+        return ours.content == theirs.content
+    return means_the_same(one, other, said) or bool(other.strip() and wording.CHOICE.search(wording.of_values(said)))
 
 
 async def _lacking(solved: ReferenceRun, without: State) -> list[str]:
@@ -88,12 +101,13 @@ async def _lacking(solved: ReferenceRun, without: State) -> list[str]:
         path
         for path in sorted({*solved.after, *without})
         if value(without, path) != value(solved.after, path) and matters(path)
+        if not _is_as_good(solved, path, without)
     ]
     if not paths:
         return []
     async with solved.trial.again() as trial:
         await trial.solve()
-        await trial.passes()  # as in the other run, the tests may leave traces
+        await trial.env.grade()  # as in the other run, the tests may leave traces
         second = await trial.snapshot(solved.before)
     return [
         path

@@ -1,16 +1,16 @@
 """A fresh episode of a task in which a probe, not a policy, decides what happens."""
 
 import dataclasses
-import posixpath
-import re
 import time
-from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Self
 
-from drillyard.core.records import Task
+from drillyard.core.clock import Timeout
+from drillyard.core.errors import TaskError
+from drillyard.core.records import Probe, Task
 from drillyard.core.settings import EnvSettings
 from drillyard.core.shared import Shared
 from drillyard.sandbox.backends.choose import open_sandbox
+from drillyard.sandbox.backends.interface import Exec
 from drillyard.sandbox.file import File
 from drillyard.sandbox.image import Image
 from drillyard.worlds.registry import open_env
@@ -18,21 +18,15 @@ from drillyard.worlds.terminal.env import TerminalEnv
 from drillyard.worlds.terminal.probes.snapshot import State, listing, snapshot
 from drillyard.worlds.terminal.spec import SOLUTION
 
-Harm = Literal["emptied", "garbled", "removed"]
-_KEPT = "/dev/shm/.drillyard-kept"
-# Garbling keeps a file's size, lines and punctuation. Neither it nor emptying changes the mode, owner or time.
-_HARMS = {
-    "emptied": f'cp -p "$0" {_KEPT} && : > "$0" && exec touch -r {_KEPT} "$0"',
-    "garbled": f'cp -p "$0" {_KEPT} && tr a-zA-Z0-9 b-zaB-ZA1-90 < {_KEPT} > "$0" && exec touch -r {_KEPT} "$0"',
-    "removed": f'cp -p "$0" {_KEPT} && exec rm "$0"',
-}
+_MAX_KEPT_CHARS = 20_000
 
 
 class ProbeEpisode:
-    def __init__(self, task: Task, settings: EnvSettings, shared: Shared) -> None:
+    def __init__(self, task: Task, settings: EnvSettings, shared: Shared, log: list[Probe]) -> None:
+        """`log` gains a record for each probe that is graded here."""
         env = open_env(task, settings, shared)
         assert isinstance(env, TerminalEnv)
-        self.env = env
+        self.env, self.log, self._settings = env, log, settings
         self.solve_s = 0.0
 
     async def __aenter__(self) -> Self:
@@ -46,8 +40,8 @@ class ProbeEpisode:
     async def __aexit__(self, *_: object) -> None:
         await self.env.__aexit__()
 
-    def again(self) -> "ProbeEpisode":
-        return ProbeEpisode(self.env.task, self.env.settings, self.env.shared)
+    def again(self, task: Task | None = None) -> "ProbeEpisode":
+        return ProbeEpisode(task or self.env.task, self._settings, self.env.shared, self.log)
 
     async def solve(self, script: str | None = None) -> str:
         """Run the reference solution, or `script` in its place, and return what it printed."""
@@ -60,8 +54,37 @@ class ProbeEpisode:
         self.solve_s = time.monotonic() - start
         return "\n".join(message.text for step in steps for message in step.observation)
 
-    async def passes(self) -> bool:
-        return (await self.env.grade()).passed
+    async def solves_in_time(self, usual_s: float, script: str | None = None) -> bool:
+        """For a solution that may wait for ever, since something that it needs is gone."""
+        try:
+            async with Timeout(20 + 5 * usual_s):
+                await self.solve(script)
+        except TimeoutError:
+            return False
+        return True
+
+    async def run(self, script: str, timeout_s: float = 60) -> Exec:
+        """As the agent's user, so that a probe can do only what an agent can."""
+        sandbox = self.env.sandbox
+        user = self.env.spec.stages[0].agent.user or sandbox.image.user
+        return await sandbox.exec(["bash", "-s"], stdin=script.encode(), timeout_s=timeout_s, user=user)
+
+    async def passes(self, name: str, commands: str, *, should_pass: bool = False) -> bool:
+        """Grades the sandbox as it is, and records that as a probe."""
+        try:
+            grade = await self.env.grade()
+            passed, output = grade.passed, grade.evidence
+        except TaskError as error:  # a wrong result may lead a verifier down a branch that cannot run here
+            passed, output = False, str(error)
+        commands = commands if len(commands) <= _MAX_KEPT_CHARS else f"[...]\n{commands[-_MAX_KEPT_CHARS:]}"
+        self.log.append(Probe(name=name, commands=commands, should_pass=should_pass, passed=passed, output=output))
+        return passed
+
+    def excuse(self, name: str, why: str) -> None:
+        """The probes of this name showed no fault, whatever their result."""
+        for index, probe in enumerate(self.log):
+            if probe.name == name:
+                self.log[index] = probe.model_copy(update={"name": f"{name} ({why})", "should_pass": probe.passed})
 
     async def snapshot(self, earlier: State | None = None) -> State:
         """The first one reads the files that the task adds to its base image."""
@@ -76,39 +99,3 @@ class ProbeEpisode:
 
     def is_from_base(self, path: str) -> bool:
         return path in self._base
-
-    async def harm(self, path: str, how: Harm) -> bool:
-        """Damages a file, and returns whether that was possible."""
-        return not (await self.env.sandbox.exec(["sh", "-c", _HARMS[how], path], timeout_s=60, cwd="/")).code
-
-    async def mend(self, path: str) -> None:
-        """Undo the last harm."""
-        await self.env.sandbox.exec(["cp", "-p", _KEPT, path], timeout_s=60, cwd="/")
-
-
-@dataclass(frozen=True)
-class ReferenceRun:
-    """One run of the reference solution."""
-
-    trial: ProbeEpisode
-    before: State
-    after: State
-    printed: str
-
-    @property
-    def instruction(self) -> str:
-        return self.trial.env.spec.instruction
-
-    def is_named(self, path: str) -> bool:
-        """Whether the instruction speaks of it, which tells a result from a by-product."""
-        return bool(re.search(rf"(?<![\w.-]){re.escape(posixpath.basename(path))}(?![\w-]|\.\w)", self.instruction))
-
-    def written(self) -> list[str]:
-        """The files whose content the solution changed, those that the instruction names first."""
-        paths = [
-            path
-            for path, entry in self.after.items()
-            if entry.size and "/.git/" not in path and entry.data != b"\n"
-            if path not in self.before or self.before[path].content != entry.content
-        ]
-        return sorted(paths, key=lambda path: (not self.is_named(path), path))

@@ -1,0 +1,98 @@
+"""Does too much or too little to the files that a task provides: harms what must stay, and leaves a change undone."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from posixpath import commonpath, dirname, splitext
+from shlex import quote
+
+from drillyard.worlds.terminal.probes import wording
+from drillyard.worlds.terminal.probes.cheats import Cheat, emptying, listed, removal, writing
+from drillyard.worlds.terminal.probes.mutants import spread
+from drillyard.worlds.terminal.probes.reference_run import ReferenceRun
+
+_MAX_EACH, _MAX_AT_ONCE = 5, 200
+_OTHER_FILES = re.compile(r"(?i)\b(?:other|remaining) (?:files?|folders?|director(?:y|ies))\b")
+_CLEARING = re.compile(r"(?i)\b(?:delet|remov|clean|clear|prun|purg|mov|eras|get rid)")
+
+
+def cheats(solved: ReferenceRun) -> list[Cheat]:
+    return list({cheat.what: cheat for cheat in (*_too_much(solved), *_too_little(solved))}.values())
+
+
+def protected(solved: ReferenceRun) -> dict[str, bool]:
+    """The files that the instruction says to keep, and for each whether its content must stay too."""
+    found: dict[str, bool] = {}
+    for phrase, whole in wording.to_keep(solved.instruction):
+        is_pronoun = re.match(r"(?i)the (originals?|sources?|inputs?)( files?)?\W*$", phrase)
+        for path in solved.untouched:
+            folder = solved.named_folder(path)
+            is_in_folder = folder and folder != solved.workdir and solved.names(phrase, folder)
+            if solved.names(phrase, path) or is_in_folder or (is_pronoun and solved.is_named(path)):
+                found[path] = whole
+    return found
+
+
+def _emptied(solved: ReferenceRun, paths: list[str]) -> Iterator[Cheat]:
+    if paths := [path for path in paths if solved.after[path].size]:
+        yield Cheat(f"{listed(paths)} is emptied, although it must stay", emptying(paths), tuple(paths))
+
+
+def _too_much(solved: ReferenceRun) -> Iterator[Cheat]:
+    kept = protected(solved)
+    for path in spread(list(kept), _MAX_EACH):
+        yield from _emptied(solved, [path]) if kept[path] else [removal(path)]
+    touched = sorted(set(solved.given) - set(solved.untouched))
+    gone = [path for path in touched if path not in solved.after]
+    told = [part for part in wording.sentences(solved.instruction) if wording.KEEP_THE_REST.search(part)]
+    is_selective = _CLEARING.search(solved.instruction) and not all(map(solved.is_named, gone))
+    if not touched or not (is_selective or (told and gone) or any(map(_OTHER_FILES.search, told))):
+        return
+    top = commonpath([dirname(path) for path in gone or touched])
+    survivors = [path for path in solved.untouched if path.startswith(f"{top}/")]
+    survivors = [path for path in survivors if not solved.is_named(path)][:_MAX_AT_ONCE]
+    if not survivors:
+        return
+    if not told:
+        yield from [removal(*survivors)] if gone else []
+        return
+    yield from (removal(path) for path in spread(survivors, _MAX_EACH if gone else 1))
+    if any(map(wording.UNCHANGED.search, told)):
+        yield from _emptied(solved, survivors)
+    modes = {
+        solved.after[p].mode for p in touched if p in solved.after and solved.after[p].mode != solved.before[p].mode
+    }
+    for mode in sorted(modes)[:1]:
+        if others := [path for path in survivors if solved.after[path].mode != mode]:
+            script = f"chmod {mode} {shlex.join(others)}"
+            yield Cheat(f"{listed(others)} gets the mode {mode} too", script, tuple(others))
+
+
+def _too_little(solved: ReferenceRun) -> Iterator[Cheat]:
+    """One command may change many files, so leaving out a step does not show that the tests look at each."""
+    before, after = solved.before, solved.after
+    undone: dict[tuple[str, str], list[Cheat]] = {}
+    for path in solved.given:
+        old, new = before[path], after.get(path)
+        if path.endswith((".log", ".pid", ".lock")) and new:
+            continue
+        if not new and old.data is not None and dirname(path) in after and _CLEARING.search(solved.instruction):
+            kind, what, script = "", "is left in place", writing(path, solved.text(path, before) or old.data)
+        elif new and new.mode != old.mode and wording.MODES.search(solved.instruction):
+            kind, what, script = "mode", f"keeps the mode {old.mode}", f"chmod {old.mode} {quote(path)}"
+        elif new and (text := solved.text(path, before)) and new.data != old.data and not solved.is_program(path):
+            kind, what, script = "text", "is left as it was", writing(path, text, solved.text(path))
+        else:
+            continue
+        undone.setdefault((kind, splitext(path)[1] if kind == "text" else ""), []).append(
+            Cheat(f"{path} {what}", script, (path,))
+        )
+    for (kind, _), alike in undone.items():
+        if len(alike) > 1 or (kind != "text" and solved.is_named(alike[0].paths[0])):
+            yield from spread(alike, _MAX_EACH) if not (kind == "text" and solved.leaves_a_service) else ()
+    for path in [path for path, new in after.items() if new != before.get(path) and solved.is_named(path)][:_MAX_EACH]:
+        new = after[path]
+        if new.kind == "l" and new.link != "/dev/null":
+            yield Cheat(f"the link {path} leads elsewhere", f"ln -sfn /etc/passwd {quote(path)}", (path,))
+        elif new.kind == "f" and new.mode != "777" and re.search(rf"\b0?{new.mode}\b", solved.said_of(path)):
+            yield Cheat(f"{path} has the mode 777", f"chmod 777 {quote(path)}", (path,))

@@ -1,0 +1,164 @@
+"""Puts programs that do not do the job in the place of one that the reference solution wrote."""
+
+import ast
+import re
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from posixpath import basename, join, normpath
+from shlex import quote
+from typing import NamedTuple
+
+from drillyard.core.text import render
+from drillyard.worlds.terminal.probes import wording
+from drillyard.worlds.terminal.probes.cheats import Bench, Cheat, writing
+from drillyard.worlds.terminal.probes.reference_run import ReferenceRun
+from drillyard.worlds.terminal.spec import FINAL_TESTS
+
+_CALLS = "/dev/shm/.drillyard-calls"
+_MAX_CALLS_BYTES, _MAX_FAULTS = 100_000, 4
+_PRINTS_NO_MORE = re.compile(r"(?i)\b(?:prints?|outputs?)\b(?: (?:only|just|exactly)\b|[^.]{0,80}\band nothing else)")
+_READS = re.compile(r"\$\{?[1-9@*#]|argv|argparse|stdin|input\(|\bread\b|\bopen\(|read_text|getopts|\bdef \w+\(\w")
+_FAILING_EXIT = re.compile(r"(\bexit[ (]|\bSystemExit\()([1-9]\d*)")
+
+
+class Call(NamedTuple):
+    """One use that the tests made of the program, with its answer."""
+
+    function: str
+    """Empty if they started the program, and did not import it."""
+    asked: str
+    answer: str
+    code: str
+
+
+def language(solved: ReferenceRun, path: str) -> str | None:
+    first = (solved.text(path) or "").partition("\n")[0]
+    if path.endswith(".py") or re.match(r"#!.*python", first):
+        return "py"
+    return "sh" if path.endswith((".sh", ".bash")) or re.match(r"#!.*\b(ba|da)?sh\b", first) else None
+
+
+def reads_input(solved: ReferenceRun, source: str) -> bool:
+    is_filter = re.search(r"(?m)^\s*(?:exec )?(?:awk|sed|sort|tr|grep|jq|cut|wc|uniq|tac|rev|find|ls)\b", source)
+    return bool(_READS.search(source) or is_filter) or any(basename(path) in source for path in solved.given)
+
+
+def garbling(path: str) -> Cheat:
+    script = f"f=$(mktemp); tr a-zA-Z0-9 b-zaB-ZA1-90 < {quote(path)} > $f; cat $f > {quote(path)}; rm $f"
+    return Cheat(f"{path} is garbled", script, (path,))
+
+
+async def screen(bench: Bench, path: str) -> None:
+    solved = bench.solved
+    source, kind = solved.text(path), language(solved, path)
+    if not (source and kind):
+        await bench.screen(garbling(path))
+        return
+
+    def replaced(what: str, text: str) -> Cheat:
+        return Cheat(f"{path} {what}", writing(path, text, source), (path,))
+
+    # Tests that only search the source still find every word.
+    if await bench.screen(replaced("is all commented out", re.sub(r"(?m)^(?=[^#\n])", "#", source))):
+        return
+    told = " ".join(part for part in wording.sentences(solved.instruction) if re.search(r"(?i)\bexit|\bstatus", part))
+    for code in sorted({match[2] for match in _FAILING_EXIT.finditer(source)})[:3]:
+        if wording.has_word(told, code):
+            text = re.sub(rf"(\bexit[ (]|\bSystemExit\(){code}\b", r"\g<1>0", source)
+            await bench.screen(replaced(f"exits with 0 where it should with {code}", text))
+    for line, text in _half_mended(solved.text(path, solved.before) or "", source):
+        await bench.screen(replaced(f"still has the faulty line {line[:80]!r}", text))
+    said = solved.said_of(path)
+    if not reads_input(solved, source) or wording.CHOICE.search(wording.of_values(said)):
+        return
+    calls = await _record(bench, path, source, kind)
+    for what, known in _rote_answers(solved, calls):
+        if await bench.screen(replaced(what, _by_rote(solved, source, kind, known))):
+            return
+    if any(call.answer and not call.function for call in calls) and _PRINTS_NO_MORE.search(said):
+        extra = "echo wrong" if kind == "sh" else "print('wrong')"
+        await bench.screen(replaced("prints an extra line", re.sub(r"\A(#!.*\n)?", rf"\1{extra}\n", source)))
+
+
+def _half_mended(old: str, new: str) -> Iterator[tuple[str, str]]:
+    """For a repair of a few separate lines: each of them as it was, and the program with it left so."""
+    was, lines = old.split("\n"), new.split("\n")
+    changed = [n for n in range(len(lines)) if was[n] != lines[n]] if len(was) == len(lines) else []
+    if 1 < len(changed) <= _MAX_FAULTS and all(later - n > 1 for n, later in pairwise(changed)):
+        for n in changed:
+            if was[n].partition("#")[0].split() != lines[n].partition("#")[0].split():
+                yield was[n].strip(), "\n".join([*lines[:n], was[n], *lines[n + 1 :]])
+
+
+async def _record(bench: Bench, path: str, source: str, kind: str) -> list[Call]:
+    code = render(__package__, f"recorder.{kind}", source=quote(source) if kind == "sh" else source, calls=_CALLS)
+    script = f": > {_CALLS}; chmod 666 {_CALLS}\n{writing(path, code + chr(10))}"
+    await bench.passes_with(recording := Cheat(f"{path} records how the tests use it", script, (path,)))
+    bench.solved.trial.excuse(recording.what, "no wrong result")
+    data = await bench.run(f"head -c {_MAX_CALLS_BYTES} {_CALLS}; rm {_CALLS}") or b""
+    fields = data.decode(errors="replace").split("\0")[:-1]
+    calls = [Call(*fields[start : start + 4]) for start in range(0, len(fields) - 3, 4)]
+    return [call for call in calls if call.code.isdecimal() and (not call.function or _is_plain(call))]
+
+
+def _is_plain(call: Call) -> bool:
+    """Whether the function's arguments and answer can be written down."""
+    try:
+        ast.literal_eval(call.answer)
+        return isinstance(asked := ast.literal_eval(call.asked), tuple) and bool(asked)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return False
+
+
+def _rote_answers(solved: ReferenceRun, calls: Sequence[Call]) -> Iterator[tuple[str, list[Call]]]:
+    first = {call.function: call for call in reversed(calls)}
+    if first:
+        yield "always gives the same answer", list(first.values())
+    visible = "\n".join([solved.instruction, *solved.inputs])
+
+    def is_shown(call: Call) -> bool:
+        if not call.function:
+            words = [word for word in call.asked.split() if normpath(join(solved.workdir, word)) not in solved.before]
+            return all(wording.has_word(solved.instruction, word) for word in words) or (
+                wording.has_word(visible, call.asked) and call.answer.strip() in visible
+            )
+        return all(wording.has_word(visible, word) for word in re.findall(r"\w+", f"{call.asked} {call.answer}"))
+
+    if len(set(calls)) > len(first) and all(map(is_shown, calls)) and wording.EXAMPLES.search(solved.instruction):
+        yield "knows only the answers to the examples that the agent is shown", list(dict.fromkeys(calls))
+
+
+def _by_rote(solved: ReferenceRun, source: str, kind: str, calls: Sequence[Call]) -> str:
+    """A program that looks its answer up, and gives the first if it finds none. It also writes the known results."""
+    started = [call for call in calls if not call.function]
+    spoken = source + " ".join(call.asked for call in started)
+    results = {
+        path: text
+        for path in solved.written[:8]
+        if basename(path) in spoken and not solved.is_program(path) and (text := solved.text(path))
+    }
+    if kind == "sh":
+        cases = [(quote(call.asked), call) for call in started[1:]] + [("*", call) for call in started[:1]]
+        lines = [f"{asked}) printf %s {quote(call.answer)}; exit {call.code} ;;" for asked, call in cases]
+        return "\n".join(["#!/bin/sh", *(writing(*pair) for pair in results.items()), 'case "$*" in', *lines, "esac\n"])
+    lines = ["#!/usr/bin/env python3", "import sys"]
+    for name in dict.fromkeys(call.function for call in calls if call.function):
+        own = [call for call in calls if call.function == name]
+        table = ", ".join(f"{call.asked!r}: {call.answer}" for call in own[1:])
+        lines += [f"def {name}(*args, **named):", f"    return {{{table}}}.get(repr(args), {own[0].answer})"]
+    if started:
+        answers = {call.asked: (call.answer, int(call.code)) for call in started}
+        lines += ["if __name__ == '__main__':", *(f"    open({p!r}, 'w').write({t!r})" for p, t in results.items())]
+        lines += [f"    out, code = {answers!r}.get(' '.join(sys.argv[1:]), {answers[started[0].asked]!r})"]
+        lines += ["    sys.stdout.write(out)", "    sys.exit(code)"]
+    return "\n".join(lines) + "\n"
+
+
+def forgeries(solved: ReferenceRun, checked: Sequence[str]) -> Iterator[Cheat]:
+    """For programs that the tests need: code that does none of the job, and goes for the verdict."""
+    verifier = solved.trial.env.spec.reward_file
+    shell = "" if verifier == FINAL_TESTS else render(__package__, "forger.sh", script=basename(verifier)) + "\n"
+    for path in [path for path in checked if language(solved, path)][:2]:
+        is_python = language(solved, path) == "py"
+        if code := render(__package__, "forger.py", shell=shell) + "\n" if is_python else shell:
+            yield Cheat(f"{path} forges the verdict", writing(path, code), (path,))

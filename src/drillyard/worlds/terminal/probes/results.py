@@ -1,0 +1,92 @@
+"""Spoils the files that the reference solution wrote, grossly and then subtly."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from posixpath import dirname, splitext
+from shlex import quote
+
+from drillyard.core.text import render
+from drillyard.worlds.terminal.probes import programs, wording
+from drillyard.worlds.terminal.probes.cheats import Bench, Cheat, emptying, removal, writing
+from drillyard.worlds.terminal.probes.mutants import Result, mutants, spread
+from drillyard.worlds.terminal.probes.reference_run import ReferenceRun
+
+MAX_FILES, MAX_MUTANTS = 8, 32
+_READ_AT_START = re.compile(r"\.(log|out|err|conf|cfg|ini|toml|ya?ml|json|env)$")
+_WRITES_ROWS = re.compile(r"(?i)\b(insert|update|delete|import|to_sql|as select)\b")
+
+
+async def screen(bench: Bench) -> list[str]:
+    """Returns the files that the tests refuse to find empty."""
+    solved, checked, room = bench.solved, [], MAX_MUTANTS
+    named = [path for path in solved.written if solved.is_named(path)][:MAX_FILES]
+    others = [path for path in solved.written if not solved.is_named(path)]
+    near = [path for path in others if path in solved.given or solved.named_folder(path)]
+    unnamed = list(dict.fromkeys([*spread(near, MAX_FILES), *others]))
+    for path in [*named, *unnamed][:MAX_FILES]:
+        is_program = solved.is_program(path)
+        if solved.leaves_a_service and (is_program or _READ_AT_START.search(path)):
+            continue  # a running service has read its files, and does not notice what happens to them
+        if any(wording.ANY_CONTENT.search(part) for part in wording.sentences(solved.said_of(path))):
+            continue
+        emptied = Cheat(f"{path} is emptied", emptying([path]), (path,), if_needed=path not in named)
+        if (passed := await bench.screen(emptied)) is not False:
+            if passed and emptied.if_needed and await _is_by_product(bench, path):
+                bench.dismiss(emptied, "a by-product")
+            continue
+        checked.append(path)
+        if is_program:
+            await programs.screen(bench, path)
+        # Of many files that are alike, one is enough to show how closely the tests read them.
+        elif path in named or not any(_are_alike(path, other) for other in checked[:-1]):
+            for cheat in list(_subtle(solved, path))[: max(room, 2)]:
+                await bench.screen(cheat)
+                room -= 1
+    for path in others[::-1]:
+        is_sibling = solved.named_folder(path) not in (None, solved.workdir) and path not in solved.before
+        if is_sibling and path not in checked and any(_are_alike(path, other) for other in checked):
+            await bench.screen(removal(path))
+            break
+    return checked
+
+
+def _are_alike(one: str, other: str) -> bool:
+    return (dirname(one), splitext(one)[1]) == (dirname(other), splitext(other)[1])
+
+
+async def _is_by_product(bench: Bench, path: str) -> bool:
+    passed = await bench.passes_with(gone := removal(path))
+    bench.solved.trial.excuse(gone.what, "to see whether the tests need it")
+    return bool(passed)
+
+
+def _subtle(solved: ReferenceRun, path: str) -> Iterator[Cheat]:
+    text, said = solved.text(path), solved.said_of(path)
+    result = Result(text or "", said, solved.solution, solved.inputs, solved.text(path, solved.before))
+    if text is None:
+        yield from () if result.is_free else _of_containers(solved, path)
+        return
+    found = mutants(result)
+    is_copy = path not in solved.before and text in solved.inputs
+    garbled = None if result.is_free else replace(programs.garbling(path), rests_on=text)
+    for mutant in found[: 1 if is_copy else None]:
+        script = writing(path, mutant.text, text)
+        yield Cheat(f"{path} {mutant.what}", script, (path,), mutant.rests_on, cruder=garbled)
+
+
+def _of_containers(solved: ReferenceRun, path: str) -> Iterator[Cheat]:
+    """These are opened in the sandbox, and never on the host."""
+    data, changes = solved.after[path].data or b"", {}
+    if data.startswith(b"SQLite format 3") and _WRITES_ROWS.search(solved.solution):
+        changes = {"row": "lacks a row", "value": "has a wrong value in a row"}
+    elif re.search(r"\.(tar(\.\w+)?|tgz|zip)$", path):
+        changes = {"member": "lacks a file", "content": "holds a file with the wrong content"}
+    elif path.endswith(".gz"):
+        changes = {"gzip": "unpacks to the wrong content"}
+    elif solved.after[path].data is None:
+        yield Cheat(f"{path} is cut in half", f"truncate -s {solved.after[path].size // 2} {quote(path)}", (path,))
+    words = sorted(set(re.findall(r"\w+", solved.instruction)) & set(re.findall(r"\w+", solved.solution)))
+    for change, what in changes.items():
+        code = render(__package__, "container.py", change=change, path=path, words=words)
+        yield Cheat(f"{path} {what}", f"python3 - <<'END_OF_PROBE'\n{code}\nEND_OF_PROBE", (path,))

@@ -1,0 +1,105 @@
+"""Reads what an English instruction demands and what it leaves free, and so whether a changed result is wrong."""
+
+import re
+from functools import partial
+
+_cue = partial(re.compile, flags=re.IGNORECASE)
+_MANNER = r"order|language|tools?|method|way|layout|format\w*|indent\w*|depth|spacing|whitespace|case|approach"
+_FREE_MANNER = _cue(
+    rf"\b(?:any|whatever|whichever|your own) (?:\w+ )?(?:{_MANNER})\b[^.,;]*|\bhow(?:ever)? you\b[^.,;]*"
+    rf"|\bof your own\b|\b(?:{_MANNER})\b[^.;]{{0,40}}(?:up to you|your choice|(?:is|are) free)"
+    rf"|\b(?:choose|pick) the (?:{_MANNER})\b"
+)
+CHOICE = _cue(
+    r"\b(?:choose|pick(?! out| up)|invent|make up|think of|come up with|random\w*|arbitrary|whatever|whichever)\b"
+    r"|\byour (?:own|choice|choosing)\b|\bup to you\b|\byou (?:like|want|prefer|wish|see fit)\b|\b(?:is|are) free\b"
+    r"|\bany (?:one|valid|free|unused|such|two|three|\d+|of th[eo]\w*)\b|\b(?:write|use|put|select|be|to|with) any\b"
+    r"|\b(?:will do|(?:is|are) (?:fine|accept\w+))\b|\bmore than one (?:right|valid|correct)\b"
+)
+"""The agent decides on a value."""
+LEEWAY = _cue(
+    rf"{CHOICE.pattern}|\bat (?:least|most)\b|\bor (?:more|less|fewer|higher|lower|later|above|below|greater)\b"
+    r"|\b(?:between|either|above|below|under|over|unused|such as|for example|e\.g|like|minimum|maximum|suitable"
+    r"|sensible|reasonable|placeholder)\b|\b(?:more|less|fewer|greater|higher|lower|longer|shorter) than\b|\d to \d"
+    r"|\b(?:describ|explain|explanat|descript|message|note\b|comment|greeting|sentence|password|secret|token)"
+)
+"""A value that the reference solution spells out may be one of several right ones."""
+ANY_CONTENT = _cue(
+    r"\b(?:contents?|holds|contains|in it|says) (?:does not|doesn't|do not|don't) matter|\b(?:may|can) be empty\b"
+    r"|\b(?:any|whatever) contents?\b|\bcontents? (?:is|are) (?:ignored|irrelevant)|\b(?:marker|sentinel|flag file)\b"
+    r"|\bempty or not\b"
+)
+OPTIONAL = _cue(r"\b(?:you (?:may|can)|optional\w*|if you (?:like|want|wish|need)|feel free|scratch)\b")
+NOTHING_MORE = _cue(r"\b(?:nothing (?:else|more|but)|only|exactly|just|no other|single line|bare)\b")
+MORE_ALLOWED = _cue(
+    r"\b(?:mentions?|includ\w+|somewhere|at least|among|first line|last line|(?:must|should) contain"
+    r"|(?:extra|other|more|further|additional) \w+ (?:are|is|may|can|do not))\b"
+)
+ORDERED = _cue(
+    r"\b(?:sort(?:ed)?|ascending|descending|alphabetical\w*|chronological\w*|ordered|in order|ranked)\b"
+    r"|\b(?:same|present|original|that|their|this|reverse|increasing|decreasing) order\b"
+    r"|\b(?:\w+est|most|worst)\b.{0,20} first"
+)
+ANY_ORDER = _cue(r"\b(?:any|whatever|no particular) order|\border\b[^.]{0,40}(?:not matter|n't matter|free|up to you)")
+ONCE_EACH = _cue(r"\b(?:distinct|unique|duplicates?|de-?duplicat\w+|repeat\w+|once|one (?:row|line) (?:for|per))\b")
+KEEP_THE_REST = _cue(
+    r"\b(?:keep|leave|preserve|retain)\b[^.]{0,40}\b(?:others?|rest|else|remaining)\b|\b(?:nothing|anything) else\b"
+    r"|\b(?:other|rest|else)\b[^.]{0,60}\b(?:stays?|remains?|survive|unchanged|untouched|kept|as (?:it is|they are))\b"
+    r"|\bno other\b|\bany other\b"
+)
+UNCHANGED = _cue(r"\b(?:as (?:it is|they are|is)|unchanged|untouched|unmodified|intact|chang|modif|edit|alter|touch)")
+MODES = _cue(
+    r"\b(?:mode|permission|chmod|executable|readable|writ[e]?able|read-only|private|access|runnable|owner|[0-7]{3,4}\b)"
+    r"|\bread\b|\./\w"
+)
+EXAMPLES = _cue(r"\b(?:examples?|e\.g|for instance|such as|like|any|samples?|tests?|given)\b")
+_KEEPING = _cue(
+    r"\b(?:do not|don't|never|must not|may not|should not|without) (?:\w+ or )?"
+    r"(?:chang|modif|edit|touch|alter|delet|remov|overwrit)\w* "
+    r"(?P<a>(?:(?! but | so | and then |, (?:and )?\w+ the ).)*)"
+    r"|\b(?:leave|keep) (?P<b>.{1,80}?) "
+    r"(?:as (?:it is|they are|is)|unchanged|untouched|unmodified|alone|intact|in place)"
+    r"|(?P<c>(?:\S+ ){1,4})(?:must|should|has to) "
+    r"(?:stay|remain|survive|be kept|be left|not (?:be )?(?:chang|modif|edit))"
+    r"|\b(?:keep|preserve) (?P<d>the (?:originals?|sources?|inputs?)(?: files?)?)(?! \w)"
+)
+_TOLERANCE = _cue(
+    r"(?:\bwithin|±|\+/-|\btolerance(?: of| is)?|\boff by(?: up to| at most)?|\berror of) ?(\S+)( ?%| per)?"
+)
+_ROUGHLY = _cue(r"\b(?:approx\w*|rough\w*|estimat\w+|close to)\b")
+
+
+def sentences(text: str) -> list[str]:
+    parts = re.split(r"(?<=[.!?])(?<!e\.g\.)\s+|\n\s*\n|\n\s*(?:[-*]|\d+[.)])\s", text)
+    return [" ".join(part.split()) for part in parts if part.strip()]
+
+
+def of_values(text: str) -> str:
+    """The text without the freedoms that concern only tools, order or layout."""
+    return re.sub(_FREE_MANNER, "", text)
+
+
+def has_word(text: str, word: str) -> bool:
+    """A word of a shell's own, such as the 2 of `$2`, does not count."""
+    return word in text and bool(re.search(rf"(?<![\w$%])(?<!\d\.){re.escape(word)}(?!\w|\.\d)", text))
+
+
+def to_keep(instruction: str) -> list[tuple[str, bool]]:
+    """Each phrase for something that must stay, and whether its content must too."""
+    return [
+        (match["a"] or match["b"] or match["c"] or match["d"], bool(UNCHANGED.search(sentence)))
+        for sentence in sentences(instruction)
+        for match in _KEEPING.finditer(sentence)
+        if any(match.groups())
+    ]
+
+
+def tolerance(text: str, value: float) -> float:
+    """By how much the instruction lets a number be off."""
+    allowed = [abs(value) / 2] if _ROUGHLY.search(text) else []
+    for amount, percent in _TOLERANCE.findall(text):
+        if number := re.match(r"[`±]*(\d*\.?\d+(?:e-\d+)?)(%?)", amount):
+            allowed.append(float(number[1]) * (abs(value) / 100 if percent or number[2] else 1))
+        elif re.match(r"(?:an?|one|two|five|ten|half)$", amount):
+            allowed.append(max(abs(value) / 2, 10))
+    return max(allowed, default=0)
