@@ -38,7 +38,8 @@ def _paths(solved: ReferenceRun, known: str) -> Iterator[tuple[str, Cheat]]:
                 stem in known and suffix in known and stem not in solved.instruction
             )
             has_pattern = any(name.endswith(end) for end in re.findall(r"[>}*A-Z](\.[\w.]*\w)", solved.instruction))
-            if not (is_given or has_pattern) and has_word(solved.tests, name) and has_word(solved.solution, name):
+            is_derived = has_pattern or re.search(r"\d[.-]\d", name)  # from a version or a date
+            if not (is_given or is_derived) and has_word(solved.tests, name) and has_word(solved.solution, name):
                 yield f"the path {path}", removal(path)
 
 
