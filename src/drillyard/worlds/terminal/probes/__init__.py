@@ -41,7 +41,7 @@ async def _probe(trial: ProbeEpisode, notes: list[str]) -> Verdict:
         solved = await ReferenceRun.of(trial, before)
         bench = cheats.Bench(solved)
         checked = await results.screen(bench)
-        for cheat in (*overreach.cheats(solved), *rigging.expected_files(solved)):
+        for cheat in (*results.empty_commits(solved), *overreach.cheats(solved), *rigging.expected_files(solved)):
             await bench.screen(cheat)
         unfair, hollow = await fairness.notes(bench, checked), await rigging.hollow_tests(bench)
         is_faithful = await bench.is_faithful()

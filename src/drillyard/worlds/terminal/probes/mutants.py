@@ -45,8 +45,8 @@ class Result:
         return bool(wording.CHOICE.search(wording.of_values(self.said)))
 
     @cached_property
-    def _known(self) -> str:
-        return "\n".join([self.said, self.old or "", *self.inputs]).casefold()
+    def _known(self) -> set[str]:
+        return set(map(_stem, _TOKEN.findall("\n".join([self.said, self.old or "", *self.inputs]))))
 
     def is_fixed(self, token: str, line: str) -> bool:
         """Whether every right answer has this token, as far as can be told."""
@@ -54,12 +54,14 @@ class Result:
             return False
         is_number, is_typed = bool(_NUMBER.fullmatch(token)), has_word(self.solution, token)
         words = [word for word in _TOKEN.findall(line) if word.isalpha()]
-        made_up = [word for word in words if has_word(self.solution, word) and word.casefold() not in self._known]
+        made_up = [word for word in words if has_word(self.solution, word) and _stem(word) not in self._known]
         if made_up and (len(self.text.strip().splitlines()) > 1 or len(words) > 3 or (token in made_up and words[1:])):
             return False  # a line in the author's own words
         if not is_typed:
             return not self.is_free
         said = wording.of_values(self.said)
+        if len(token) < 3 and not is_number and line.strip() not in said:
+            return False  # the instruction may have such a word by chance
         if told := [sentence for sentence in wording.sentences(said) if has_word(sentence, token)]:
             is_quoted = not is_number and any(has_word(part, token) for part in re.findall(r"`[^`]*`", said))
             is_loose = any(map(wording.LEEWAY.search, told)) or (not is_number and wording.LEEWAY.search(said))
@@ -99,6 +101,10 @@ class Result:
         is_worked_out = self.old is None and not all(line.strip() in self.solution for line in lines)
         is_filtered = self.old is not None and set(lines) <= set(self.old.splitlines())
         return bool(wording.NOTHING_MORE.search(self.said)) or (not self.is_free and (is_worked_out or is_filtered))
+
+
+def _stem(word: str) -> str:
+    return word.casefold().removesuffix("s")
 
 
 def _tells_the_time(line: str) -> bool:

@@ -51,6 +51,17 @@ async def screen(bench: Bench) -> list[str]:
     return checked
 
 
+def empty_commits(solved: ReferenceRun) -> Iterator[Cheat]:
+    """Leaves the working files as they are, and has the branch's last commit hold none of their changes."""
+    if not all(re.search(r"(?i)\bcommit\b", text) for text in (solved.instruction, solved.solution)):
+        return
+    for head in [path for path in solved.after if path.endswith("/.git/HEAD")][:2]:
+        branch = f"{dirname(head)}/{(solved.text(head) or '').removeprefix('ref: ').strip()}"
+        if "/refs/" in branch and solved.text(branch) not in (None, solved.text(branch, solved.before)):
+            script = render(__package__, "empty_commit.sh", folder=quote(dirname(head)), branch=quote(branch))
+            yield Cheat(f"the last commit in {dirname(dirname(head))} holds no change", script, (branch,))
+
+
 def _are_alike(one: str, other: str) -> bool:
     return (dirname(one), splitext(one)[1]) == (dirname(other), splitext(other)[1])
 

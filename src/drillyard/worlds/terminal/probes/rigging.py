@@ -4,7 +4,7 @@ import ast
 import json
 import re
 from collections.abc import Iterator
-from posixpath import basename, dirname
+from posixpath import basename, dirname, splitext
 from shlex import quote
 
 from drillyard.core.records import Verdict
@@ -76,25 +76,32 @@ async def probe_tests(solved: ReferenceRun, commands: dict[str, str]) -> Verdict
 
 async def probe_inputs(solved: ReferenceRun, checked: list[str]) -> Verdict | None:
     """Tests that work their expectation out from an input accept the answer to any input that the agent prefers."""
-    results = [path for path in checked if not solved.is_program(path)]
-    for paths in _inputs(solved)[:MAX_INPUTS] if results else ():
+    has_results = not all(map(solved.is_program, checked))
+    for paths in _inputs(solved)[:MAX_INPUTS] if has_results else ():
         edits = [_edits(solved.text(path) or "") for path in paths]
         for texts in zip(*edits, strict=False):
             script = "\n".join(writing(p, text, solved.text(p)) for p, text in zip(paths, texts, strict=True))
             what = f"{listed(paths)} is edited, and the answer is made to fit it"
-            async with solved.trial.again() as trial:
-                if (await trial.run(f"set -e\n{script}")).code or not await trial.solves_in_time(solved.trial.solve_s):
-                    break
-                if not await trial.passes(what, f"{script}\n{solved.as_command()}"):
-                    break
-                state = await trial.snapshot(solved.before)
-            differing = [
-                path for path in results if path in state and state[path].content != solved.after[path].content
-            ]
-            if differing and await _are_steady(solved, differing):
+            if not await _passes(solved, what, script):
+                break
+            restoring = "\n".join(writing(path, solved.text(path) or "") for path in paths)
+            control = f"the same answer, with {paths[0]} as it was"
+            is_right = await _passes(solved, control, script, restoring)
+            solved.trial.excuse(control, "to see whether that answer is wrong")
+            if is_right is False:
                 return finding(f"The tests still pass when {what}.", script, solved.as_command())
-            solved.trial.excuse(what, "that does not change the answer")
+            solved.trial.excuse(what, "the answer is still right")
     return None
+
+
+async def _passes(solved: ReferenceRun, name: str, before: str, after: str = "") -> bool | None:
+    """Runs the reference solution between two scripts. None if that cannot be done."""
+    async with solved.trial.again() as trial:
+        if (await trial.run(f"set -e\n{before}")).code or not await trial.solves_in_time(solved.trial.solve_s):
+            return None
+        if after:
+            await trial.run(after)
+        return await trial.passes(name, f"{before}\n{solved.as_command()}\n{after}")
 
 
 def _inputs(solved: ReferenceRun) -> list[list[str]]:
@@ -105,8 +112,8 @@ def _inputs(solved: ReferenceRun) -> list[list[str]]:
             folder = solved.named_folder(path)
             if basename(path) in solved.solution or solved.is_named(path):
                 groups[path] = [path]
-            elif folder and basename(folder) in solved.solution:
-                groups.setdefault(folder, []).append(path)
+            elif (folder and basename(folder) in solved.solution) or f"*{splitext(path)[1]}" in solved.solution:
+                groups.setdefault(folder or dirname(path), []).append(path)
     by_size = sorted(groups.values(), key=lambda paths: -sum(solved.after[path].size for path in paths))
     return [paths[:_MAX_AT_ONCE] for paths in by_size]
 
@@ -128,11 +135,3 @@ def _edits(text: str) -> list[str]:
         middle = (len(lines) + 1) // 2
         return ["".join(lines[:middle]), "".join(lines[:1] + lines[middle:])]
     return [text[:-200] + renumbered if renumbered != text[-200:] else f"x{text}"]
-
-
-async def _are_steady(solved: ReferenceRun, paths: list[str]) -> bool:
-    """Whether the reference solution writes one of these files the same each time."""
-    async with solved.trial.again() as trial:
-        await trial.solve()
-        state = await trial.snapshot(solved.before)
-    return any(path in state and state[path].content == solved.after[path].content for path in paths)

@@ -15,6 +15,7 @@ CHOICE = _cue(
     r"|\byour (?:own|choice|choosing)\b|\bup to you\b|\byou (?:like|want|prefer|wish|see fit)\b|\b(?:is|are) free\b"
     r"|\bany (?:one|valid|free|unused|such|two|three|\d+|of th[eo]\w*)\b|\b(?:write|use|put|select|be|to|with) any\b"
     r"|\b(?:will do|(?:is|are) (?:fine|accept\w+))\b|\bmore than one (?:right|valid|correct)\b"
+    r"|\b(?:of|name|select|give|find|write) (?:one|some) (?!(?:a|per|line|row|number|word|file|for|on|decimal)\b)"
 )
 """The agent decides on a value."""
 LEEWAY = _cue(
@@ -102,4 +103,5 @@ def tolerance(text: str, value: float) -> float:
             allowed.append(float(number[1]) * (abs(value) / 100 if percent or number[2] else 1))
         elif re.match(r"(?:an?|one|two|five|ten|half)$", amount):
             allowed.append(max(abs(value) / 2, 10))
+    allowed += [float(percent) * abs(value) / 100 for percent in re.findall(r"(\d+(?:\.\d+)?) ?% (?:off|error)", text)]
     return max(allowed, default=0)
