@@ -279,3 +279,12 @@ def test_regrading_tells_a_training_task_from_a_held_out_one_with_its_id(tmp_pat
         "train": "taught/a",
         "eval": "held/a",
     }
+
+
+def test_regrading_an_oracle_plays_what_it_did_and_not_the_new_reference(tmp_path):
+    write_task(tmp_path / "tasks/mended")
+    write_task(tmp_path / "tasks/files", solution="bash /solution/b.sh", more={"solution/b.sh": "touch /tmp/done"})
+    assert evaluate_model(tmp_path / "tasks", model="oracle", out_dir=tmp_path / "a")["passed"] == 2
+    write_task(tmp_path / "tasks/mended", tests=TWO_TESTS, solution="touch /tmp/a /tmp/b")
+    report = regrade_run(tmp_path / "a", tmp_path / "b")
+    assert {name: task["passed"] for name, task in report["tasks"].items()} == {"files": 1, "mended": 0}

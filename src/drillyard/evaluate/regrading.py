@@ -1,20 +1,20 @@
 """`regrade`: plays a run's stored replies on its tasks as they now are, with no model, into a new run."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from drillyard.core.errors import ContextOverflow, DrillyardError, UsageError
+from drillyard.core.errors import ContextOverflow, DrillyardError, TaskError, UsageError
 from drillyard.core.files import write_atomic
 from drillyard.core.progress import Progress, log
 from drillyard.core.protocols import Env, Policy
 from drillyard.core.records import Episode, Frozen, Message, Reply, Task
 from drillyard.evaluate.evaluation import MAY_CHANGE, EvalSettings, with_fault_error
 from drillyard.evaluate.report import Report, Score, summarise
-from drillyard.policies.scripted import Oracle, giving_up
+from drillyard.policies.scripted import giving_up
 from drillyard.rollout.many import for_each
 from drillyard.rollout.run_folder import RunFolder, Slot
 from drillyard.rollout.runners import Runner
@@ -45,10 +45,19 @@ class RegradeReport(Report):
 @dataclass(frozen=True)
 class _Replay:
     stored: Episode
+    is_oracle: bool
 
     @contextmanager
     def episode(self, env: Env, seed: int) -> Iterator[Policy]:
-        yield _Replayer(env, iter([turn.reply for turn in self.stored.turns]), self.stored.stop == "context")
+        replies = iter([turn.reply for turn in self.stored.turns])
+        yield _Replayer(env, replies, self.stored.stop == "context", _reference(env) if self.is_oracle else None)
+
+
+async def _reference(env: Env) -> AsyncIterator[str]:
+    if solution := env.solution():
+        with suppress(TaskError):  # it is not the one that is played, and may lose its way
+            async for text in solution:
+                yield text
 
 
 @dataclass(frozen=True)
@@ -56,9 +65,13 @@ class _Replayer:
     env: Env
     replies: Iterator[Reply]
     ends_with_full_context: bool
+    reference: AsyncIterator[str] | None
+    """Kept in step for the files that it brings, which an oracle's stored replies may run. Its replies are not used."""
 
     async def reply(self, prompt: Sequence[Message], *, max_tokens: int, previous: Reply | None) -> Reply:
         if reply := next(self.replies, None):
+            if self.reference:
+                await anext(self.reference, None)
             return reply
         if self.ends_with_full_context:
             raise ContextOverflow("The stored episode ended here.")
@@ -136,9 +149,7 @@ async def regrade(run: Path, tasks: TaskSet, settings: EvalSettings, out_dir: Pa
 
     async def replay(job: tuple[Slot, Episode]) -> None:
         slot, stored = job
-        # A reference solution may bring files of its own, which its stored replies do not hold.
-        policy = Oracle() if settings.model == "oracle" else _Replay(stored)
-        episode = await runner.run(now[slot.task], policy, settings)
+        episode = await runner.run(now[slot.task], _Replay(stored, settings.model == "oracle"), settings)
         new_run.save(slot, episode)
         scores.append(Score.of(episode))
         before, after = stored.grade, episode.grade
