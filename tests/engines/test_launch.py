@@ -55,6 +55,13 @@ def test_wrong_settings_name_the_next_step(flags, complaint, capsys):
     assert complaint in capsys.readouterr().err
 
 
+def test_a_run_is_a_model_for_an_engine_too(tmp_path, capsys):
+    (tmp_path / "checkpoints/step-3").mkdir(parents=True)
+    (tmp_path / "run.json").write_text("{}")
+    assert main([*TRAIN, "--trainer", "skyrl", "--model", str(tmp_path), "--dry-run"]) == 0
+    assert "checkpoints/step-3" in capsys.readouterr().out
+
+
 def test_a_presets_reward_follows_the_environment_and_leaves_a_begun_run_as_it_was():
     golf = EngineSettings(preset="vimgolf-gym", env="vimgolf-multi-turn")
     assert golf.options == {"vimgolf-multi-turn": {"rewards": "golf"}}

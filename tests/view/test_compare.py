@@ -98,3 +98,13 @@ def test_the_interval_covers_the_truth_about_95_times_in_100(tasks, gain, loss):
     random = Random(0)
     draws = (paired_interval(random.choices((1, -1, 0), (gain, loss, 1 - gain - loss), k=tasks)) for _ in range(2000))
     assert sum(low <= gain - loss <= high for low, high in draws) >= 0.93 * 2000
+
+
+def test_a_task_on_a_server_is_the_same_as_its_files(tmp_path):
+    local = Task(id="a", env="terminal", spec={})
+    served = Task(id="a", env="remote", spec={"digest": local.digest}, servers=("http://127.0.0.1:1",))
+    for task in (local, served):
+        with RunFolder.writing(tmp_path / task.env, "eval", {}) as run:
+            run.save(Slot.of(task, 0), episode_of(task, True))
+    (study := Study(runs := [tmp_path / "terminal", tmp_path / "remote"])).read_all()
+    assert not compare_runs(*runs)["edited"] and not study.comparison("0", "1").edited

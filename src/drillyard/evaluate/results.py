@@ -93,5 +93,5 @@ def _read(folder: RunFolder, scope: Scope) -> Results:
     for stored in folder.task_labels():
         if digests.get(name := stored.task.id) == stored.digest:
             labels, own = {**stored.task.labels, "world": stored.task.env}, outcomes[name]
-            tasks[name] = TaskResult(stored.digest, labels, own.count(True), len(own) - own.count(None))
+            tasks[name] = TaskResult(stored.own_digest, labels, own.count(True), len(own) - own.count(None))
     return Results(folder, tasks)

@@ -31,6 +31,7 @@ from drillyard.export.splits import split
 from drillyard.integrations.engine_settings import EnginePlan, EngineSettings
 from drillyard.integrations.installing import Install
 from drillyard.integrations.recording import collecting
+from drillyard.rollout.models import resolve_model
 from drillyard.rollout.run_folder import RunFolder
 from drillyard.rollout.runners import Runner
 from drillyard.rollout.task_sets import TaskSet, load_tasks
@@ -79,6 +80,7 @@ class Launch:
             os.environ.setdefault(name, value)
         if (out_dir / "run.json").is_file():
             settings = settings.resuming(RunFolder(out_dir).header["settings"])
+        settings = settings.model_copy(update={"model": resolve_model(settings.model)})
         self._package = f"{__package__}.{settings.trainer}"
         self._engine = cast(EngineConfig, importlib.import_module(f"{self._package}.config"))
         self._tasks, self._held_out = tasks, TaskSet(())

@@ -26,15 +26,26 @@ class EpisodeLine(msgspec.Struct):
     episode: _Episode
 
 
+class _Spec(msgspec.Struct):
+    digest: Any = None
+
+
 class _Task(msgspec.Struct):
     id: str
     env: str
+    spec: _Spec
     labels: dict[str, str] = {}
+    servers: list[str] = []
 
 
 class TaskLine(msgspec.Struct):
     digest: str
     task: _Task
+
+    @property
+    def own_digest(self) -> str:
+        """As `task_sets.own_digest`."""
+        return str(self.task.spec.digest) if self.task.servers else self.digest
 
 
 def skimmed(journal: Journal, shape: type[T]) -> Iterator[T]:

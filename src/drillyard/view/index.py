@@ -22,12 +22,13 @@ FILTERS = ("phase", "step", "grp", "task", "result", "stop", "cause", *LABELS)
 _PLACE = "task, attempt, phase, step, grp"
 _LABEL_COLUMNS = ", ".join(f"[{label}]" for label in LABELS)
 _SCHEMA = f"""
-create table tasks (task, digest, offset, labels, {_LABEL_COLUMNS}, primary key (task, digest));
+create table tasks (task, digest, own, offset, labels, {_LABEL_COLUMNS}, primary key (task, digest));
 create table episodes (offset integer primary key, task, attempt, phase, step integer, grp integer, digest, result,
     reward, stop, turns, failures, cause, read, written, score, unique ({_PLACE}));
 create table credit (offset, {_PLACE}, digest, primary key ({_PLACE}));
 create table verdicts (offset integer primary key, task, status, stage, cause, reason);
-create view labelled as select episodes.*, labels, {_LABEL_COLUMNS} from episodes left join tasks using (task, digest);
+create view labelled as select episodes.*, own, labels, {_LABEL_COLUMNS}
+    from episodes left join tasks using (task, digest);
 """
 _NO_TASK = Task(id="", env="", spec={})
 _CHUNK_BYTES = 1 << 20
@@ -139,7 +140,7 @@ class Index:
             yield replace(pickle.loads(score), **known[labels, env])
 
     def task_results(self, filters: Mapping[str, Any]) -> dict[str, TaskResult]:
-        rows = self.query("task, digest, labels, env, sum(result = 'passed'), count(reward)", filters, "group by task")
+        rows = self.query("task, own, labels, env, sum(result = 'passed'), count(reward)", filters, "group by task")
         labels = {(text, env): {**json.loads(text or "{}"), "world": env or ""} for text, env in {r[2:4] for r in rows}}
         return {row[0]: TaskResult(row[1], labels[row[2:4]], *row[4:]) for row in rows}
 
@@ -180,7 +181,8 @@ class Index:
     def _add_to_tasks(self, offset: int, line: Any) -> None:
         task = line["task"]
         columns = map({**task["labels"], "env": task["env"]}.get, LABELS)
-        self._insert("tasks", task["id"], line["digest"], offset, json.dumps(task["labels"]), *columns)
+        own = task["spec"]["digest"] if task.get("servers") else line["digest"]
+        self._insert("tasks", task["id"], line["digest"], own, offset, json.dumps(task["labels"]), *columns)
 
     def _add_to_episodes(self, offset: int, line: Any) -> None:
         if place := self._folder.place_of(slot := line["slot"]):
