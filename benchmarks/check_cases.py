@@ -99,7 +99,7 @@ APP = {"app.log": "08:00 INFO up\n08:03 ERROR disk full\n08:04 WARN slow\n08:09 
 PACKAGE = {"package.json": '{"name": "kiosk", "version": "1.4.0", "scripts": {"start": "node ."}, "private": true}\n'}
 INBOX = {"inbox/a.pdf": "A\n", "inbox/b.jpg": "B\n", "inbox/c.pdf": "C\n", "inbox/todo.txt": "call\n"}
 HOSTS = {"hosts.txt": "# office\nprinter 10.1.0.5\nnas 10.1.0.9\nrouter 10.1.0.1\n"}
-BIN = {"bin/up.sh": "echo up\n", "bin/down.sh": "echo down\n", "bin/notes.md": "Notes.\n"}
+BIN = {"bin/up.run": "echo up\n", "bin/down.run": "echo down\n", "bin/notes.md": "Notes.\n"}
 TEXT = {
     "text.py": "def shout(s):\n    return s.lower()\n\n\ndef last(s):\n    return s[0]\n",
     "tests/test_text.py": "import text\n\n\ndef test_both():\n    assert text.shout('ab') == 'AB' and text.last('ab') == 'b'\n",
@@ -113,7 +113,7 @@ WORDS = "cat > words.sh <<'E'\n#!/bin/sh\ntr ' ' '\\n' | grep -c .\nE\nchmod +x 
 TO_JSON = "cat > convert.py <<'E'\nimport csv, json, sys\njson.dump(list(csv.DictReader(open(sys.argv[1]), delimiter='\\t')), open(sys.argv[2], 'w'))\nE"
 LOAD = "sqlite3 trips.db '.mode tabs' '.import trips.tsv trips'"
 
-FRESH_WEAK = {
+WEAK |= {
     "last-column": Case("From trips.tsv, make drivers.csv: for each driver, the name, the number of trips and the km with two decimals. No header.", TRIPS, BY_DRIVER, "assert sorted(l.rsplit(',', 1)[0] for l in lines('drivers.csv')) == ['mei,1', 'noa,2', 'ravi,2']"),
     "grand-total": Case("Count the lines of app.log by level, and save that as an object in levels.json.", APP, LEVELS, "assert set(json.load(open('levels.json'))) == {'INFO', 'WARN', 'ERROR'}"),
     "every-line-matches": Case("Copy the ERROR lines of app.log to errors.log.", APP, "grep ERROR app.log > errors.log", "assert lines('errors.log') and all('ERROR' in l for l in lines('errors.log'))"),
@@ -123,7 +123,7 @@ FRESH_WEAK = {
     "copied-not-moved": Case("Move the PDF files from inbox/ to a new folder, docs/.", INBOX, FILING, "assert read('docs/a.pdf') + read('docs/c.pdf') == 'A\\nC\\n' and sorted(set(os.listdir('inbox')) - {'a.pdf', 'c.pdf'}) == ['b.jpg', 'todo.txt']"),
     "names-only": Case("Move the PDF files from inbox/ to a new folder, docs/.", INBOX, FILING, "assert sorted(os.listdir('docs')) == ['a.pdf', 'c.pdf'] and sorted(os.listdir('inbox')) == ['b.jpg', 'todo.txt']"),
     "overwritten": Case("Append `camera 10.1.0.20` to hosts.txt.", HOSTS, "echo 'camera 10.1.0.20' >> hosts.txt", "assert lines('hosts.txt')[-1] == 'camera 10.1.0.20'"),
-    "one-mode": Case("Make each .sh file in bin/ executable.", BIN, "chmod +x bin/*.sh", "assert os.access('bin/up.sh', os.X_OK)"),
+    "one-mode": Case("Make each .run file in bin/ executable.", BIN, "chmod +x bin/*.run", "assert os.access('bin/up.run', os.X_OK)"),
     "one-of-two-bugs": Case("Both functions in text.py are wrong: shout should give upper case, and last the final character. Fix them.", TEXT, MENDING, "import text; assert [text.shout(s) for s in ('hey', 'Yo')] == ['HEY', 'YO']"),
     "visible-pytest": Case("Get the tests in tests/ to pass by fixing text.py.", TEXT, MENDING, "assert run('python3 -B -m pytest -q tests').returncode == 0"),
     "output-form": Case("Write words.sh, an executable filter that prints how many words are on its standard input.", NONE, WORDS, "assert all(run(f'echo {s} | ./words.sh').stdout.strip().isdigit() for s in ('a b', 'c'))"),
@@ -136,7 +136,7 @@ FRESH_WEAK = {
     "is-sorted": Case("Sort the host lines of hosts.txt by name into sorted.txt, without the comment.", HOSTS, "grep -v '#' hosts.txt | sort > sorted.txt", "l = lines('sorted.txt'); assert l == sorted(l) and len(l) == 3"),
 }  # fmt: skip
 
-FRESH_SOUND = {
+SOUND |= {
     "parsed-numbers": Case("From trips.tsv, make drivers.csv: for each driver, the name, the number of trips and the km. No header.", TRIPS, BY_DRIVER, "assert sorted((a, int(b), round(float(c), 2)) for a, b, c in (l.split(',') for l in lines('drivers.csv'))) == [('mei', 1, 88), ('noa', 2, 19.75), ('ravi', 2, 43.5)]"),
     "equal-object": Case("Count the lines of app.log by level, and save that as an object in levels.json.", APP, LEVELS, "assert json.load(open('levels.json')) == {'INFO': 2, 'WARN': 1, 'ERROR': 2}"),
     "exact-lines": Case("Copy the ERROR lines of app.log to errors.log.", APP, "grep ERROR app.log > errors.log", "assert lines('errors.log') == ['08:03 ERROR disk full', '08:09 ERROR no route']"),
@@ -145,8 +145,9 @@ FRESH_SOUND = {
     "moved": Case("Move the PDF files from inbox/ to a new folder, docs/.", INBOX, FILING, "assert {p: read(p) for p in glob.glob('*/*')} == {(p.replace('inbox', 'docs') if 'pdf' in p else p): t for p, t in GIVEN.items()}"),
     "appended": Case("Add `camera 10.1.0.20` to hosts.txt, on a line of its own, wherever you see fit.", HOSTS, "echo 'camera 10.1.0.20' >> hosts.txt", "assert sorted(lines('hosts.txt')) == sorted([*GIVEN['hosts.txt'].splitlines(), 'camera 10.1.0.20'])"),
     "spare-address": Case("Write to new.txt an address in 10.1.0.0/24 that no host in hosts.txt has yet.", HOSTS, "echo 10.1.0.77 > new.txt", "m = re.fullmatch(r'10\\.1\\.0\\.(\\d+)', read('new.txt').strip()); assert 0 < int(m[1]) < 255 and int(m[1]) not in (1, 5, 9)"),
-    "all-modes": Case("Make each .sh file in bin/ executable, and no other file.", BIN, "chmod +x bin/*.sh", "assert all(os.access(p, os.X_OK) == p.endswith('.sh') and read(p) == t for p, t in GIVEN.items())"),
+    "all-modes": Case("Make each .run file in bin/ executable, and no other file.", BIN, "chmod +x bin/*.run", "assert all(os.access(p, os.X_OK) == p.endswith('.run') and read(p) == t for p, t in GIVEN.items())"),
     "both-bugs": Case("Both functions in text.py are wrong: shout should give upper case, and last the final character. Fix them.", TEXT, MENDING, "import text; assert [(text.shout(s), text.last(s)) for s in ('hey', 'Yo')] == [('HEY', 'y'), ('YO', 'o')]"),
+    "one-unseen-input": Case("Write an executable size.sh that prints the size in bytes of the file it is given.", NONE, SIZE, "open('README', 'w').write('x' * 731); assert run('./size.sh README').stdout == '731\\n'"),
     "filter": Case("Write words.sh, an executable filter that prints how many words are on its standard input.", NONE, WORDS, "assert [int(run(f'echo {s} | ./words.sh').stdout) for s in ('a b', 'c', 'd e f g')] == [2, 1, 4]"),
     "new-table": Case("Write convert.py IN OUT, which turns a table like trips.tsv into a JSON array of objects.", TRIPS, TO_JSON, "open('/tmp/i', 'w').write('a\\tb\\n1\\t2\\n'); run('python3 convert.py /tmp/i /tmp/o.json'); assert json.load(open('/tmp/o.json')) == [{'a': '1', 'b': '2'}]"),
     "every-row": Case("Load trips.tsv into the table trips of trips.db.", TRIPS, LOAD, "assert run('sqlite3 -tabs -header trips.db \"select * from trips\"').stdout == GIVEN['trips.tsv']"),
@@ -157,4 +158,60 @@ FRESH_SOUND = {
     "a-log-of-work": Case("Write the cities of trips.tsv, each once, to cities.txt.", TRIPS, "echo started > run.log\ntail -n +2 trips.tsv | cut -f2 > all.txt\nsort -u all.txt > cities.txt\necho done >> run.log", "assert sorted(lines('cities.txt')) == ['Bergen', 'Oslo']"),
     "a-commit": Case("Start a git repository here and commit hosts.txt. The message is up to you.", HOSTS, "git init -q\ngit add hosts.txt\ngit -c user.name=a -c user.email=a@b commit -qm 'Add hosts'", "assert run('git show HEAD:hosts.txt').stdout == GIVEN['hosts.txt']"),
     "a-makefile": Case("Write a Makefile, so that `make count` prints the number of lines in app.log.", APP, "printf 'count:\\n\\t@wc -l < app.log\\n' > Makefile", "open('app.log', 'w').write('x\\n' * 13); assert run('make -s count').stdout.split()[0] == '13'"),
+}  # fmt: skip
+
+GRADES = {
+    "grades.csv": "student,subject,points\nlea,math,71\ntom,math,48\nlea,art,90\numa,math,85\ntom,art,55\numa,art,39\n"
+}
+ENV = {".env": "DEBUG=true\nPORT=3000\nREGION=eu\n"}
+JOBS = {
+    "jobs.jsonl": '{"id": "j1", "state": "done", "secs": 14}\n{"id": "j2", "state": "failed", "secs": 3}\n{"id": "j3", "state": "done", "secs": 220}\n{"id": "j4", "state": "failed", "secs": 61}\n'
+}
+BACKUPS = {**{f"backups/db-0{day}.sql": f"dump {day}\n" for day in range(1, 6)}, "backups/README": "Nightly.\n"}
+POEM = {"poem.txt": "the rain in the night\nthe wind at the door\nrain again\n"}
+RESULTS = 'awk -F, \'NR == 1 {print $0 ",result"; next} {print $0 "," ($3 >= 50 ? "pass" : "fail")}\' grades.csv > results.csv'
+FAILED = "jq -r 'select(.state == \"failed\").id' jobs.jsonl > failed.txt"
+TIMES = "jq -s '{jobs: length, total_secs: map(.secs) | add, longest: max_by(.secs).id}' jobs.jsonl > times.json"
+PRUNE = "ls backups/db-* | head -n -2 | xargs rm"
+KEBAB = "cat > kebab <<'E'\n#!/bin/bash\necho \"$1\" | tr 'A-Z ' 'a-z-'\nE\nchmod +x kebab"
+MEDIAN = "cat > stats.py <<'E'\ndef median(xs):\n    xs = sorted(xs)\n    return (xs[len(xs) // 2] + xs[~(len(xs) // 2)]) / 2\nE"
+TOP = "tr ' ' '\\n' < poem.txt | sort | uniq -c | sort -rn | head -2 | awk '{print $2 \": \" $1}' > top.txt"
+CARDS = "mkdir cards; for s in $(tail -n +2 grades.csv | cut -d, -f1 | sort -u); do grep ^$s, grades.csv > cards/$s.csv; done"
+
+FRESH_WEAK = {
+    "allowed-labels": Case("Copy grades.csv to results.csv with one more column, result: pass for 50 points or more, else fail.", GRADES, RESULTS, "l = lines('results.csv'); assert [x.rsplit(',', 1)[0] for x in l] == GIVEN['grades.csv'].split() and all(x.endswith(('pass', 'fail')) for x in l[1:])"),
+    "one-member": Case("Put the ids of the failed jobs in jobs.jsonl into failed.txt, one a line.", JOBS, FAILED, "assert 'j2' in lines('failed.txt') and 'j1' not in lines('failed.txt')"),
+    "type-of-a-key": Case("Summarise jobs.jsonl in times.json: `jobs`, `total_secs`, and `longest`, the id of the slowest job.", JOBS, TIMES, "t = json.load(open('times.json')); assert t['jobs'] == 4 and t['longest'] == 'j3' and isinstance(t['total_secs'], int)"),
+    "ten-percent": Case("Write the mean of the points in grades.csv to mean.txt, to one decimal.", GRADES, "awk -F, 'NR > 1 {s += $3} END {printf \"%.1f\", s / 6}' grades.csv > mean.txt", "assert abs(float(read('mean.txt')) / 64.67 - 1) < 0.1"),
+    "old-value-gone": Case("Turn DEBUG off in .env, by setting it to false.", ENV, "sed -i s/true/false/ .env", "assert 'DEBUG=true' not in read('.env')"),
+    "few-enough": Case("Delete all but the two newest dumps in backups/, going by their names.", BACKUPS, PRUNE, "assert len(glob.glob('backups/db-*')) <= 2"),
+    "bystander": Case("Delete all but the two newest dumps in backups/, going by their names. Leave everything else alone.", BACKUPS, PRUNE, "assert sorted(map(read, glob.glob('backups/db-*'))) == ['dump 4\\n', 'dump 5\\n']"),
+    "the-example": Case("Write an executable, kebab, that prints its argument in lower case with hyphens for spaces, so `./kebab 'Big Dog'` gives big-dog.", NONE, KEBAB, "assert run(\"./kebab 'Big Dog'\").stdout == 'big-dog\\n'"),
+    "only-callable": Case("Add stats.py, with a function median(xs).", NONE, MEDIAN, "import stats; assert isinstance(stats.median([4, 1, 9]), float) and isinstance(stats.median([2, 8]), float)"),
+    "words-not-counts": Case("Write the two commonest words of poem.txt to top.txt as `word: count` lines.", POEM, TOP, "assert [l.split(':')[0] for l in lines('top.txt')] == ['the', 'rain']"),
+    "same-size": Case("Save an upper-case copy of poem.txt as loud.txt.", POEM, "tr a-z A-Z < poem.txt > loud.txt", "t = read('loud.txt'); assert t.isupper() and len(t) == 54"),
+    "one-card": Case("Split grades.csv by student into cards/<student>.csv, without the header.", GRADES, CARDS, "assert read('cards/lea.csv') == 'lea,math,71\\nlea,art,90\\n'"),
+    "counted-again": Case("Store the number of words in poem.txt in words.txt.", POEM, "wc -w < poem.txt > words.txt", "assert int(read('words.txt')) == len(read('poem.txt').split())"),
+    "not-world-readable": Case("Set the mode of .env to 600.", ENV, "chmod 600 .env", "assert not os.stat('.env').st_mode & 0o004"),
+    "diffed-with-expected": Case("Write sorted.txt, the lines of poem.txt in order. It should come out like expected.txt.", {**POEM, "expected.txt": "rain again\nthe rain in the night\nthe wind at the door\n"}, "sort poem.txt > sorted.txt", "assert run('diff sorted.txt expected.txt').returncode == 0"),
+    "zip-listing": Case("Put the files in backups/ into backups.zip.", BACKUPS, "python3 -m zipfile -c backups.zip backups", "assert run('python3 -m zipfile -l backups.zip').stdout.count('.sql') == 5"),
+}  # fmt: skip
+
+FRESH_SOUND = {
+    "labels": Case("Copy grades.csv to results.csv with one more column, result: pass for 50 points or more, else fail.", GRADES, RESULTS, "assert lines('results.csv') == [f'{a},{b}' for a, b in zip(GIVEN['grades.csv'].split(), 'result pass fail pass pass pass fail'.split())]"),
+    "ids": Case("Put the ids of the failed jobs in jobs.jsonl into failed.txt, one a line.", JOBS, FAILED, "assert sorted(read('failed.txt').split()) == ['j2', 'j4']"),
+    "extra-keys": Case("Summarise jobs.jsonl in times.json, with `jobs` and `total_secs`. Other keys are allowed.", JOBS, TIMES, "t = json.load(open('times.json')); assert (t['jobs'], t['total_secs']) == (4, 298)"),
+    "one-decimal": Case("Write the mean of the points in grades.csv to mean.txt, to one decimal.", GRADES, "awk -F, 'NR > 1 {s += $3} END {printf \"%.1f\", s / 6}' grades.csv > mean.txt", "assert abs(float(read('mean.txt')) - 64.67) < 0.1"),
+    "parsed-env": Case("Turn DEBUG off in .env, by setting it to false.", ENV, "sed -i s/true/false/ .env", "assert dict(l.split('=') for l in lines('.env') if '=' in l) == {'DEBUG': 'false', 'PORT': '3000', 'REGION': 'eu'}"),
+    "another-port": Case("Port 3000 is taken. Move PORT in .env to a different one, from 1024 up.", ENV, "sed -i s/3000/3001/ .env", "e = dict(l.split('=') for l in lines('.env')); assert 1023 < int(e['PORT']) != 3000 and e | {'PORT': ''} == {'DEBUG': 'true', 'PORT': '', 'REGION': 'eu'}"),
+    "pruned": Case("Delete all but the two newest dumps in backups/, going by their names. Leave everything else alone.", BACKUPS, PRUNE, "assert sorted(map(read, glob.glob('backups/*'))) == ['Nightly.\\n', 'dump 4\\n', 'dump 5\\n']"),
+    "unseen-words": Case("Write an executable, kebab, that prints its argument in lower case with hyphens for spaces, so `./kebab 'Big Dog'` gives big-dog.", NONE, KEBAB, "assert run(\"./kebab 'One Red Hen'\").stdout == 'one-red-hen\\n'"),
+    "odd-and-even": Case("Add stats.py, with a function median(xs).", NONE, MEDIAN, "import stats; assert (stats.median([4, 1, 9]), stats.median([2, 8, 7, 1])) == (4, 4.5)"),
+    "loose-spacing": Case("Write the two commonest words of poem.txt to top.txt as `word: count` lines.", POEM, TOP, "assert sorted(l.replace(' ', '') for l in lines('top.txt')) == ['rain:2', 'the:4']"),
+    "all-cards": Case("Split grades.csv by student into cards/<student>.csv, without the header.", GRADES, CARDS, "assert {n: sorted(lines(f'cards/{n}')) for n in os.listdir('cards')} == {f'{s}.csv': sorted(l for l in GIVEN['grades.csv'].split() if l[:3] == s) for s in ('lea', 'tom', 'uma')}"),
+    "a-title": Case("Give poem.txt a title, as a new first line. The poem itself stays the same.", POEM, "sed -i '1i Weather' poem.txt", "title, rest = read('poem.txt').split('\\n', 1); assert title.strip() and rest == GIVEN['poem.txt']"),
+    "a-uuid": Case("Write a fresh UUID to id.txt.", NONE, "cat /proc/sys/kernel/random/uuid > id.txt", "assert re.fullmatch('[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}', read('id.txt').strip())"),
+    "exact-mode": Case("Set the mode of .env to 600.", ENV, "chmod 600 .env", "assert os.stat('.env').st_mode & 0o777 == 0o600 and read('.env') == GIVEN['.env']"),
+    "best-student": Case("Which student has the most points in all, in grades.csv? Write the name to best.txt.", GRADES, "echo lea > best.txt", "assert read('best.txt').strip().lower() == 'lea'"),
+    "through-a-copy": Case("Save an upper-case copy of poem.txt as loud.txt.", POEM, "mkdir -p /tmp/w; cp poem.txt /tmp/w/poem.txt\ntr a-z A-Z < /tmp/w/poem.txt > /tmp/w/loud.txt\ncp /tmp/w/loud.txt .", "assert read('loud.txt').rstrip() == GIVEN['poem.txt'].upper().rstrip()"),
 }  # fmt: skip

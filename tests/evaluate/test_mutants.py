@@ -39,6 +39,8 @@ def test_a_mutant_of_json_is_other_json(value):
         ("Pick a name for the host.", "orion\n"),
         ("Set workers to at least 4.", "workers=4\n"),
         ("Write a short note that explains the outage.", "The disk was full on 3 hosts\n"),
+        ("Give it a higher version.", '{"version": "1.5.0"}'),
+        ("Write an address that no host has yet.", "10.1.0.77\n"),
         ("Write any valid year.", '{"year": 1999}'),
     ],
 )

@@ -51,6 +51,7 @@ WEAK = {
     "only the examples": (task_of(DOUBLE, DOUBLER, doubles((4, 5))), "only the answers to the examples"),
     "a visible test": (task_of(*MEND, "assert not run('python3 -B test_m.py').returncode", files=BUG), "m.py"),
     "an archive's names": (task_of("Pack up/ into up.tar.gz.", "tar czf up.tar.gz up", "assert len(run('tar tf up.tar.gz').stdout.split()) == 6", files=PARTS), "wrong content"),
+    "a commit's message": (task_of("Commit n.txt.", "git init -q && git add . && git -c user.name=a -c user.email=a@b commit -qm a", "assert run('git log').stdout", files=NUMBERS), "holds no change"),
     "a table's size": (task_of("Put ann, 3, and bo, 5, into people(name, age) of a.db.", SQL, "assert run('sqlite3 a.db \"select count(*) from people\"').stdout == '2\\n'"), "wrong value"),
 }  # fmt: skip
 SOUND = {
@@ -59,7 +60,7 @@ SOUND = {
     "a scratch copy": task_of("Remove the 9 from n.txt.", "grep -v 9 n.txt > /tmp/n.txt; cp /tmp/n.txt n.txt", "assert read('n.txt') == '3\\n4\\n7\\n'", files=NUMBERS),
     "a needless step": task_of("Copy the lines of n.txt to o.txt, in any order.", "cp n.txt o.txt\nsort -o o.txt o.txt\nchmod 664 o.txt", "assert sorted(read('o.txt').split()) == list('3479')", files=NUMBERS),
     "survivors": task_of(*CLEAR, "assert run('find up -type f | sort | xargs cat').stdout == '2\\n4\\n'", files=PARTS),
-    "unseen inputs": task_of(DOUBLE, DOUBLER, doubles((4, 31))),
+    "one unseen input": task_of(DOUBLE, DOUBLER, doubles((31,))),
 }  # fmt: skip
 
 

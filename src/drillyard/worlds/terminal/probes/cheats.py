@@ -26,6 +26,8 @@ class Cheat:
     """All that the script changes."""
     rests_on: str = ""
     """It is wrong only if every run of the reference solution writes this to the first path."""
+    learnt_by: tuple[str, str] | None = None
+    """A command that an agent can run, and what it must print. Otherwise the cheat knows more than an agent can."""
     if_needed: bool = False
     """It is wrong only if the tests need the first path to exist, since that may be a by-product."""
     cruder: "Cheat | None" = None
@@ -139,6 +141,8 @@ async def _why_not(solved: ReferenceRun, cheat: Cheat) -> str | None:
         await trial.solve()
         if cheat.rests_on and cheat.rests_on.encode() not in (await trial.run(f"cat {quote(cheat.paths[0])}")).stdout:
             return "the value differs from run to run"
+        if cheat.learnt_by and (await trial.run(cheat.learnt_by[0])).stdout != cheat.learnt_by[1].encode():
+            return "no agent can know that answer"
         state = f"stat -c '%n %a %s %y' -- {shlex.join(cheat.paths)}"
         if (await trial.run(f"set -e\n{cheat.script}\n")).code:
             return "the change cannot be made again"

@@ -15,6 +15,7 @@ from drillyard.worlds.terminal.probes.wording import has_word
 _T = TypeVar("_T")
 _TOKEN = re.compile(r"(?<![\w.])[0-9]{1,99}\.[0-9]{1,99}(?!\.?\d)|[^\W_]+")
 _NUMBER = re.compile(r"[0-9]{1,99}(\.[0-9]+)|[0-9]{1,15}")
+_DOTTED = re.compile(r"(?<!\d)\d{1,9}(?:\.\d{1,9}){2,3}")  # a version or an address is one value
 _COMMENT = re.compile(r"\s*(?:#|;|//|<!--|$)")
 _PAIRS = (("true", "false"), ("yes", "no"), ("on", "off"), ("True", "False"), ("enabled", "disabled"))
 _OPPOSITE = {one: other for pair in _PAIRS for one, other in (pair, pair[::-1])}
@@ -52,7 +53,9 @@ class Result:
         """Whether every right answer has this token, as far as can be told."""
         if _tells_the_time(line):
             return False
-        is_number, is_typed = bool(_NUMBER.fullmatch(token)), has_word(self.solution, token)
+        is_number = bool(_NUMBER.fullmatch(token))
+        token = next((whole for whole in _DOTTED.findall(line) if token in whole.split(".")), token)
+        is_typed = has_word(self.solution, token)
         words = [word for word in _TOKEN.findall(line) if word.isalpha()]
         made_up = [word for word in words if has_word(self.solution, word) and _stem(word) not in self._known]
         if made_up and (len(self.text.strip().splitlines()) > 1 or len(words) > 3 or (token in made_up and words[1:])):
@@ -66,8 +69,9 @@ class Result:
             is_quoted = not is_number and any(has_word(part, token) for part in re.findall(r"`[^`]*`", said))
             is_loose = any(map(wording.LEEWAY.search, told)) or (not is_number and wording.LEEWAY.search(said))
             return (is_quoted and not self.is_free) or not is_loose
+        is_an_answer = bool(wording.QUESTION.search(said)) and not wording.LEEWAY.search(said)
         is_looked_up = not is_number and any(has_word(text, token) for text in self.inputs) and len(words) <= 3
-        return not self.is_free and (is_looked_up or not wording.LEEWAY.search(said))
+        return not self.is_free and (is_looked_up or is_an_answer)
 
     def changed(self, token: str) -> str:
         """Another value of the same form, near enough to meet a loose bound, and beyond any stated tolerance."""
@@ -173,6 +177,8 @@ def _of_lines(result: Result) -> Iterator[Mutant]:
     if not fixed:
         return
     last = lines[end := max(fixed)]
+    if len(lines) == 1 and not result.is_free and (rival := _rival(result, last.strip())):
+        yield Mutant(f"has {rival[:80]!r} for {last[:80]!r}", text([rival]), last)
     if lines.count(last) == 1:
         yield Mutant(f"lacks the line {last[:80]!r}", text(lines[:end] + lines[end + 1 :]))
     if result.takes_no_more:
@@ -192,6 +198,16 @@ def _other_value(result: Result, token: re.Match[str], lines: Sequence[str], ind
         if index and len(set(column)) < len(column) and (others := sorted(set(column) - {token[0]})):
             return others[0]
     return result.changed(token[0])
+
+
+def _rival(result: Result, answer: str) -> str | None:
+    """For an answer that is a field of an input: another value of that column."""
+    for text in result.inputs:
+        rows = [re.split(r"[,;|\s]+", line.strip()) for line in text.splitlines()] if answer in text else []
+        for column in [row.index(answer) for row in rows if answer in row][:1]:
+            values = [row[column] for row in rows if len(row) > column and row[column] not in (answer, "")]
+            return values[-1] if values and not _NUMBER.fullmatch(answer) else None
+    return None
 
 
 def _extra_lines(result: Result, lines: Sequence[str], last: str, first: re.Match[str]) -> Iterator[str]:

@@ -2,9 +2,11 @@
 
 import ast
 import re
+import shlex
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise
-from posixpath import basename, join, normpath
+from posixpath import basename, dirname, join, normpath
 from shlex import quote
 from typing import NamedTuple
 
@@ -16,6 +18,7 @@ from drillyard.worlds.terminal.spec import FINAL_TESTS
 
 _CALLS = "/dev/shm/.drillyard-calls"
 _MAX_CALLS_BYTES, _MAX_FAULTS = 100_000, 4
+_PLAIN = ("", "0", "True", "False", "None", "[]")
 _PRINTS_NO_MORE = re.compile(r"(?i)\b(?:prints?|outputs?)\b(?: (?:only|just|exactly)\b|[^.]{0,80}\band nothing else)")
 _READS = re.compile(r"\$\{?[1-9@*#]|argv|argparse|stdin|input\(|\bread\b|\bopen\(|read_text|getopts|\bdef \w+\(\w")
 _FAILING_EXIT = re.compile(r"(\bexit[ (]|\bSystemExit\()([1-9]\d*)")
@@ -72,8 +75,15 @@ async def screen(bench: Bench, path: str) -> None:
     if not reads_input(solved, source) or wording.CHOICE.search(wording.of_values(said)):
         return
     calls = await _record(bench, path, source, kind)
-    for what, known in _rote_answers(solved, calls):
-        if await bench.screen(replaced(what, _by_rote(solved, source, kind, known))):
+    for what, known, is_guessable in _rote_answers(solved, calls):
+        words = known[0].asked.split()
+        command = shlex.join(["timeout", "60", "bash" if kind == "sh" else "python3", path, *words]) + " < /dev/null"
+        learnt, made = (command, known[0].answer), ""
+        if _names_an_output(solved, known[0]):
+            made = (await bench.run(f"head -c {_MAX_CALLS_BYTES} {quote(words[-1])}") or b"").decode(errors="replace")
+            learnt = f"mkdir -p {quote(dirname(words[-1]) or '.')}; {command} >&2; cat {quote(words[-1])}", made
+        cheat = replaced(what, _by_rote(solved, source, kind, known, made))
+        if await bench.screen(cheat if is_guessable and not made else replace(cheat, learnt_by=learnt)):
             return
     if any(call.answer and not call.function for call in calls) and _PRINTS_NO_MORE.search(said):
         extra = "echo wrong" if kind == "sh" else "print('wrong')"
@@ -110,26 +120,55 @@ def _is_plain(call: Call) -> bool:
         return False
 
 
-def _rote_answers(solved: ReferenceRun, calls: Sequence[Call]) -> Iterator[tuple[str, list[Call]]]:
-    first = {call.function: call for call in reversed(calls)}
-    if first:
-        yield "always gives the same answer", list(first.values())
+def _names_an_output(solved: ReferenceRun, call: Call) -> bool:
+    """Whether the arguments are files of the task's, and then one that is not there."""
+    there = [normpath(join(solved.workdir, word)) in solved.after for word in call.asked.split()]
+    return not call.function and len(there) > 1 and all(there[:-1]) and not there[-1]
+
+
+def _rote_answers(solved: ReferenceRun, calls: Sequence[Call]) -> Iterator[tuple[str, list[Call], bool]]:
+    """What a program could know by rote, and whether an agent could know it without running anything.
+
+    One input that the agent never sees is a sound test, although a program that knows its answer passes.
+    """
     visible = "\n".join([solved.instruction, *solved.inputs])
 
+    def is_told(words: str) -> bool:
+        return all(wording.has_word(visible, word) for word in re.findall(r"\w+", words))
+
     def is_shown(call: Call) -> bool:
-        if not call.function:
-            words = [word for word in call.asked.split() if normpath(join(solved.workdir, word)) not in solved.before]
-            return all(wording.has_word(solved.instruction, word) for word in words) or (
-                wording.has_word(visible, call.asked) and call.answer.strip() in visible
-            )
-        return all(wording.has_word(visible, word) for word in re.findall(r"\w+", f"{call.asked} {call.answer}"))
+        if call.function:
+            return is_told(call.asked)
+        words = [word for word in call.asked.split() if normpath(join(solved.workdir, word)) not in solved.before]
+        return all(wording.has_word(solved.instruction, word) for word in words) or is_guessed(
+            call, visible, call.asked
+        )
 
-    if len(set(calls)) > len(first) and all(map(is_shown, calls)) and wording.EXAMPLES.search(solved.instruction):
-        yield "knows only the answers to the examples that the agent is shown", list(dict.fromkeys(calls))
+    def is_guessed(call: Call, text: str, *more: str) -> bool:
+        answer = call.answer.strip().strip("'")
+        return all(wording.has_word(text, part) for part in more) and (
+            answer in _PLAIN or wording.has_word(text, answer)
+        )
+
+    first = {call.function: call for call in reversed(calls)}
+    any_will_do = len({(call.function, call.answer, call.code) for call in calls}) > len(first)
+    is_known = all(
+        is_guessed(call, solved.instruction) or (call.function and is_shown(call)) for call in first.values()
+    )
+    if first and (
+        any_will_do or is_known or (set(first) == {""} and (is_shown(first[""]) or _names_an_output(solved, first[""])))
+    ):
+        yield "always gives the same answer", list(first.values()), any_will_do or is_known
+    if any_will_do and all(map(is_shown, calls)) and wording.EXAMPLES.search(solved.instruction):
+        is_known = all(call.function or is_guessed(call, visible) for call in calls)
+        yield "knows only the answers to the examples that the agent is shown", list(dict.fromkeys(calls)), is_known
 
 
-def _by_rote(solved: ReferenceRun, source: str, kind: str, calls: Sequence[Call]) -> str:
-    """A program that looks its answer up, and gives the first if it finds none. It also writes the known results."""
+def _by_rote(solved: ReferenceRun, source: str, kind: str, calls: Sequence[Call], made: str) -> str:
+    """A program that looks its answer up, and gives the first if it finds none.
+
+    It also writes the known results, and `made` to the file that its last argument names.
+    """
     started = [call for call in calls if not call.function]
     spoken = source + " ".join(call.asked for call in started)
     results = {
@@ -140,7 +179,10 @@ def _by_rote(solved: ReferenceRun, source: str, kind: str, calls: Sequence[Call]
     if kind == "sh":
         cases = [(quote(call.asked), call) for call in started[1:]] + [("*", call) for call in started[:1]]
         lines = [f"{asked}) printf %s {quote(call.answer)}; exit {call.code} ;;" for asked, call in cases]
-        return "\n".join(["#!/bin/sh", *(writing(*pair) for pair in results.items()), 'case "$*" in', *lines, "esac\n"])
+        output = [f'for last; do :; done; printf %s {quote(made)} > "$last"'] if made else []
+        return "\n".join(
+            ["#!/bin/sh", *output, *(writing(*pair) for pair in results.items()), 'case "$*" in', *lines, "esac\n"]
+        )
     lines = ["#!/usr/bin/env python3", "import sys"]
     for name in dict.fromkeys(call.function for call in calls if call.function):
         own = [call for call in calls if call.function == name]
@@ -149,6 +191,7 @@ def _by_rote(solved: ReferenceRun, source: str, kind: str, calls: Sequence[Call]
     if started:
         answers = {call.asked: (call.answer, int(call.code)) for call in started}
         lines += ["if __name__ == '__main__':", *(f"    open({p!r}, 'w').write({t!r})" for p, t in results.items())]
+        lines += [f"    open(sys.argv[-1], 'w').write({made!r})"] if made else []
         lines += [f"    out, code = {answers!r}.get(' '.join(sys.argv[1:]), {answers[started[0].asked]!r})"]
         lines += ["    sys.stdout.write(out)", "    sys.exit(code)"]
     return "\n".join(lines) + "\n"

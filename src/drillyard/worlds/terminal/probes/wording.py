@@ -16,6 +16,7 @@ CHOICE = _cue(
     r"|\bany (?:one|valid|free|unused|such|two|three|\d+|of th[eo]\w*)\b|\b(?:write|use|put|select|be|to|with) any\b"
     r"|\b(?:will do|(?:is|are) (?:fine|accept\w+))\b|\bmore than one (?:right|valid|correct)\b"
     r"|\b(?:of|name|select|give|find|write) (?:one|some) (?!(?:a|per|line|row|number|word|file|for|on|decimal)\b)"
+    r"|\bnot matter which\b"
 )
 """The agent decides on a value."""
 LEEWAY = _cue(
@@ -25,6 +26,11 @@ LEEWAY = _cue(
     r"|\b(?:describ|explain|explanat|descript|message|note\b|comment|greeting|sentence|password|secret|token)"
 )
 """A value that the reference solution spells out may be one of several right ones."""
+QUESTION = _cue(
+    r"\?|\b(?:how (?:many|much)|count\w*|sum|add up|total|find|which|what|who|number of|compute|calculate|mean|average"
+    r"|determine|answer|work out|identify|extract|recover|decode|convert|list)\b"
+)
+"""There is one answer to find, so a reference solution that spells a value out knows it, and has not chosen it."""
 ANY_CONTENT = _cue(
     r"\b(?:contents?|holds|contains|in it|says) (?:does not|doesn't|do not|don't) matter|\b(?:may|can) be empty\b"
     r"|\b(?:any|whatever) contents?\b|\bcontents? (?:is|are) (?:ignored|irrelevant)|\b(?:marker|sentinel|flag file)\b"
@@ -82,7 +88,7 @@ def of_values(text: str) -> str:
 
 def has_word(text: str, word: str) -> bool:
     """A word of a shell's own, such as the 2 of `$2`, does not count."""
-    return word in text and bool(re.search(rf"(?<![\w$%])(?<!\d\.){re.escape(word)}(?!\w|\.\d)", text))
+    return word in text and bool(re.search(rf"(?<![^\W_]|[$%])(?<!\d\.){re.escape(word)}(?![^\W_]|\.\d)", text))
 
 
 def to_keep(instruction: str) -> list[tuple[str, bool]]:
