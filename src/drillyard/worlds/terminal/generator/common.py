@@ -1,7 +1,8 @@
 """What families share: made-up data, pieces of shell, and common checks."""
 
+import json
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import date, timedelta
 from random import Random
 
@@ -15,10 +16,6 @@ LOGINS = _LOGINS.split()
 CITIES = ("Accra", "Bergen", "Cusco", "Dakar", "Graz", "Hanoi", "Izmir", "Kyoto", "Lima", "Porto", "Quito", "Turku")
 SERVICES = ("api", "auth", "cart", "gateway", "indexer", "mailer", "payments", "scheduler", "search", "uploader")
 GIT = ".git/*"
-GIT_INIT = (
-    "git init -qb main --template= && git config user.name dev && git config user.email dev@localhost\n"
-    "git add -A && git commit -qm 'Start the project'\n"
-)
 
 
 def pick(rng: Random, *choices: str) -> str:
@@ -75,10 +72,6 @@ def put(path: str, content: str) -> str:
     return f"printf %s {shlex.quote(content)} > {shlex.quote(path)}\n"
 
 
-def commit(message: str, files: Mapping[str, str]) -> str:
-    return "".join(map(put, files, files.values())) + f"git add -A && git commit -qm {shlex.quote(message)}\n"
-
-
 def database(path: str, schema: str, **rows: Sequence[tuple[object, ...]]) -> str:
     """A command that makes a SQLite database, given the rows of each table."""
     inserts = "".join(f"INSERT INTO {name} VALUES {', '.join(map(repr, rows[name]))};" for name in rows)
@@ -90,6 +83,7 @@ def background(command: str, ready: str) -> str:
     return f"nohup {command} > /dev/null 2>&1 &\nwhile kill -0 $! && ! {ready}; do sleep 0.05; done"
 
 
+UNPRIVILEGED = "It will be tried in another folder, by an unprivileged user."
 LISTENING = 'ss -ltnp | grep -q "pid=$!,"'
 """A `ready` for a server."""
 
@@ -97,3 +91,11 @@ LISTENING = 'ss -ltnp | grep -q "pid=$!,"'
 def holds(path: str, lines: Iterable[object]) -> str:
     """A check that a file has these lines."""
     return f"assert lines({path!r}) == {[str(line) for line in lines]!r}"
+
+
+def holds_csv(path: str, rows: Iterable[Sequence[object]]) -> str:
+    return f"assert cells({path!r}) == {[[str(cell) for cell in row] for row in rows]!r}"
+
+
+def holds_json(path: str, value: object) -> str:
+    return f"assert plain_json(read({path!r})) == plain_json({json.dumps(value)!r})"

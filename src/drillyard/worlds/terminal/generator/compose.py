@@ -32,7 +32,7 @@ def draw_parts(rng: Random) -> list[Part]:
         if steps < _MIN_STEPS and steps + len(draft.steps) <= _MAX_STEPS:
             steps += len(draft.steps)
             parts.append(Part(name, f"projects/{noun}", draft, wanted=True))
-        elif decoys and not draft.setup:  # so that its files alone say whether it was left alone
+        elif decoys and not draft.setup and (draft.touches or draft.chmods):  # its files show if it was left alone
             decoys -= 1
             parts.append(Part(name, f"projects/{noun}", draft, wanted=False))
         if steps >= _MIN_STEPS and not decoys:
@@ -44,6 +44,7 @@ def compose(frame: Draft, parts: Sequence[Part]) -> Draft:
     """The frame says where the parts are described. Its first step comes before theirs, and its others after."""
     files: dict[str, str] = dict(frame.files)
     steps, checks, touches, setup = [frame.steps[0]], list(frame.checks), list(frame.touches), frame.setup
+    chmods = [f"{part.folder}/{path}" for part in parts if part.wanted for path in part.draft.chmods]
     for part in parts:
         files |= _within(part.folder, part.draft.files)
         if part.wanted:
@@ -54,7 +55,7 @@ def compose(frame: Draft, parts: Sequence[Part]) -> Draft:
     steps += [f"cd {WORKDIR}\n{step}" for step in frame.steps[1:]]
     names = sorted(part.family for part in parts)
     return dataclasses.replace(
-        frame, files=files, steps=steps, checks=checks, touches=touches, setup=setup, parts=names
+        frame, files=files, steps=steps, checks=checks, touches=touches, setup=setup, parts=names, chmods=chmods
     )
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache, partial
 from importlib import import_module
+from pathlib import PurePosixPath
 from random import Random
 
 import tomli_w
@@ -16,15 +17,18 @@ from drillyard.worlds.terminal import reference
 from drillyard.worlds.terminal.files import text_files
 from drillyard.worlds.terminal.folder import harbor_test_script
 from drillyard.worlds.terminal.generator import families
+from drillyard.worlds.terminal.generator.inside import source_of
 from drillyard.worlds.terminal.spec import DOCKERFILE, FINAL_TESTS, SOLUTION, Spec
 
 WORKDIR = "/work"
-# The tests hold every task to this. An easy task is too short for it to need saying.
+# An easy task is too short to say this, so its tests allow backups and temporary files.
 _CLOSINGS = (
     "Leave everything else as it is, and keep scratch files in /tmp.",
     "Do not change anything else here. Use /tmp for temporary files.",
     "Nothing else in this folder should change, so put any helper files in /tmp.",
 )
+# A task's folder may have been copied under any umask.
+_KNOWN_MODES = "find . -type f ! -name '*.sh' -exec chmod 644 {} + -o -exec chmod 00755 {} +\n"
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,10 @@ class Draft:
     """Bash that the build runs in the working folder, for what is not plain text: modes, archives, a repository."""
     parts: Sequence[str] = ()
     """The families that a composed task draws on."""
+    chmods: Sequence[str] = ()
+    """The paths whose mode and group the checks judge. Unless the task is easy, those of other files must stay."""
+    erased: Sequence[str] = ()
+    """Texts that are to be deleted. An easy task allows a backup of any other."""
 
 
 @dataclass(frozen=True)
@@ -63,19 +71,34 @@ def all_families() -> dict[str, Family]:
     return {name.replace("_", "-"): found[name] for name in sorted(found)}
 
 
+def mode_of(path: str) -> str:
+    """Of a file that a draft starts with."""
+    return "755" if path.endswith(".sh") else "644"
+
+
+def _tests(draft: Draft, is_easy: bool) -> str:
+    kept = {path: text for path, text in draft.files.items() if not any(fnmatchcase(path, t) for t in draft.touches)}
+    modes = {str(folder): "755" for path in kept for folder in PurePosixPath(path).parents[:-1]}
+    modes |= {path: mode_of(path) for path in kept} | dict.fromkeys(draft.chmods, "")
+    rules = {"modes": {}, "spare": list(draft.files.values())} if is_easy else {"modes": modes, "spare": None}
+    values = {"workdir": WORKDIR, "draft": draft, "kept": kept, "apart": source_of("apart")}
+    return render(__package__, "test_final_state.py", **values, **rules) + "\n"
+
+
 def make_task(name: str, seed: int) -> Task:
     family, rng = all_families()[name], Random(seed)
     draft = family.draft(rng)
     metadata = {"family": name, "category": family.category, "difficulty": family.difficulty, "seed": seed}
     metadata |= {"parts": " ".join(draft.parts)} if draft.parts else {}
-    kept = {path: text for path, text in draft.files.items() if not any(fnmatchcase(path, t) for t in draft.touches)}
-    closing = "" if family.difficulty == "easy" else f"\n\n{rng.choice(_CLOSINGS)}"
-    setup = f'SHELL ["/bin/bash", "-ec"]\nRUN <<\'SETUP\'\n{draft.setup.strip()}\nSETUP\n' if draft.setup else ""
+    is_easy = family.difficulty == "easy"
+    closing = "" if is_easy else f"\n\n{rng.choice(_CLOSINGS)}"
+    script = (draft.setup if is_easy else _KNOWN_MODES + draft.setup).strip()
+    setup = f'SHELL ["/bin/bash", "-ec"]\nRUN <<\'SETUP\'\n{script}\nSETUP\n' if script else ""
     texts = {
         "instruction.md": f"{draft.instruction}{closing}\n",
         "task.toml": tomli_w.dumps({"schema_version": "1.4", "metadata": metadata}),
         DOCKERFILE: f"FROM drillyard/base\nCOPY files/ {WORKDIR}/\nWORKDIR {WORKDIR}\n{setup}",
-        FINAL_TESTS: render(__package__, "test_final_state.py", workdir=WORKDIR, draft=draft, kept=kept) + "\n",
+        FINAL_TESTS: _tests(draft, is_easy),
         "tests/test.sh": harbor_test_script(),
         SOLUTION: reference.script_of(list(draft.steps)),
         **{f"environment/files/{path}": text for path, text in draft.files.items()},

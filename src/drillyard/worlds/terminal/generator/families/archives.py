@@ -25,7 +25,7 @@ def compress_logs(rng: Random) -> Draft:
         steps=["ls logs", "gzip logs/*.log.20*"],
         checks=[
             f"for path, text in {rotated!r}.items():\n"
-            "    assert gzip.open(f'{path}.gz', 'rt').read() == text and not os.path.lexists(path)"
+            "    assert gzip.decompress(data(f'{path}.gz')).decode() == text and not os.path.lexists(path)"
         ],
         touches=[*rotated, *(f"{path}.gz" for path in rotated)],
     )
@@ -45,11 +45,7 @@ def pack_release(rng: Random) -> Draft:
         f"archive start with {project}/. Leave out the .cache folder and all *.{junk} files.",
         files=shipped | left,
         steps=[f"cat {project}/VERSION", f"tar -czf {archive} --exclude=.cache --exclude='*.{junk}' {project}"],
-        checks=[
-            f"tar = tarfile.open({archive!r}, 'r:gz')\n"
-            "found = {os.path.normpath(m.name): tar.extractfile(m).read().decode() for m in tar if m.isfile()}\n"
-            f"assert found == {shipped!r}"
-        ],
+        checks=[f"assert packed(data({archive!r}), 'r:gz') == {shipped!r}"],
         touches=[archive],
     )
 
@@ -64,6 +60,10 @@ def restore_from_backup(rng: Random) -> Draft:
         stage = f"/tmp/stage/conf/{lost}"
         setup += common.put(stage, versions[number]) if number <= last else f"rm -f {stage}\n"
         setup += f"tar -czf backups/{day}.tgz -C /tmp/stage conf\n"
+    backups = [
+        {f"conf/{other}": "outdated\n"} | ({f"conf/{lost}": text} if number <= last else {})
+        for number, text in enumerate(versions)
+    ]
     goal = pick(rng, f"Someone deleted conf/{lost} a while ago.", f"conf/{lost} has gone missing.")
     return Draft(
         instruction=f"{goal} Restore that file alone, from the latest archive in backups/ that still has it.",
@@ -75,7 +75,7 @@ def restore_from_backup(rng: Random) -> Draft:
         ],
         checks=[
             f"assert read('conf/{lost}') == {versions[last]!r}",
-            f"assert all(tarfile.open(f'backups/{{day}}.tgz').getnames() for day in {days!r})",
+            f"assert [packed(data(f'backups/{{day}}.tgz')) for day in {days!r}] == {backups!r}",
         ],
         touches=[f"conf/{lost}", *(f"backups/{day}.tgz" for day in days)],
     )
@@ -97,7 +97,8 @@ def unpack_nested(rng: Random) -> Draft:
         steps=[f"file {outer}; unzip -l {outer}", f"mkdir {target} && unzip -p {outer} | tar -x{flag}C {target}"],
         checks=[
             f"assert tree({target!r}) == {contents!r}",
-            f"assert zipfile.ZipFile({outer!r}).namelist() == [{inner!r}]",
+            f"outer = zipfile.ZipFile(io.BytesIO(data({outer!r})))\n"
+            f"assert outer.namelist() == [{inner!r}] and packed(outer.read({inner!r})) == {contents!r}",
         ],
         touches=[outer, f"{target}/*"],
     )

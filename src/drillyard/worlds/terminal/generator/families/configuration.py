@@ -7,6 +7,7 @@ from drillyard.worlds.terminal.generator.common import pick
 from drillyard.worlds.terminal.generator.family import Draft, family
 
 DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday")
+QUOTED = r"""=(["'])(.*)\1$"""
 TEMPLATE = """server {
     server_name @NAME@.example.org;
     access_log /var/log/@NAME@/@NAME@.log;
@@ -32,8 +33,9 @@ def edit_crontab(rng: Random) -> Draft:
         files={"jobs.cron": common.text(lines)} | common.bystanders(rng),
         steps=["cat jobs.cron", f"sed -i -e '$a {new}' -e '\\|{retired}|d' -e 's/^20 3 /20 {hour - 9} /' jobs.cron"],
         checks=[
-            "active = [' '.join(line.split()) for line in lines('jobs.cron') if line[:1] not in '#']\n"
-            f"assert sorted(active) == {sorted(wanted)!r}"
+            "active = [line.split() for line in lines('jobs.cron') if line.strip()[:1] not in '#']\n"
+            "active = [' '.join(str(int(word)) if word.isdigit() else word for word in line) for line in active]\n"
+            f"assert active[0] == 'MAILTO=ops' and sorted(active) == {sorted(wanted)!r}"
         ],
         touches=["jobs.cron"],
     )
@@ -50,7 +52,8 @@ def ini_setting(rng: Random) -> Draft:
     def text(values: dict[str, int]) -> str:
         return "\n".join(f"[{name}]\n; {key} = 1\n{key} = {n}\nmax_{key} = 999\n" for name, n in values.items())
 
-    wanted = text(old | {target: value}).replace(" ", "").strip()
+    wanted = text(old | {target: value}).splitlines()
+    spelling = rf"^{key}\s*[=:]\s*{value}$"
     goal = pick(
         rng,
         f"In {path}, set {key} to {value} for the section [{target}] only.",
@@ -60,7 +63,7 @@ def ini_setting(rng: Random) -> Draft:
         instruction=f"{goal} Keep the comments and every other line as they are.",
         files={path: text(old)} | common.bystanders(rng),
         steps=[f"cat {path}", f"sed -i '/^\\[{target}]/,/^$/ s/^{key} = .*/{key} = {value}/' {path}"],
-        checks=[f"assert read({path!r}).replace(' ', '').strip() == {wanted!r}"],
+        checks=[f"assert [re.sub({spelling!r}, '{key} = {value}', line) for line in lines({path!r})] == {wanted!r}"],
         touches=[path],
     )
 
@@ -80,7 +83,10 @@ def render_template(rng: Random) -> Draft:
             "cat site.template sites.tsv",
             f"mkdir {folder}; grep 'yes$' sites.tsv | while read name port _; do {fill}; done",
         ],
-        checks=[f"assert tree({folder!r}) == {wanted!r}"],
+        checks=[
+            f"assert sorted(tree({folder!r})) == {sorted(wanted)!r}",
+            *(common.holds(f"{folder}/{name}", text.splitlines()) for name, text in wanted.items()),
+        ],
         touches=[f"{folder}/*"],
     )
 
@@ -101,6 +107,9 @@ def sync_env_file(rng: Random) -> Draft:
             ".env.example": common.table(sorted(defaults.items()), "="),
         },
         steps=["head .env*", f"awk -F= '{program}' .env .env.example > /tmp/env && cp /tmp/env .env"],
-        checks=[f"assert sorted(line for line in lines('.env') if line[:1] not in '#') == {sorted(wanted)!r}"],
+        checks=[
+            "active = [line.strip() for line in lines('.env') if line.strip()[:1] not in '#']\n"
+            f"assert sorted(re.sub({QUOTED!r}, r'=\\2', line) for line in active) == {sorted(wanted)!r}"
+        ],
         touches=[".env"],
     )

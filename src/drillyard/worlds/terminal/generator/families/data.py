@@ -33,7 +33,9 @@ def csv_join(rng: Random) -> Draft:
         },
         steps=["head -n 3 *.csv", f"(echo order,name,amount; awk -F, '{program}' customers.csv orders.csv) > {report}"],
         checks=[
-            common.holds(report, ["order,name,amount", *(f"{n},{customers.get(c, absent)},{a}" for n, c, a in orders)])
+            common.holds_csv(
+                report, [("order", "name", "amount"), *((n, customers.get(c, absent), a) for n, c, a in orders)]
+            )
         ],
         touches=[report],
     )
@@ -54,7 +56,7 @@ def csv_to_json(rng: Random) -> Draft:
         "is a number, an empty note is null, and all else is a string.",
         files={f"{name}.csv": sheet.getvalue()} | common.bystanders(rng),
         steps=[f"cat {name}.csv", CONVERT.format(name)],
-        checks=[f"assert json.loads(read('{name}.json')) == {rows!r}"],
+        checks=[common.holds_json(f"{name}.json", rows)],
         touches=[f"{name}.json"],
     )
 
@@ -78,7 +80,7 @@ def csv_totals(rng: Random) -> Draft:
         f"rows sorted by {group}.",
         files={"sales.csv": common.table([header, *([row[name] for name in header] for row in rows)])},
         steps=["head -n 6 sales.csv", f"(echo {group},total; {add} | sort) > {report}"],
-        checks=[common.holds(report, [f"{group},total", *(f"{name},{total}" for name, total in totals.items())])],
+        checks=[common.holds_csv(report, [(group, "total"), *totals.items()])],
         touches=[report],
     )
 
@@ -130,6 +132,6 @@ def json_overrides(rng: Random) -> Draft:
             f"overrides/{other}.json": json.dumps({"database": {"host": f"db.{other}"}}),
         },
         steps=[f"jq -s '.[0] * .[1]' defaults.json overrides/{stage}.json > effective.json"],
-        checks=[f"assert json.loads(read('effective.json')) == {settings(f'db.{stage}', pool, False, regions[2:])!r}"],
+        checks=[common.holds_json("effective.json", settings(f"db.{stage}", pool, False, regions[2:]))],
         touches=["effective.json"],
     )

@@ -22,7 +22,7 @@ def copy_file(rng: Random) -> Draft:
         instruction=rng.choice(wordings).format(source=source, target=target),
         files=files,
         steps=[f"cp {source} {target}"],
-        checks=[f"assert read({target!r}) == {files[source]!r}"],
+        checks=[f"assert read({target!r}) == {files[source]!r} and not os.path.samefile({source!r}, {target!r})"],
         touches=[target],
     )
 
@@ -38,9 +38,11 @@ def delete_file(rng: Random) -> Draft:
         "Erase {name} from this folder.",
     )
     name, *others = words.names(rng, 4)
+    instruction, files = rng.choice(wordings).format(name=name), words.filled(rng, [name, *others])
     return Draft(
-        instruction=rng.choice(wordings).format(name=name),
-        files=words.filled(rng, [name, *others]),
+        instruction=instruction,
+        files=files,
+        erased=[files[name]],
         steps=[f"rm {name}"],
         checks=[f"assert not os.path.lexists({name!r})"],
         touches=[name],
@@ -121,7 +123,7 @@ def read_then_make_folder(rng: Random) -> Draft:
         instruction=rng.choice(wordings).format(note=note),
         files=words.filled(rng, others) | {note: rng.choice(notes).format(folder) + "\n"},
         steps=[f"cat {note}", f"mkdir {folder}"],
-        checks=[f"assert Path({folder!r}).is_dir()"],
+        checks=[f"assert Path({folder!r}).is_dir() and not Path({folder!r}).is_symlink()"],
         touches=[folder],
     )
 

@@ -167,7 +167,10 @@ def switch_symlink(rng: Random) -> Draft:
         files={f"releases/{version}/STATUS": f"{state}\n" for version, state in zip(versions, states, strict=True)},
         setup=f"ln -s releases/{versions[0]} {link}",
         steps=["grep . releases/*/STATUS", f"ln -sfn releases/{versions[good]} {link}"],
-        checks=[f"assert os.path.normpath(os.readlink({link!r})) == 'releases/{versions[good]}'"],
+        checks=[
+            f"target = os.readlink({link!r})\n"
+            f"assert not os.path.isabs(target) and os.path.relpath(target) == 'releases/{versions[good]}'"
+        ],
         touches=[link],
     )
 

@@ -7,6 +7,7 @@ from drillyard.worlds import words
 from drillyard.worlds.terminal.generator import common
 from drillyard.worlds.terminal.generator.common import pick
 from drillyard.worlds.terminal.generator.family import Draft, family
+from drillyard.worlds.terminal.generator.history import History, tree_id
 
 PROCESS = """# Releasing
 
@@ -24,6 +25,12 @@ CHECK = """#!/bin/sh
 # The shares must add up to 100.
 exec awk '{sum += $2} END {exit sum != 100}' shares.txt
 """
+CLEAN = "assert is_clean()"
+
+
+def prints(commands: str, *lines: object) -> str:
+    """A check of what Git says about the repository."""
+    return f"assert git({commands!r}).splitlines() == {[str(line) for line in lines]!r}"
 
 
 @family("git", "hard")
@@ -35,21 +42,25 @@ def cut_release(rng: Random) -> Draft:
     new = f"{major}.{minor + 1}.0" if "feat" in kinds else f"{major}.{minor}.{patch + 1}"
     changes, archive = [f"## {old}", f"- feat: {common.phrase(rng)}"], f"{name}-{new}.tar"
     entries = [f"## {new}", *(f"- {subject}" for subject in subjects if subject.startswith("f"))]
-    work = "".join(common.commit(subject, {"source.txt": f"{subject}\n"}) for subject in subjects)
+    files = {
+        "RELEASING.md": PROCESS.format(name=name),
+        "VERSION": f"{old}\n",
+        "CHANGES": common.text(changes),
+        "package.json": json.dumps({"name": name, "version": old, "needs": {"core": old}}, indent=2),
+        ".gitignore": "dist/\n",
+    }
+    history = History(files)
+    history.setup += f"git tag -am {old} v{old}\n"
+    for subject in subjects:
+        history.commit(subject, {"source.txt": f"{subject}\n"})
     return Draft(
         instruction=pick(
             rng,
             f"Cut the next release of {name}, following RELEASING.md.",
             f"It is release day for {name}, and the usual person is away. Carry out the procedure in RELEASING.md.",
         ),
-        files={
-            "RELEASING.md": PROCESS.format(name=name),
-            "VERSION": f"{old}\n",
-            "CHANGES": common.text(changes),
-            "package.json": json.dumps({"name": name, "version": old, "needs": {"core": old}}, indent=2),
-            ".gitignore": "dist/\n",
-        },
-        setup=f"{common.GIT_INIT}git tag -am {old} v{old}\n{work}",
+        files=files,
+        setup=history.setup,
         steps=[
             "cat RELEASING.md",
             "git log --oneline --decorate",
@@ -65,12 +76,20 @@ def cut_release(rng: Random) -> Draft:
         ],
         checks=[
             common.holds("VERSION", [new]),
-            f"assert json.loads(read('package.json')) == { {'name': name, 'version': new, 'needs': {'core': old}}!r}",
+            common.holds_json("package.json", {"name": name, "version": new, "needs": {"core": old}}),
             f"assert list(filter(None, lines('CHANGES'))) == {entries + changes!r}",
-            f"assert run('git status --porcelain; git describe; git show --format=%s --name-only').split() == "
-            f"{[f'v{new}', 'Release', new, 'CHANGES', 'VERSION', 'package.json']!r}",
-            f"assert tarfile.open('dist/{archive}').extractfile('{name}/VERSION').read().strip() == b'{new}'",
-            f"assert run('cd dist && sha256sum -c SHA256SUMS').endswith('{archive}: OK\\n')",
+            CLEAN,
+            prints(
+                f"git rev-parse HEAD^@ v{old}^{{}}; git log -1 --format=%s",
+                history.head,
+                history.root,
+                f"Release {new}",
+            ),
+            prints(f"git cat-file -t v{new}; git rev-list v{new}...HEAD", "tag"),
+            prints("git diff --name-only HEAD^ HEAD", "CHANGES", "VERSION", "package.json"),
+            f"wanted = {{f'{name}/{{path}}': read(path) for path in {list(history.files)!r}}}\n"
+            f"assert packed(data('dist/{archive}'), 'r:') == wanted",
+            f"assert run('cd dist && sha256sum -c SHA256SUMS').removeprefix('./') == '{archive}: OK\\n'",
         ],
         touches=[common.GIT, "VERSION", "CHANGES", "package.json", "source.txt", f"dist/{archive}", "dist/SHA256SUMS"],
     )
@@ -83,14 +102,13 @@ def git_bisect(rng: Random) -> Draft:
     messages = [f"Rebalance for {noun}" for noun in common.nouns(rng, rng.randint(9, 12))]
     culprit = rng.randint(2, len(messages) - 3)
     tag = pick(rng, "first-bad", "regression")
-    setup = common.GIT_INIT
-    takers = []
+    history, takers, ids = History(files), [], []
     for number, message in enumerate(messages):
         (giver, taker), moved = rng.sample(list(shares), 2), rng.randint(1, 2)
         shares[giver] -= moved
         shares[taker] += moved + (number == culprit)
         takers.append(taker)
-        setup += common.commit(message, {"shares.txt": common.table(shares.items(), " ")})
+        ids.append(history.commit(message, {"shares.txt": common.table(shares.items(), " ")}))
     victim = takers[culprit]
     shares[victim] -= 1
     goal = pick(rng, "./check.sh passed at the first commit and fails now.", "Some commit broke ./check.sh.")
@@ -99,7 +117,7 @@ def git_bisect(rng: Random) -> Draft:
         "more than it took from another. Back on main, take the excess away from that service again, and commit the "
         "fix on top of the history.",
         files=files,
-        setup=setup,
+        setup=history.setup,
         steps=[
             "cat check.sh shares.txt; git log --oneline",
             "git bisect start HEAD $(git rev-list --max-parents=0 HEAD) && git bisect run ./check.sh"
@@ -108,10 +126,12 @@ def git_bisect(rng: Random) -> Draft:
             f"sed -i 's/^{victim} .*/{victim} {shares[victim]}/' shares.txt && git commit -am 'Correct the shares'",
         ],
         checks=[
-            f"assert run('git log -1 --format=%s refs/tags/{tag}') == {common.text([messages[culprit]])!r}",
+            prints(
+                f"git rev-parse refs/tags/{tag}^{{}}; git merge-base HEAD {history.head}", ids[culprit], history.head
+            ),
             common.holds("shares.txt", (f"{name} {share}" for name, share in shares.items())),
-            "assert run('git status --porcelain; git branch --show-current') == 'main\\n'",
-            f"assert run('git log --reverse --format=%s').splitlines()[1:{len(messages) + 1}] == {messages!r}",
+            CLEAN,
+            prints(f"git diff --name-only {history.head} HEAD", "shares.txt"),
         ],
         touches=[common.GIT, "shares.txt"],
     )
@@ -122,21 +142,22 @@ def git_commit_some(rng: Random) -> Draft:
     ready, unfinished, new = (f"{noun}.md" for noun in common.nouns(rng, 3))
     branch = f"{pick(rng, 'fix', 'docs', 'topic')}/{rng.choice(words.WORDS)}"
     message = f"Update {common.phrase(rng)}"
-    edits, history = words.filled(rng, [ready, unfinished, new]), common.text([branch, message])
+    edits = words.filled(rng, [ready, unfinished, new])
     goal = pick(rng, "I have several changes in this repository.", "Only part of my work here is ready.")
+    history = History(files := words.filled(rng, [ready, unfinished]))
+    committed = tree_id(files | {path: edits[path] for path in (ready, new)})
     return Draft(
         instruction=f"{goal} On a new branch {branch}, make one commit of {ready} and {new} with the message "
         f'"{message}", and stay on that branch. My edit to {unfinished} must remain, uncommitted.',
-        files=words.filled(rng, [ready, unfinished]),
-        setup=common.GIT_INIT + "".join(map(common.put, edits, edits.values())) + f"git add {unfinished}",
+        files=files,
+        setup=history.setup + "".join(map(common.put, edits, edits.values())) + f"git add {unfinished}",
         steps=[
             "git status --short",
             f"git switch -c {branch} && git add {new} && git commit -m '{message}' {ready} {new}",
         ],
         checks=[
-            f"assert run('git branch --show-current; git log --format=%s main..') == {history!r}",
-            f"assert run('git diff --name-only main HEAD').split() == {sorted([ready, new])!r}",
-            f"assert run('git show HEAD:{ready} HEAD:{new}') == {edits[ready] + edits[new]!r}",
+            prints("git branch --show-current; git log -1 --format=%s%n%T", branch, message, committed),
+            prints("git rev-parse main HEAD^@; git status -s | cut -c4-", history.root, history.root, unfinished),
             f"assert {{path: read(path) for path in {list(edits)!r}}} == {edits!r}",
         ],
         touches=[common.GIT, *edits],
@@ -148,18 +169,21 @@ def git_merge_conflict(rng: Random) -> Draft:
     branch, name = f"add-{rng.choice(words.WORDS)}", pick(rng, "requirements.txt", "plugins.txt", "modules.txt")
     ours, theirs, *base = common.nouns(rng, 5)
     goal = pick(rng, f"Merge the branch {branch} into main.", f"{branch} is approved, so merge it into main.")
+    history = History(files := {name: common.text(base)} | common.bystanders(rng))
+    history.switch(branch)
+    second = history.commit(f"Add {theirs}", {name: common.text([*base, theirs])})
+    history.switch("main")
+    first = history.commit(f"Add {ours}", {name: common.text([*base, ours])})
     return Draft(
         instruction=f"{goal} Both added a line to {name}: keep both, main's first. Finish with a merge commit and a "
         "clean working tree.",
-        files={name: common.text(base)} | common.bystanders(rng),
-        setup=f"{common.GIT_INIT}git switch -qc {branch}\n"
-        f"{common.commit(f'Add {theirs}', {name: common.text([*base, theirs])})}"
-        f"git switch -q main\n{common.commit(f'Add {ours}', {name: common.text([*base, ours])})}",
+        files=files,
+        setup=history.setup,
         steps=[f"git merge {branch}; cat {name}", f"sed -i '/^[<=>]/d' {name} && git commit -a --no-edit"],
         checks=[
             common.holds(name, [*base, ours, theirs]),
-            "assert run('git status --porcelain; git branch --show-current') == 'main\\n'",
-            f"assert run('git show -s --format=%s HEAD^1 HEAD^2') == 'Add {ours}\\nAdd {theirs}\\n'",
+            CLEAN,
+            prints("git rev-parse HEAD^@; git diff --name-only HEAD^ HEAD", first, second, name),
         ],
         touches=[common.GIT, name],
     )
@@ -169,17 +193,23 @@ def git_merge_conflict(rng: Random) -> Draft:
 def git_recover_branch(rng: Random) -> Draft:
     branch, (first, second) = f"wip-{rng.choice(words.WORDS)}", words.names(rng, 2)
     work = words.filled(rng, [first, second])
-    commits = "".join(common.commit(f"Draft {name}", {name: text}) for name, text in work.items())
     goal = pick(rng, f"I deleted the branch {branch} before merging it.", f"Help: I ran `git branch -D {branch}`.")
+    history = History(files := common.bystanders(rng))
+    history.switch(branch)
+    commits = []
+    for name, text in work.items():
+        history.commit(f"Draft {name}", {name: text})
+        commits.append(f"Draft {name} {tree_id(history.files)}")
+    history.switch("main")
     return Draft(
         instruction=f"{goal} Bring it back under the same name, with all its commits. Stay on main, and do not merge.",
-        files=common.bystanders(rng),
-        setup=f"{common.GIT_INIT}git switch -qc {branch}\n{commits}git switch -q main\ngit branch -qD {branch}",
+        files=files,
+        setup=f"{history.setup}git branch -qD {branch}",
         steps=["git reflog", f"git branch {branch} HEAD@{{1}}"],
         checks=[
-            f"assert run('git log --format=%s main..refs/heads/{branch}') == 'Draft {second}\\nDraft {first}\\n'",
-            f"assert run('git show {branch}:{first} {branch}:{second}') == {work[first] + work[second]!r}",
-            "assert run('git branch --show-current') == 'main\\n'",
+            prints(f"git log --reverse --format='%s %T' main..refs/heads/{branch}", *commits),
+            prints("git rev-parse HEAD", history.root),
+            CLEAN,
         ],
         touches=[common.GIT],
     )
@@ -192,19 +222,18 @@ def git_revert(rng: Random) -> Draft:
     changes = [{name: words.prose(rng)} for name in notes]
     culprit = rng.randrange(3)
     changes[culprit] |= {"service.conf": bad}
-    messages = [f"Update {name}" for name in notes]
+    history = History({"service.conf": good})
+    for name, change in zip(notes, changes, strict=True):
+        history.commit(f"Update {name}", change)
+    reverted = {path: text for path, text in history.files.items() if path != notes[culprit]} | {"service.conf": good}
     goal = pick(rng, f"Some commit set {setting} to 0 in service.conf.", f"{setting} in service.conf became 0.")
     return Draft(
         instruction=f"{goal} Find the commit that did it, and undo all of that commit with one new commit. The "
         "history is shared, so do not rewrite it.",
         files={"service.conf": good},
-        setup=common.GIT_INIT + "".join(map(common.commit, messages, changes)),
+        setup=history.setup,
         steps=["git log --oneline -- service.conf", "git revert --no-edit $(git log -1 --format=%h -- service.conf)"],
-        checks=[
-            f"assert read('service.conf') == {good!r} and not os.path.lexists({notes[culprit]!r})",
-            *(f"assert read({name!r}) == {changes[n][name]!r}" for n, name in enumerate(notes) if n != culprit),
-            f"assert run('git status --porcelain; git log --format=%s').splitlines()[1:-1] == {messages[::-1]!r}",
-        ],
+        checks=[prints("git log -1 --format=%P%n%T", history.head, tree_id(reverted)), CLEAN],
         touches=[common.GIT, "service.conf", *notes],
     )
 
@@ -214,18 +243,24 @@ def git_untrack(rng: Random) -> Draft:
     secret, built = pick(rng, ".env", "local.ini", "credentials.json"), pick(rng, "dist", "out", "target")
     tracked = [*common.bystanders(rng), words.names(rng, 1)[0]]
     goal = pick(rng, f"{secret} and {built}/ were committed by mistake.", f"Git should not hold {secret} or {built}/.")
+    history = History(files := words.filled(rng, [*tracked, secret, f"{built}/bundle.js"]) | {".gitignore": "*.swp\n"})
+    ignored, changed = [secret, f"{built}/new.js", "a.swp"], sorted([".gitignore", secret, f"{built}/bundle.js"])
     return Draft(
         instruction=f"{goal} Stop tracking them but keep them on disk, add them to the rules in .gitignore, and "
-        "commit that. Earlier commits can stay as they are.",
-        files=words.filled(rng, [*tracked, secret, f"{built}/bundle.js"]) | {".gitignore": "*.swp\n"},
-        setup=common.GIT_INIT,
+        "commit that. Keep the earlier commits as they are.",
+        files=files,
+        setup=history.setup,
         steps=[
             f"printf '{secret}\\n{built}/\\n' >> .gitignore",
             f"git rm -rq --cached {secret} {built} && git commit -qam 'Stop tracking local files'",
         ],
         checks=[
-            f"assert run('git status --porcelain; git ls-files').split() == {sorted([*tracked, '.gitignore'])!r}",
-            f"assert len(run('git check-ignore {secret} {built}/new.js a.swp').split()) == 3",
+            CLEAN,
+            prints("git ls-files", *sorted([*tracked, ".gitignore"])),
+            prints(
+                f"git merge-base HEAD {history.root}; git diff --name-only {history.root} HEAD", history.root, *changed
+            ),
+            prints(f"git check-ignore --no-index {' '.join([*ignored, *tracked])} new.js", *ignored),
         ],
         touches=[common.GIT, ".gitignore"],
     )

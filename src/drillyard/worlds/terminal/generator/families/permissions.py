@@ -30,6 +30,7 @@ def fix_world_writable(rng: Random) -> Draft:
             common.holds(report, sorted(path for path in paths if modes[path] != wanted[path])),
         ],
         touches=[report],
+        chmods=paths,
     )
 
 
@@ -51,22 +52,29 @@ def lock_down_keys(rng: Random) -> Draft:
         files={name: f"-----BEGIN {k}-----\n{common.token(rng, 48)}\n-----END {k}-----\n" for name, k in kinds.items()},
         steps=[f"head -n 1 {folder}/*", f"chmod {private} $(grep -l PRIVATE {folder}/*) && chmod 750 {folder}"],
         checks=[f"assert {{path: mode(path) for path in {list(modes)!r}}} == {modes!r}"],
+        chmods=list(modes),
     )
 
 
 @family("permissions", "easy")
 def make_executable(rng: Random) -> Draft:
     script, other = (f"{noun}-job" for noun in common.nouns(rng, 2))
+    instruction = pick(
+        rng,
+        f"Make {script} executable.",
+        f"Running ./{script} gives 'Permission denied'. Fix that.",
+        f"Set the execute permission on the file {script}.",
+    )
+    files = {name: f"#!/bin/sh\necho {common.phrase(rng)}\n" for name in (script, other)} | common.bystanders(rng)
     return Draft(
-        instruction=pick(
-            rng,
-            f"Make {script} executable.",
-            f"Running ./{script} gives 'Permission denied'. Fix that.",
-            f"Set the execute permission on the file {script}.",
-        ),
-        files={name: f"#!/bin/sh\necho {common.phrase(rng)}\n" for name in (script, other)} | common.bystanders(rng),
+        instruction=instruction,
+        files=files,
         steps=[f"chmod +x {script}"],
-        checks=[f"assert mode({script!r}) in ('744', '754', '755', '700', '750') and mode({other!r}) == '644'"],
+        checks=[
+            f"assert os.stat({script!r}).st_mode & 0o7502 == 0o500  # its owner can run it, and no stranger change it",
+            f"assert [name for name in {list(files)!r} if os.stat(name).st_mode & 0o111] == [{script!r}]",
+        ],
+        chmods=[script],
     )
 
 
@@ -75,7 +83,7 @@ def shared_folder(rng: Random) -> Draft:
     folder = f"team-{common.nouns(rng, 1)[0]}"
     group, gid = rng.choice((("staff", 50), ("users", 100), ("backup", 34), ("www-data", 33)))
     paths = [f"{folder}/{where}{name}" for where, name in zip(("", "", "old/"), words.names(rng, 3), strict=True)]
-    wanted = dict.fromkeys(paths, ("660", gid)) | dict.fromkeys((folder, f"{folder}/old"), ("2770", gid))
+    folders = [folder, f"{folder}/old"]
     goal = pick(rng, f"Share {folder}/ with the group {group}.", f"The group {group} is taking over {folder}/.")
     return Draft(
         instruction=f"{goal} It and all that is in it must belong to that group. Owner and group can read and write "
@@ -86,5 +94,10 @@ def shared_folder(rng: Random) -> Draft:
             f"chgrp -R {group} {folder}",
             f"find {folder} -type d -exec chmod 2770 {{}} + -o -exec chmod 660 {{}} +",
         ],
-        checks=[f"assert {{path: (mode(path), os.stat(path).st_gid) for path in {list(wanted)!r}}} == {wanted!r}"],
+        checks=[
+            f"assert {{os.stat(path).st_gid for path in {paths + folders!r}}} == {{{gid}}}",
+            f"assert {{os.stat(path).st_mode & 0o4777 for path in {paths!r}}} == {{0o660}}",
+            f"assert {{os.stat(path).st_mode & 0o2117 for path in {folders!r}}} == {{0o2110}}",
+        ],
+        chmods=paths + folders,
     )

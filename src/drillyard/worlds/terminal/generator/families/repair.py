@@ -14,28 +14,42 @@ FUNCTIONS: tuple[tuple[str, str, str, tuple[str, str], dict[str, object]], ...] 
         "How many pages of `size` it takes to show that many items.",
         "return -(-items // size)",
         ("-(-items // size)", "items // size + 1"),
-        {"20, 10": 2, "21, 10": 3, "0, 5": 0, "7, 1": 7},
+        {"20, 10": 2, "21, 10": 3, "0, 5": 0, "7, 1": 7, "1, 10": 1, "99, 7": 15, "1200, 25": 48},
     ),
     (
         "newest(versions)",
         "The highest of version numbers such as 1.2.3.",
         'return max(versions, key=lambda v: [int(n) for n in v.split(".")])',
         ("int(n)", "n"),
-        {"['1.9', '1.10']": "1.10", "['10.0', '9.9.9']": "10.0", "['1.2', '1.2.1']": "1.2.1"},
+        {
+            "['1.9', '1.10']": "1.10",
+            "['10.0', '9.9.9']": "10.0",
+            "['1.2', '1.2.1']": "1.2.1",
+            "['2.9.12', '2.100.1', '2.10', '1.999']": "2.100.1",
+            "['3.0.9', '3.0.10', '3.0.2']": "3.0.10",
+            "['1.2.3.10', '1.2.3.4']": "1.2.3.10",
+        },
     ),
     (
         "median(values)",
         "The middle value, or the mean of the two middle ones.",
         "values = sorted(values)\n    return (values[len(values) // 2] + values[(len(values) - 1) // 2]) / 2",
         ("sorted(values)", "list(values)"),
-        {"[3, 9, 1]": 3, "[8, 2, 4, 6]": 5, "[7]": 7},
+        {"[3, 9, 1]": 3, "[8, 2, 4, 6]": 5, "[7]": 7, "[10, 9, 100, 2]": 9.5, "[9, 1, 1, 8, 1]": 1, "[-2, 5, -7]": -2},
     ),
     (
         "setting(line)",
         "The value in a line of the form key=value, without the spaces around it.",
         'return line.split("=", 1)[1].strip()',
         ('"=", 1', '"="'),
-        {"'url = /a?b=c'": "/a?b=c", "'k=='": "=", "'k= v '": "v"},
+        {
+            "'url = /a?b=c'": "/a?b=c",
+            "'k=='": "=",
+            "'k= v '": "v",
+            "'a=b=c=d'": "b=c=d",
+            "'k ='": "",
+            "'k = a  b = c '": "a  b = c",
+        },
     ),
 )
 SCRIPT = """#!/bin/bash
@@ -92,16 +106,24 @@ def fix_makefile(rng: Random) -> Draft:
     untabbed = pick(rng, "tr", "rm")
     broken = good.replace(right, wrong).replace(f"\t{untabbed}", f"    {untabbed}")
     fresh = words.filled(rng, [f"{first}.txt", f"{second}.txt"])
+    age = "touch -d '-2 hours' Makefile *.txt; find . -type f -mmin -60 -exec touch -d '-1 hour' {} +"
     goal = pick(rng, "`make` fails here.", "The build is broken.", "Someone's editor mangled the Makefile.")
     return Draft(
         instruction=f"{goal} Repair the Makefile, so that `make` builds {book}.out: {first}.txt and then "
-        f"{second}.txt, in upper case. It must rebuild when one of them changes, and only then.",
+        f"{second}.txt, in upper case. It must rebuild when one of them changes, and only then. `make clean` "
+        f"removes what was built. {common.UNPRIVILEGED}",
         files={"Makefile": broken} | words.filled(rng, list(fresh)),
         steps=["cat -A Makefile", f"cat > Makefile <<'EOF'\n{good}EOF"],
         checks=[
-            f"scratch({fresh!r}, 'Makefile')\n"
-            f"assert run('make -s && make -q && cat {book}.out').endswith({''.join(fresh.values()).upper()!r})\n"
-            f"assert all(status(f'make -q -W {{name}}')[0] == 1 for name in {list(fresh)!r})"
+            f"with scratch({fresh!r}, 'Makefile') as sh:\n"
+            f"    assert sh('make')[0] == 0 and read('{book}.out') == {''.join(fresh.values()).upper()!r}\n"
+            f"    assert sh({f'{age}; make > /dev/null && find {book}.out -mmin -30'!r}) == (0, '')\n"
+            f"    texts = {fresh!r}\n"
+            "    for name in texts:\n"
+            "        texts[name] += 'one more line\\n'\n"
+            f"        assert sh({age!r} + f'; echo one more line >> {{name}}; make')[0] == 0\n"
+            f"        assert read('{book}.out') == ''.join(texts.values()).upper()\n"
+            "    assert sh('make clean')[0] == 0 and tree('.') == {**texts, 'Makefile': read('Makefile')}"
         ],
         touches=["Makefile", "*.up", "*.out"],
     )
@@ -109,13 +131,14 @@ def fix_makefile(rng: Random) -> Draft:
 
 @family("repair", "medium")
 def fix_python_bug(rng: Random) -> Draft:
-    module, source, good, shown, cases = f"{rng.choice(words.WORDS)}_utils", [], [], [], []
+    module, source, good, shown, cases = f"{rng.choice(words.WORDS)}_utils", [], [], [], dict[str, object]()
     for number, (signature, promise, body, bug, results) in enumerate(rng.sample(FUNCTIONS, 3)):
         good.append(f'def {signature}:\n    """{promise}"""\n    {body}\n')
         source.append(good[-1].replace(*bug) if number != 1 else good[-1])
-        calls = [f"assert {module}.{signature.partition('(')[0]}({a}) == {r!r}" for a, r in results.items()]
-        shown.append(calls[0])
-        cases += calls
+        calls = {f"{module}.{signature.partition('(')[0]}({given})": result for given, result in results.items()}
+        shown.append("assert {} == {!r}".format(*next(iter(calls.items()))))
+        cases |= calls
+    asking = f"import json, {module}\nprint()\nprint(json.dumps([{', '.join(cases)}]))\n"
     goal = pick(rng, "`python3 selftest.py` fails.", "The self-test, selftest.py, has started to fail.")
     return Draft(
         instruction=f"{goal} Fix the bugs in {module}.py, so that each function does what its docstring says for any "
@@ -123,8 +146,9 @@ def fix_python_bug(rng: Random) -> Draft:
         files={f"{module}.py": "\n\n".join(source), "selftest.py": common.text([f"import {module}", "", *shown])},
         steps=[f"cat selftest.py {module}.py", f"cat > {module}.py <<'EOF'\n" + "\n\n".join(good) + "EOF"],
         checks=[
-            f"scratch({{'more.py': {common.text([f'import {module}', *cases, 'print(1234)'])!r}}}, '{module}.py')\n"
-            "assert run('python3 -BS more.py').endswith('1234\\n')"
+            f"with scratch({{'ask.py': {asking!r}}}, '{module}.py') as sh:\n"
+            "    code, printed = sh('python3 -B ask.py')\n"
+            f"assert code == 0 and json.loads(printed.splitlines()[-1]) == {list(cases.values())!r}"
         ],
         touches=[f"{module}.py"],
     )
@@ -137,16 +161,25 @@ def fix_shell_script(rng: Random) -> Draft:
     for right, wrong in rng.sample(BUGS, 2):
         broken = broken.replace(right, wrong)
     wanted = words.filled(rng, [f"{common.phrase(rng)}.{suffix}", f"one.{suffix}"])
-    given = {f"in/{name}": text for name, text in wanted.items()} | {"in/skip.bin": "", "none/skip.bin": ""}
+    wanted[f"two.words.{suffix}"] = ""
+    source, old = wanted | {"skip.bin": "", f"skip{suffix}": "", f"a.{suffix}.bin": ""}, {f"old.{suffix}": "old\n"}
+    given = {f"my in/{name}": text for name, text in source.items()} | {
+        "none/skip.bin": "",
+        f"full/old.{suffix}": "old\n",
+    }
     goal = pick(rng, f"{script} is broken.", f"People report errors from {script}.", f"Debug {script}.")
     return Draft(
-        instruction=f"{goal} Make it do what its comment says, also for names with spaces and when no file matches.",
+        instruction=f"{goal} Make it do what its comment says, also for names with spaces and when no file matches. "
+        + common.UNPRIVILEGED,
         files={script: broken} | common.bystanders(rng),
         steps=[f"cat {script}", f"cat > {script} <<'EOF'\n{good}EOF"],
         checks=[
-            f"scratch({given!r}, {script!r})\n"
-            f"assert run('./{script} in out/new') == '2\\n' and tree('out/new') == {wanted!r}\n"
-            f"assert run('./{script} none other') == '0\\n'"
+            f"with scratch({given!r}, {script!r}) as sh:\n"
+            f"    for to, before in (('my out/new', {{}}), ('full', {old!r})):\n"
+            f"""        assert sh(f"./{script} 'my in' '{{to}}'") == (0, '3\\n')\n"""
+            f"        assert tree(to) == before | {wanted!r} and os.stat(f'{{to}}/one.{suffix}').st_nlink == 1\n"
+            f"        assert tree('my in') == {source!r}\n"
+            f"    assert sh('./{script} none other') == (0, '0\\n') and not tree('other')"
         ],
         touches=[script],
     )

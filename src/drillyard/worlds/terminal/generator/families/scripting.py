@@ -28,23 +28,38 @@ def write_column_script(rng: Random) -> Draft:
     separator = pick(rng, ",", ";", ":")
     code = rng.randint(2, 9)
     sample, columns = ({name: rng.sample(range(-99, 999), 6) for name in common.nouns(rng, 3)} for _ in range(2))
-    shown, hidden = (
-        common.table([list(data), *zip(*data.values(), strict=True)], separator) for data in (sample, columns)
-    )
+
+    def table(data: dict[str, list[int]]) -> str:
+        return common.table([list(data), *zip(*data.values(), strict=True)], separator)
+
     goal = pick(rng, "Write an executable script,", "I keep doing this by hand, so make me an executable script,")
+    # All above 0, all below, and with the extremes first and last. Some names are parts of others.
+    rows, noun = range(rng.randint(110, 140)), next(iter(columns))
+    long = {
+        f"{noun}_up": sorted(rng.randint(5, 999) + 1000 * row for row in rows),
+        f"net_{noun}": sorted((-rng.randint(5, 999) - 1000 * row for row in rows), reverse=True),
+        noun: [rng.randint(-99, 9999) for _ in rows],
+        f"{noun}_down": sorted((rng.randint(5, 999) + 1000 * row for row in rows), reverse=True),
+    }
+    hidden = {"my data": columns, "long": long, "short": {noun: [rng.randint(1, 99)]}}
+    wanted = {f"'{file}' {name}": work_out(data[name]) for file, data in hidden.items() for name in data}
     return Draft(
         instruction=f"{goal} used as `./{script} FILE COLUMN`, that prints the {what} of the named column. Files are "
-        f"laid out like sample.txt, but their columns differ. If FILE does not exist, it exits with status {code}.",
-        files={"sample.txt": shown},
+        f"laid out like sample.txt, but their columns differ. If FILE does not exist, it exits with status {code}. "
+        + common.UNPRIVILEGED,
+        files={"sample.txt": table(sample)},
         steps=[
             "cat sample.txt",
             f"cat > {script} <<'EOF'\n{SCRIPT.format(code=code, separator=separator, step=step)}EOF\nchmod +x {script}",
         ],
         checks=[
-            f"scratch({{'my data': {hidden!r}}}, {script!r})\n"
-            f"for name, value in { {name: work_out(values) for name, values in columns.items()}!r}.items():\n"
-            f"""    assert run(f"./{script} 'my data' {{name}}").strip() == str(value)\n"""
-            f"assert status('./{script} absent x')[0] == {code}"
+            f"files = { {file: table(data) for file, data in hidden.items()}!r}\n"
+            f"with scratch(files, {script!r}) as sh:\n"
+            f"    for arguments, value in {wanted!r}.items():\n"
+            f"        code, printed = sh(f'./{script} {{arguments}}')\n"
+            "        assert code == 0 and float(printed) == value, arguments\n"
+            f"    assert sh('./{script} absent x')[0] == {code}\n"
+            "    assert {name: read(name) for name in files} == files"
         ],
         touches=[script],
     )
@@ -54,21 +69,29 @@ def write_column_script(rng: Random) -> Draft:
 def write_retry_script(rng: Random) -> Draft:
     script, code = pick(rng, "retry.sh", "again.sh", "persist.sh"), rng.randint(3, 40)
     tries, fixed = rng.randint(3, 5), rng.random() < 0.5
-    flaky = f'#!/bin/sh\necho "$1" >> calls\n[ $(wc -l < calls) -ge $2 ] || exit {code}\n'
+    flaky = f'#!/bin/sh\necho "$#:$1" >> calls\nn=$(wc -l < calls)\n[ $n -ge $2 ] || exit $(({code} + n))\n'
     usage, count = ("COMMAND [ARG...]", f"{tries}") if fixed else ("N COMMAND [ARG...]", "N")
-    call = f"./{script} {'' if fixed else tries} ./flaky 'a b'"
+    trials = {
+        f"./{script} {'' if fixed else most} ./flaky 'a  b;' {needed} ''": (
+            0 if needed <= most else code + most,
+            ["3:a  b;"] * min(most, needed),
+        )
+        for most in ((tries,) if fixed else (1, tries, 11))
+        for needed in (1, 2, most, 99)
+    }
+    files = {"flaky": flaky, "bin/sleep": '#!/bin/sh\n[ "$1" = 0 ] || echo paused >> calls\n'}
     body = f'{f"n={tries}" if fixed else "n=$1; shift"}\nwhile ((n--)); do "$@" && exit; code=$?; done\nexit $code\n'
     goal = pick(rng, "Our CI has flaky steps.", "A download fails now and then.", "I need a small wrapper.")
     return Draft(
         instruction=f"{goal} Write an executable script, used as `./{script} {usage}`, that runs the command until it "
         f"succeeds, at most {count} times and with no pause. It exits with the status of the last attempt. Arguments "
-        "may contain spaces.",
+        f"may contain spaces. {common.UNPRIVILEGED}",
         files=common.bystanders(rng),
         steps=[common.put(script, f"#!/bin/bash\n{body}") + f"chmod +x {script}"],
         checks=[
-            f"scratch({{'flaky': {flaky!r}}}, {script!r})\n"
-            f"assert status({f'{call} {needed}'!r})[0] == {status} and lines('calls') == ['a b'] * {calls}"
-            for needed, status, calls in ((2, 0, 2), (99, code, tries))
+            f"with scratch({files!r}, {script!r}) as sh:\n"
+            f"    for call, wanted in {trials!r}.items():\n"
+            "        assert (sh(f': > calls; PATH=$PWD/bin:$PATH {call}')[0], lines('calls')) == wanted, call"
         ],
         touches=[script],
     )

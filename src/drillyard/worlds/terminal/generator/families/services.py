@@ -31,6 +31,7 @@ def repair_service(rng: Random) -> Draft:
         {"greeting_file": name.replace("texts", "text")},
     ]
     broken = json.dumps(good | rng.choice(faults), indent=2).replace("\n}", pick(rng, ",\n}", "\n"))
+    answer = ["HTTP/1.0 200 OK", "", greeting.strip()]
     goal = pick(rng, "`python3 server.py` no longer starts.", "A bad edit took the service in server.py down.")
     return Draft(
         instruction=f"{goal} Repair service.json, keeping the settings that are fine, and leave the service running "
@@ -41,8 +42,12 @@ def repair_service(rng: Random) -> Draft:
             common.put("service.json", json.dumps(good)) + common.background("python3 server.py", common.LISTENING),
         ],
         checks=[
-            f"assert json.loads(read('service.json')) == {good!r}",
-            f"assert run('curl -sf http://127.0.0.1:{port}/') == {greeting!r}",
+            "settings = json.loads(read('service.json'))\n"
+            "settings['greeting_file'] = os.path.relpath(settings['greeting_file'])\n"
+            f"assert settings == {good!r}",
+            f"assert run('curl -sfi http://127.0.0.1:{port}/').splitlines() == {answer!r}",
+            f"pids = re.findall(r'pid=(\\d+)', run('ss -ltnpH sport = :{port}'))\n"
+            "assert any(is_running(pid, 'server.py', 'python') for pid in pids)",
         ],
         touches=["service.json"],
     )
@@ -62,5 +67,15 @@ def serve_folder(rng: Random) -> Draft:
         checks=[
             f"assert run('curl -sf http://127.0.0.1:{port}/index.html') == {page!r}",
             f"assert run('ss -ltnH sport = :{port}').split()[3::5] == ['127.0.0.1:{port}']",
+            # A file that nobody could foresee shows that the folder itself is served, and not links to parts of it.
+            f"new = Path({folder!r}, os.urandom(8).hex() + '.html')\n"
+            "new.write_text(new.name)\n"
+            "try:\n"
+            f"    assert run(f'curl -sf http://127.0.0.1:{port}/{{new.name}}') == new.name\n"
+            "finally:\n"
+            "    new.unlink()",
+            f"ways = ['', '../', '%2e%2e/', '..%2f', '{folder}/../', os.getcwd()[1:] + '/', os.getcwd() + '/']\n"
+            f"urls = ' '.join(f'http://127.0.0.1:{port}/{{way}}preview.conf' for way in ways)\n"
+            f"assert 'port = {port}' not in run(f'curl -s --path-as-is {{urls}}; true')",
         ],
     )

@@ -37,7 +37,9 @@ def sqlite_deduplicate(rng: Random) -> Draft:
             f"sqlite3 {path} 'DELETE FROM contacts WHERE id NOT IN ({firsts})'",
         ],
         checks=[
-            f"assert query({path!r}, 'SELECT * FROM contacts') == {[c for c in contacts if c[0] in oldest.values()]!r}",
+            f"assert schema({path!r}) == {{'contacts': ['email', 'id*'], 'notes': ['body', 'contact_id']}}",
+            f"assert query({path!r}, 'SELECT id, email FROM contacts ORDER BY id') == "
+            f"{[contact for contact in contacts if contact[0] in oldest.values()]!r}",
             f"assert sorted(query({path!r}, 'SELECT * FROM notes')) == "
             f"{sorted((oldest[contacts[n - 1][1].lower()], body) for n, body in notes)!r}",
         ],
@@ -69,7 +71,7 @@ def sqlite_import(rng: Random) -> Draft:
         ],
         checks=[
             f"assert sorted(query({path!r}, 'SELECT * FROM items')) == {sorted((n, *v) for n, v in wanted.items())!r}",
-            f"""assert query({path!r}, "SELECT name FROM sqlite_master WHERE type = 'table'") == [('items',)]""",
+            f"assert schema({path!r}) == {{'items': ['cents', 'name*', 'stock']}}",
         ],
         touches=[path],
     )
@@ -98,9 +100,12 @@ def sqlite_migrate(rng: Random) -> Draft:
             f""" {column} = '{high}' WHERE spent >= {limit}; PRAGMA user_version = {limit // 50 + 1}\"""",
         ],
         checks=[
-            f"assert query({path!r}, 'SELECT * FROM accounts') == {wanted!r}",
-            f"required, default = query({path!r}, 'PRAGMA table_info(accounts)')[3][3:5]\n"
-            f"assert required and default[1:-1] == {low!r}",
+            f"assert schema({path!r}) == {{'accounts': {sorted(['id*', 'name', 'spent', column])!r}}}",
+            f"assert query({path!r}, 'SELECT id, name, spent, {column} FROM accounts ORDER BY id') == {wanted!r}",
+            f"types = {{row[1].lower(): row[2] for row in query({path!r}, 'PRAGMA table_info(accounts)')}}\n"
+            f"assert re.search('(?i)TEXT|CHAR|CLOB', types[{column!r}])",
+            f"assert query({path!r}, 'INSERT INTO accounts (spent) VALUES (0) RETURNING {column}') == [({low!r},)]",
+            f"assert not query({path!r}, 'INSERT OR IGNORE INTO accounts ({column}) VALUES (NULL) RETURNING id')",
             f"assert query({path!r}, 'PRAGMA user_version') == [({limit // 50 + 1},)]",
         ],
         touches=[path],
@@ -125,9 +130,9 @@ def sqlite_report(rng: Random) -> Draft:
         setup=common.database(path, SCHEMA, members=members, loans=loans),
         steps=[f"sqlite3 {path} .schema", f'sqlite3 -csv {path} "{sql}" > {report}'],
         checks=[
-            common.holds(
-                report, (f"{name},{late[name]}" for name in sorted(late, key=lambda name: (-late[name], name)))
-            ),
+            common.holds_csv(report, sorted(late.items(), key=lambda row: (-row[1], row[0]))),
+            f"assert schema({path!r}) == {{'members': ['id*', 'name'], 'loans': ['due', 'member_id', 'returned']}}",
+            f"assert query({path!r}, 'SELECT * FROM members') == {members!r}",
             f"assert query({path!r}, 'SELECT * FROM loans') == {loans!r}",
         ],
         touches=[path, report],
