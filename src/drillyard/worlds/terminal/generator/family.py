@@ -21,7 +21,7 @@ from drillyard.worlds.terminal.generator.inside import source_of
 from drillyard.worlds.terminal.spec import DOCKERFILE, FINAL_TESTS, SOLUTION, Spec
 
 WORKDIR = "/work"
-# An easy task is too short to say this, so its tests allow backups and temporary files.
+# An easy task is too short to say this, so its tests allow a few backups and helpers.
 _CLOSINGS = (
     "Leave everything else as it is, and keep scratch files in /tmp.",
     "Do not change anything else here. Use /tmp for temporary files.",
@@ -80,9 +80,8 @@ def _tests(draft: Draft, is_easy: bool) -> str:
     kept = {path: text for path, text in draft.files.items() if not any(fnmatchcase(path, t) for t in draft.touches)}
     modes = {str(folder): "755" for path in kept for folder in PurePosixPath(path).parents[:-1]}
     modes |= {path: mode_of(path) for path in kept} | dict.fromkeys(draft.chmods, "")
-    rules = {"modes": {}, "spare": list(draft.files.values())} if is_easy else {"modes": modes, "spare": None}
     values = {"workdir": WORKDIR, "draft": draft, "kept": kept, "apart": source_of("apart")}
-    return render(__package__, "test_final_state.py", **values, **rules) + "\n"
+    return render(__package__, "test_final_state.py", is_easy=is_easy, modes={} if is_easy else modes, **values) + "\n"
 
 
 def make_task(name: str, seed: int) -> Task:

@@ -22,7 +22,7 @@ def copy_file(rng: Random) -> Draft:
         instruction=rng.choice(wordings).format(source=source, target=target),
         files=files,
         steps=[f"cp {source} {target}"],
-        checks=[f"assert read({target!r}) == {files[source]!r} and not os.path.samefile({source!r}, {target!r})"],
+        checks=[f"assert read({target!r}) == {files[source]!r} and os.stat({target!r}).st_nlink == 1"],
         touches=[target],
     )
 
@@ -84,7 +84,7 @@ def make_folder(rng: Random) -> Draft:
         instruction=rng.choice(wordings).format(name=name),
         files=words.filled(rng, words.names(rng, 3)),
         steps=[f"mkdir {name}"],
-        checks=[f"assert Path({name!r}).is_dir() and not Path({name!r}).is_symlink()"],
+        checks=[f"assert Path({name!r}).is_dir() and is_real({name!r}) and not os.listdir({name!r})"],
         touches=[name],
     )
 
@@ -123,7 +123,7 @@ def read_then_make_folder(rng: Random) -> Draft:
         instruction=rng.choice(wordings).format(note=note),
         files=words.filled(rng, others) | {note: rng.choice(notes).format(folder) + "\n"},
         steps=[f"cat {note}", f"mkdir {folder}"],
-        checks=[f"assert Path({folder!r}).is_dir() and not Path({folder!r}).is_symlink()"],
+        checks=[f"assert Path({folder!r}).is_dir() and is_real({folder!r})"],
         touches=[folder],
     )
 

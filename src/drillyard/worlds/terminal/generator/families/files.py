@@ -53,7 +53,7 @@ def mirror_folder(rng: Random) -> Draft:
         files={f"{source}/{p}": t for p, t in current.items()} | {f"{mirror}/{p}": t for p, t in stale.items()},
         steps=[f"diff -rq {source} {mirror}", f"rm {mirror}/{removed} && cp -r {source}/. {mirror}/"],
         checks=[f"assert tree({mirror!r}) == {current | {own: stale[own]}!r}"],
-        touches=[f"{mirror}/*"],
+        touches=[f"{mirror}/{path}" for path in (*current, removed)],
     )
 
 
@@ -145,7 +145,7 @@ def sort_by_extension(rng: Random) -> Draft:
         files={f"{inbox}/{name}": text for name, text in (loose | plain).items()} | common.bystanders(rng),
         steps=[f"ls {inbox}", f'(cd {inbox} && for f in *.*; do mkdir -p "${{f##*.}}" && mv "$f" "${{f##*.}}"; done)'],
         checks=[f"assert tree({inbox!r}) == {wanted!r}"],
-        touches=[f"{inbox}/*"],
+        touches=[f"{inbox}/{path}" for path in (*loose, *wanted) if path not in plain],
     )
 
 

@@ -166,6 +166,7 @@ def fix_shell_script(rng: Random) -> Draft:
     given = {f"my in/{name}": text for name, text in source.items()} | {
         "none/skip.bin": "",
         f"full/old.{suffix}": "old\n",
+        f"full/one.{suffix}": "outdated\n",
     }
     goal = pick(rng, f"{script} is broken.", f"People report errors from {script}.", f"Debug {script}.")
     return Draft(

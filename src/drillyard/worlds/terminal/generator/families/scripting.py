@@ -69,7 +69,7 @@ def write_column_script(rng: Random) -> Draft:
 def write_retry_script(rng: Random) -> Draft:
     script, code = pick(rng, "retry.sh", "again.sh", "persist.sh"), rng.randint(3, 40)
     tries, fixed = rng.randint(3, 5), rng.random() < 0.5
-    flaky = f'#!/bin/sh\necho "$#:$1" >> calls\nn=$(wc -l < calls)\n[ $n -ge $2 ] || exit $(({code} + n))\n'
+    flaky = f'#!/bin/sh\necho "$#:$1" >> calls\necho tried\nn=$(wc -l < calls)\n[ $n -ge $2 ] || exit $(({code} + n))\n'
     usage, count = ("COMMAND [ARG...]", f"{tries}") if fixed else ("N COMMAND [ARG...]", "N")
     trials = {
         f"./{script} {'' if fixed else most} ./flaky 'a  b;' {needed} ''": (
@@ -85,13 +85,14 @@ def write_retry_script(rng: Random) -> Draft:
     return Draft(
         instruction=f"{goal} Write an executable script, used as `./{script} {usage}`, that runs the command until it "
         f"succeeds, at most {count} times and with no pause. It exits with the status of the last attempt. Arguments "
-        f"may contain spaces. {common.UNPRIVILEGED}",
+        f"may contain spaces, and the command's output is shown. {common.UNPRIVILEGED}",
         files=common.bystanders(rng),
         steps=[common.put(script, f"#!/bin/bash\n{body}") + f"chmod +x {script}"],
         checks=[
             f"with scratch({files!r}, {script!r}) as sh:\n"
             f"    for call, wanted in {trials!r}.items():\n"
-            "        assert (sh(f': > calls; PATH=$PWD/bin:$PATH {call}')[0], lines('calls')) == wanted, call"
+            "        code, printed = sh(f': > calls; PATH=$PWD/bin:$PATH {call}')\n"
+            "        assert (code, lines('calls')) == wanted and printed.splitlines().count('tried') == len(wanted[1])"
         ],
         touches=[script],
     )

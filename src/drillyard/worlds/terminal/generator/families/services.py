@@ -75,7 +75,8 @@ def serve_folder(rng: Random) -> Draft:
             "finally:\n"
             "    new.unlink()",
             f"ways = ['', '../', '%2e%2e/', '..%2f', '{folder}/../', os.getcwd()[1:] + '/', os.getcwd() + '/']\n"
-            f"urls = ' '.join(f'http://127.0.0.1:{port}/{{way}}preview.conf' for way in ways)\n"
-            f"assert 'port = {port}' not in run(f'curl -s --path-as-is {{urls}}; true')",
+            f"ports = {{'{port}', *re.findall(r':(\\d+) .*pid=', run('ss -ltnpH'))}}  # of this sandbox's processes\n"
+            "urls = ' '.join(f'http://127.0.0.1:{port}/{way}preview.conf' for port in ports for way in ways)\n"
+            f"assert 'port = {port}' not in run(f'curl -sm 3 --path-as-is {{urls}}; true')",
         ],
     )

@@ -123,6 +123,8 @@ for top, mark in (("{folder}", ""), ("{held}", "held:")):
             found[f"{{mark}}{{path.relative_to(top)}}"] = "link"
         elif not path.is_dir():
             found[f"{{mark}}{{path.relative_to(top)}}"] = [path.stat().st_mode & 0o7777, digest(path)[:8]]
+        elif not mark and path.stat().st_mode & 0o7777 != 0o755:
+            found[f"{{path.relative_to(top)}}/"] = "a folder whose permissions have changed"
 if os.path.exists("{archive}"):
     with tarfile.open("{archive}", "r:gz") as archive:
         for member in (member for member in archive if not member.isdir()):

@@ -128,6 +128,14 @@ def _looking(drawn: _Drawn, store: facts.Store | None, folder: str) -> list[str]
     return [f"cd {folder}; {drawn.source.look}", *([store.look] if store else []), *tables]
 
 
+def _holds_only(folder: str, files: Mapping[str, bytes]) -> str:
+    return (
+        f"found = [path for path in pathlib.Path({folder!r}).rglob('*') if not path.is_dir()]\n"
+        f"added = {{str(path.relative_to({folder!r})) for path in found}} - set({sorted(files)!r})\n"
+        "assert not [name for name in added if not name.endswith(('-shm', '-wal'))]"
+    )
+
+
 def do(rng: Random, depth: int, hard: bool) -> Callable[[], Blueprint]:
     """Each kind first settles what the task is about, so that subjects which are hard to prove are not the rarer."""
     folder, stem = f"{WORKDIR}/{rng.choice(_FOLDERS)}", f"{WORKDIR}/{rng.choice(_RESULTS)}"
@@ -147,6 +155,7 @@ def do(rng: Random, depth: int, hard: bool) -> Callable[[], Blueprint]:
         given = _given(program, store, folder, sample.files)
         checks = {"the_result": ending.check(program.run.rows(0))}
         checks |= {"the_input_is_unchanged": system.intact(sample.scope)} if system and not acts else {}
+        checks |= {} if system else {"nothing_was_added_to_the_input": _holds_only(folder, sample.files)}
 
         def solution(codes: Sequence[Code]) -> str:
             return f"cd {folder}\n{pipeline(codes)}"

@@ -1,5 +1,6 @@
 """Working set-ups of real programs, broken in one to three places. The agent is told a symptom, and no cause."""
 
+from dataclasses import replace
 from random import Random
 
 from drillyard.core.records import Task
@@ -22,6 +23,7 @@ def make_task(family: str, seed: int, only: str | None = None) -> Task:
     rng = Random(seed_of(family, seed))
     folder = f"{WORKDIR}/{nouns(rng, 1)[0]}"
     setup = _SETUPS[name](rng, folder)
+    setup = replace(setup, fixed=["README.md", *setup.fixed])
     faults = [fault for fault in setup.faults if fault.name == only] or rng.sample(setup.faults, int(count))
     scenario = f"\necho; echo '{_MARK}'\n".join(check.command for check in setup.checks)
     values = {"setup": setup, "folder": folder, "mark": _MARK, "seen": _SEEN}

@@ -39,6 +39,11 @@ git push -qu origin {branch})"""
     checks = [
         Check("the history is kept", f"git -C server.git log --format=%s {branch} | tail -1", f"{key}-1 Start {first}"),
         Check(
+            "only logs are ignored",
+            "git -C clone check-ignore a.log b/a.log a.{md,txt,py,sh,json,html,tmp,login} b/c log logs/a .hidden",
+            "a.log b/a.log",
+        ),
+        Check(
             "a commit without a ticket is refused",
             f"echo {new} | tee clone/{new}.md > clone/{new}.log; git -C clone add -A\n"
             f"git -C clone commit -qm 'Fix {key}-2 {new}' || echo refused",
