@@ -83,7 +83,8 @@ def test_the_latest_export_becomes_the_model(tmp_path):
 class Forgetful:
     """A tokenizer of characters whose template drops earlier reasoning, as Qwen3's does. NUL ends a turn."""
 
-    chat_template = True
+    chat_template, name_or_path, eos_token, eos_token_id, all_special_ids = True, "forgetful", "\0", 0, (0,)
+    added_tokens_decoder = property(lambda _: {})
 
     def encode(self, text, **_):
         return list(map(ord, text))

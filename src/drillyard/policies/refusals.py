@@ -21,6 +21,7 @@ _UNSUPPORTED = re.compile(
     r"|only (the default|be set)|cannot both|max_completion_tokens",
     re.IGNORECASE,
 )
+_FIELD = re.compile(r"parameter|field|argument|propert|extra|schema", re.IGNORECASE)
 _OVERFLOW = re.compile(
     "|".join(
         (
@@ -42,12 +43,13 @@ def is_overflow(said: str) -> bool:
 
 
 def refused_fields(said: str, sent: Collection[str]) -> set[str]:
-    """The fields to do without in another try. If the server names none, those that OpenAI's API lacks."""
+    """The fields to do without in another try. If the server blames one but names none, those that OpenAI's API lacks."""
     named = set(re.findall(r"\w+", said)).intersection(sent)
     standard = named.intersection(_MAY_BE_REFUSED) if _UNSUPPORTED.search(said) else set()
     if standard == {"temperature", "top_p"}:  # some models take either, but not both
         standard = {"top_p"}
-    return named.intersection(PLAIN_SAMPLING) or standard or set(sent).intersection(PLAIN_SAMPLING)
+    unnamed = set(sent).intersection(PLAIN_SAMPLING) if _UNSUPPORTED.search(said) or _FIELD.search(said) else set()
+    return named.intersection(PLAIN_SAMPLING) or standard or unnamed
 
 
 def without(body: Mapping[str, Any], refused: Collection[str]) -> dict[str, Any]:

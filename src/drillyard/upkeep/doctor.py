@@ -38,6 +38,7 @@ _IMAGE_TOOLS = {"skopeo": "skopeo for OCI images", "unsquashfs": "squashfs-tools
 
 
 async def diagnose(*, build: bool = False, sandbox: str = "bubblewrap") -> Diagnosis:
+    host.require_linux()
     settings = SandboxSettings(backend=sandbox)
     checks = {"sandbox": await _sandbox(build, settings)}
     if checks["sandbox"].status == "ok":
