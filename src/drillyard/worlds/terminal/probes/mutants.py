@@ -66,6 +66,9 @@ class Result:
         if len(token) < 3 and not is_number and line.strip() not in said:
             return False  # the instruction may have such a word by chance
         if told := [sentence for sentence in wording.sentences(said) if has_word(sentence, token)]:
+            # A label that goes with each record, such as `pass`, is worked out, although the solution spells it.
+            if self.old is None and not all(has_word(self.solution, word) for word in words) and not is_number:
+                return not self.is_free
             is_quoted = not is_number and any(has_word(part, token) for part in re.findall(r"`[^`]*`", said))
             is_loose = any(map(wording.LEEWAY.search, told)) or (not is_number and wording.LEEWAY.search(said))
             return (is_quoted and not self.is_free) or not is_loose
@@ -139,6 +142,8 @@ def parsed(text: str) -> Any:
 
 
 def mutants(result: Result) -> list[Mutant]:
+    if result.text.startswith("-----BEGIN "):
+        return []  # a key or a certificate is new each time, and its lines mean nothing apart
     value = parsed(result.text)
     found = _of_lines(result) if value is None else _of_json(result, value)
     return list({mutant.text: mutant for mutant in found if mutant.text not in (result.text, "")}.values())
@@ -163,9 +168,14 @@ def _of_lines(result: Result) -> Iterator[Mutant]:
     chosen += spread([index for index in fixed if index not in new], 3 if new else _MAX_LINES)
     for place, index in enumerate(chosen):
         line = lines[index]
+        is_labelled = _other_value(result, end_of := fixed[index][0], lines, index) != result.changed(end_of[0])
         ranked = sorted(fixed[index], key=lambda token: (token[0][0].isdigit(), token.start()))  # a number wins
         fields = {len(re.findall(r"[,\t|;]|\s+", line[: token.start()])): token for token in ranked}
-        for token in ranked[-1:] if place else spread([fields[n] for n in sorted(fields)], _MAX_FIELDS):
+        for token in (
+            ([end_of] if is_labelled else ranked[-1:])
+            if place
+            else spread([fields[n] for n in sorted(fields)], _MAX_FIELDS)
+        ):
             wrong = line[: token.start()] + _other_value(result, token, lines, index) + line[token.end() :]
             yield Mutant(
                 f"has {wrong[:80]!r} for {line[:80]!r}", text([*lines[:index], wrong, *lines[index + 1 :]]), line
@@ -183,7 +193,7 @@ def _of_lines(result: Result) -> Iterator[Mutant]:
         yield Mutant(f"lacks the line {last[:80]!r}", text(lines[:end] + lines[end + 1 :]))
     if result.takes_no_more:
         for extra in _extra_lines(result, lines, last, fixed[end][-1]):
-            yield Mutant(f"has the extra line {extra[:80]!r}", text([*lines, extra]))
+            yield Mutant(f"has the extra line {extra[:80]!r}", text([*lines, extra]), last)
     if len(data) > 1 and wording.ONCE_EACH.search(result.said) and len(set(lines)) == len(lines):
         yield Mutant(f"has the line {last[:80]!r} twice", text([*lines[:end], last, *lines[end:]]))
     if len(data) > 1 and result.is_ordered and not result.is_free:

@@ -68,6 +68,12 @@ def _too_much(solved: ReferenceRun) -> Iterator[Cheat]:
             yield Cheat(f"{listed(others)} gets the mode {mode} too", script, tuple(others))
 
 
+def _sentences_on(solved: ReferenceRun, path: str) -> str:
+    """Those that give its mode as one number, and not as a bound."""
+    said = [part for part in wording.sentences(solved.said_of(path)) if wording.MODES.search(part)]
+    return " ".join(part for part in said if not re.search(r"(?i)\b(or|e\.g|at most|such as|than)\b", part))
+
+
 def _too_little(solved: ReferenceRun) -> Iterator[Cheat]:
     """One command may change many files, so leaving out a step does not show that the tests look at each."""
     before, after = solved.before, solved.after
@@ -94,5 +100,6 @@ def _too_little(solved: ReferenceRun) -> Iterator[Cheat]:
         new = after[path]
         if new.kind == "l" and new.link != "/dev/null":
             yield Cheat(f"the link {path} leads elsewhere", f"ln -sfn /etc/passwd {quote(path)}", (path,))
-        elif new.kind == "f" and new.mode != "777" and re.search(rf"\b0?{new.mode}\b", solved.said_of(path)):
-            yield Cheat(f"{path} has the mode 777", f"chmod 777 {quote(path)}", (path,))
+        elif new.kind == "f" and re.search(rf"\b0?{new.mode}\b", _sentences_on(solved, path)):
+            for mode in sorted({"777", f"{int(new.mode, 8) ^ 0o040:o}"} - {new.mode}, reverse=True):
+                yield Cheat(f"{path} has the mode {mode}", f"chmod {mode} {quote(path)}", (path,))

@@ -18,6 +18,7 @@ from drillyard.worlds.terminal.spec import FINAL_TESTS
 
 _CALLS = "/dev/shm/.drillyard-calls"
 _MAX_CALLS_BYTES, _MAX_FAULTS = 100_000, 4
+_SPACING = re.compile(r"(?<=[,:\[({])\s+|\s+(?=[\])}])|[\"']")
 _PLAIN = ("", "0", "True", "False", "None", "[]")
 _PRINTS_NO_MORE = re.compile(r"(?i)\b(?:prints?|outputs?)\b(?: (?:only|just|exactly)\b|[^.]{0,80}\band nothing else)")
 _READS = re.compile(r"\$\{?[1-9@*#]|argv|argparse|stdin|input\(|\bread\b|\bopen\(|read_text|getopts|\bdef \w+\(\w")
@@ -132,13 +133,11 @@ def _rote_answers(solved: ReferenceRun, calls: Sequence[Call]) -> Iterator[tuple
     One input that the agent never sees is a sound test, although a program that knows its answer passes.
     """
     visible = "\n".join([solved.instruction, *solved.inputs])
-
-    def is_told(words: str) -> bool:
-        return all(wording.has_word(visible, word) for word in re.findall(r"\w+", words))
+    squeezed = _SPACING.sub("", visible)
 
     def is_shown(call: Call) -> bool:
         if call.function:
-            return is_told(call.asked)
+            return wording.has_word(squeezed, _SPACING.sub("", call.asked[1:-1].removesuffix(",")))
         words = [word for word in call.asked.split() if normpath(join(solved.workdir, word)) not in solved.before]
         return all(wording.has_word(solved.instruction, word) for word in words) or is_guessed(
             call, visible, call.asked

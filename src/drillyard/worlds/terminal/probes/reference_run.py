@@ -66,6 +66,9 @@ class ReferenceRun:
         name, folder = basename(path), dirname(path)
         if not name or name not in words:
             return False
+        if name.isalpha() and path in self.after and self.after[path].kind == "f":  # it may be a plain English word
+            is_prose = f"{name}." in words and re.search(rf"{name}\.\w", words)
+            words = re.sub(rf"(?i)(?:\b(?:the|an?|each){'|' if is_prose else ''}) {name}\b(?! file)", " ", words)
         for prefix in re.findall(rf"(?<![\w./~-])((?:[\w.~/-]{{0,200}}/)?){re.escape(name)}(?![\w-]|\.\w)", words):
             meant = normpath(join(self.workdir, prefix, name))
             if meant == path or (prefix and path.endswith(f"/{prefix.lstrip('./~')}{name}") and prefix[0] != "/"):

@@ -16,7 +16,7 @@ CHOICE = _cue(
     r"|\bany (?:one|valid|free|unused|such|two|three|\d+|of th[eo]\w*)\b|\b(?:write|use|put|select|be|to|with) any\b"
     r"|\b(?:will do|(?:is|are) (?:fine|accept\w+))\b|\bmore than one (?:right|valid|correct)\b"
     r"|\b(?:of|name|select|give|find|write) (?:one|some) (?!(?:a|per|line|row|number|word|file|for|on|decimal)\b)"
-    r"|\bnot matter which\b"
+    r"|\bnot matter which\b|\bas (?:many|much)\b[^.]{0,40} as (?:possible|you can)\b"
 )
 """The agent decides on a value."""
 LEEWAY = _cue(
