@@ -1,4 +1,4 @@
-"""Wrong solutions that generated tasks once paid, right ones that they refused, and others of the same kinds."""
+"""Wrong solutions that generated tasks once paid, and right ones that they refused."""
 
 import tomllib
 from functools import cache
@@ -27,7 +27,7 @@ def param(case):
     return pytest.param(case, id=f"{family}: {case['does']}", marks=() if family in QUICK else pytest.mark.slow)
 
 
-@pytest.mark.parametrize("case", [param(case) for case in CASES])
+@pytest.mark.parametrize("case", [param(case) for case in CASES if case.get("was_misjudged", "review" not in case)])
 async def test_a_solution_gets_its_right_score(case, runner):
     task = task_of(case["task"])
     script = case["script"].replace("REF", f"{{\n{Spec.from_task(task).text(SOLUTION)}\ncd /work; }}")

@@ -48,8 +48,8 @@ class Draft:
     """The families that a composed task draws on."""
     chmods: Sequence[str] = ()
     """The paths whose mode and group the checks judge. Unless the task is easy, those of other files must stay."""
-    erased: Sequence[str] = ()
-    """Texts that are to be deleted. An easy task allows a backup of any other."""
+    erases: bool = False
+    """Whether something must be gone. An easy task then allows no new file but a backup of one that stays."""
 
 
 @dataclass(frozen=True)

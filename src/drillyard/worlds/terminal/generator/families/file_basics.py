@@ -38,11 +38,10 @@ def delete_file(rng: Random) -> Draft:
         "Erase {name} from this folder.",
     )
     name, *others = words.names(rng, 4)
-    instruction, files = rng.choice(wordings).format(name=name), words.filled(rng, [name, *others])
     return Draft(
-        instruction=instruction,
-        files=files,
-        erased=[files[name]],
+        instruction=rng.choice(wordings).format(name=name),
+        files=words.filled(rng, [name, *others]),
+        erases=True,
         steps=[f"rm {name}"],
         checks=[f"assert not os.path.lexists({name!r})"],
         touches=[name],

@@ -2,8 +2,9 @@
 
 import base64
 import json
+import posixpath
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 from typing import Protocol, TypeVar
@@ -128,11 +129,12 @@ def _looking(drawn: _Drawn, store: facts.Store | None, folder: str) -> list[str]
     return [f"cd {folder}; {drawn.source.look}", *([store.look] if store else []), *tables]
 
 
-def _holds_only(folder: str, files: Mapping[str, bytes]) -> str:
+def _nothing_added(given: Collection[str], open_to_change: str | None) -> str:
+    """A check of the folders that hold what was given. SQLite may leave files beside a database that it reads."""
+    folders = {posixpath.dirname(path) for path in given if path.startswith(f"{WORKDIR}/")} - {WORKDIR, open_to_change}
     return (
-        f"found = [path for path in pathlib.Path({folder!r}).rglob('*') if not path.is_dir()]\n"
-        f"added = {{str(path.relative_to({folder!r})) for path in found}} - set({sorted(files)!r})\n"
-        "assert not [name for name in added if not name.endswith(('-shm', '-wal'))]"
+        f"found = {{str(p) for top in {sorted(folders)} for p in pathlib.Path(top).rglob('*') if not p.is_dir()}}\n"
+        f"assert not [path for path in found - set({sorted(given)}) if not path.endswith(('-shm', '-wal'))]"
     )
 
 
@@ -155,7 +157,7 @@ def do(rng: Random, depth: int, hard: bool) -> Callable[[], Blueprint]:
         given = _given(program, store, folder, sample.files)
         checks = {"the_result": ending.check(program.run.rows(0))}
         checks |= {"the_input_is_unchanged": system.intact(sample.scope)} if system and not acts else {}
-        checks |= {} if system else {"nothing_was_added_to_the_input": _holds_only(folder, sample.files)}
+        checks |= {"nothing_was_added_to_what_was_given": _nothing_added(given, folder if system else None)}
 
         def solution(codes: Sequence[Code]) -> str:
             return f"cd {folder}\n{pipeline(codes)}"
