@@ -108,5 +108,5 @@ async def test_one_sequence_survives_a_template_that_rewrites_history():
     episode = await run_episode(make_task(), policy, settings=EnvSettings())
     (row,) = map(EngineSample.of, samples_of(episode))
     between = f"\nuser:{episode.turns[0].step.observation[0].text}\0\nassistant:"
-    assert policy.decode(row.response) == between.join(replies)
+    assert tokenizer.decode(row.response, skip_special_tokens=False) == between.join(replies)
     assert row.mask == [1] * len(replies[0]) + [0] * len(between) + [1] * len(replies[1])

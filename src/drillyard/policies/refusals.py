@@ -43,7 +43,7 @@ def is_overflow(said: str) -> bool:
 
 
 def refused_fields(said: str, sent: Collection[str]) -> set[str]:
-    """The fields to do without in another try. If the server blames one but names none, those that OpenAI's API lacks."""
+    """The fields to do without in another try. If it blames one but names none, those that OpenAI's API lacks."""
     named = set(re.findall(r"\w+", said)).intersection(sent)
     standard = named.intersection(_MAY_BE_REFUSED) if _UNSUPPORTED.search(said) else set()
     if standard == {"temperature", "top_p"}:  # some models take either, but not both
