@@ -281,7 +281,7 @@ async def test_a_folder_of_the_image_can_be_replaced_by_the_agent_and_by_the_gra
         assert (await sh(sandbox, "rm -r /var/log && mkdir /var/log && ls -A /var/log")).output == ""
         replace = "rm -r /usr/share/dpkg && mkdir /usr/share/dpkg && ls -A /usr/share/dpkg && ls -A /var/log"
         done = await sh(sandbox, replace, guard=Guard())
-        assert (done.code, done.output) == (0, "")
+        assert (done.code, done.stdout) == (0, b"")
 
 
 async def test_the_kernels_riskier_calls_are_closed(start):
