@@ -56,7 +56,7 @@ class Result:
         is_number = bool(_NUMBER.fullmatch(token))
         token = next((whole for whole in _DOTTED.findall(line) if token in whole.split(".")), token)
         is_typed = has_word(self.solution, token)
-        words = [word for word in _TOKEN.findall(line) if word.isalpha()]
+        words = [word for word in _TOKEN.findall(line) if word[0].isalpha()]
         made_up = [word for word in words if has_word(self.solution, word) and _stem(word) not in self._known]
         if made_up and (len(self.text.strip().splitlines()) > 1 or len(words) > 3 or (token in made_up and words[1:])):
             return False  # a line in the author's own words
