@@ -282,3 +282,9 @@ async def test_uv_runs_the_tests_in_a_project_that_came_with_the_image():
 
 async def test_a_script_may_rebuild_the_linkers_cache():
     assert (await (await grader(f"ldconfig && ldconfig -p | grep -q libc.so; {SCORE}"))()).passed
+
+
+async def test_a_verifier_that_lacks_its_downloader_is_not_said_to_need_the_network(tmp_path, remote):
+    (tmp_path / "get.sh").write_text(INSTALLER)
+    with pytest.raises(Ungradable, match="lacks that program"):
+        await grader(f"curl -fsS {remote.url}/get.sh | sh; judge yes; {SCORE}", setup="RUN rm /usr/bin/curl")

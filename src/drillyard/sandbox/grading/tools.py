@@ -44,6 +44,7 @@ _BACKGROUND = re.compile(r"(?m)^[ \t]*(?:\w+=\S*[ \t]+)*(\w+)[ \t].*[^&]&[ \t]*$
 _SYSTEM = ("usr", "bin", "sbin", "lib", "opt", "etc/apt", "etc/pip.conf", "var/lib/dpkg", "root/.local", "root/.config")
 _UV_READS = ("pyproject.toml", "uv.toml", ".python-version", ".venv")
 _SHELL = (".sh", ".bash")
+_NOT_FOUND = "127"
 _RETRY_S = 3600
 _INLINE_BYTES = 1 << 20
 _MANIFEST, _RESPONSES = ".manifest.json", ".responses"
@@ -52,6 +53,10 @@ mkdir -p /logs/verifier {FOLDER}/venvs {FOLDER}/saved && cd {FOLDER} && : >comma
 chmod 777 . venvs saved /logs/verifier && chmod 666 busy commands installed
 """
 ENV = {"UV_CACHE_DIR": f"{FOLDER}/uv", "UV_PYTHON_INSTALL_DIR": f"{FOLDER}/python", "UV_NO_PROGRESS": "1"}
+
+
+class CannotInstall(Ungradable):
+    """A verifier lacks the program with which it would fetch its tools."""
 
 
 class _TrialSlots(asyncio.Semaphore):
@@ -161,6 +166,12 @@ async def _fill(
         commands = [line[:-1].split(" ", 2) for line in lines if line.count(" ") > 1]
         failed = _failures(commands, printed)
         needed = [url for url in unreached if breakage.is_named(url, sources(trial.files, _SHELL))]
+        absent = [command for code, _, command in commands if code == _NOT_FOUND]
+        if absent and not unreached and _INSTALLER.search(f"{absent[0]} | sh"):  # no --download would help
+            raise CannotInstall(
+                f"The verifier cannot run `{absent[0]}`, since the image lacks that program and the verifier could "
+                f"not install it. If its user is not root, set verifier.user.\n{printable(printed[-1000:])}"
+            )
         needed += [url for command in failed for url in _INSTALLER.findall(f"{command} | sh")]
         if needed or (unreached and (failed or any(code != "0" for code, kind, _ in commands if kind == "local"))):
             raise downloads.unreachable(needed or unreached, "The verifier")

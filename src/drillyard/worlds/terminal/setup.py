@@ -8,6 +8,7 @@ from drillyard.core.settings import SandboxSettings
 from drillyard.core.shared import Shared
 from drillyard.sandbox import network
 from drillyard.sandbox.backends.choose import require
+from drillyard.sandbox.grading.tools import CannotInstall
 from drillyard.worlds.terminal import allowance, grading, machine, terminal_bench
 from drillyard.worlds.terminal.grading import Grader
 from drillyard.worlds.terminal.machine import BuiltEnv
@@ -39,10 +40,13 @@ async def set_up(spec: Spec, settings: SandboxSettings, shared: Shared) -> Setup
             raise TaskError(f"The initial tests fail. {outcome.evidence}")
     try:
         graders = tuple([await grading.grader_of(spec, stage, agents, settings) for stage in spec.stages])
-    except Unreachable as error:
+    except (Unreachable, CannotInstall) as error:
         if not (plain := await _without_script(spec, settings, shared)):
             raise
-        return replace(plain, notes=(*plain.notes, f"{FINAL_TESTS} was run directly, in place of test.sh. {error}"))
+        return replace(
+            plain,
+            notes=(*plain.notes, f"{FINAL_TESTS} was run directly, in place of test.sh. {str(error).splitlines()[0]}"),
+        )
     notes = [note for grader in graders if grader.separate for note in grader.separate.notes]
     in_shell = spec.is_terminal_bench and terminal_bench.about(spec.files).run_tests_in_same_shell
     return Setup(agents, graders, tuple(dict.fromkeys([*agents.notes, *notes])), in_shell)
