@@ -1,6 +1,7 @@
 import json
 import os
 import sys
+from pathlib import Path
 
 import pytest
 import real_run
@@ -62,9 +63,9 @@ def test_a_fault_keeps_its_place_with_no_loss_and_no_advantage(tmp_path):
     assert roll_out(TERMINAL, [DIES, DIES], tmp_path / "again")[0] is None
 
 
-def test_the_real_trainer_steps_on_what_we_recorded(tmp_path_factory, monkeypatch):
+def test_the_real_trainer_steps_on_what_we_recorded(monkeypatch):
     """Its controller, scheduler, workers and FSDP engine are all real. Only SGLang is not."""
-    folder = tmp_path_factory.mktemp("real")
+    (folder := Path.home() / "real").mkdir()  # the temporary folder has a space in its path
     (folder / "sglang-0.5.10.post1.dist-info").mkdir()
     (folder / "sglang-0.5.10.post1.dist-info/METADATA").write_text("Name: sglang\nVersion: 0.5.10.post1\n")
     monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)

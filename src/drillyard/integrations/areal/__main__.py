@@ -1,5 +1,6 @@
 """Trains with AReaL on rows of `drillyard export --format parquet`. The arguments are AReaL's keys, as KEY=VALUE."""
 
+import re
 import sys
 from typing import Any
 
@@ -24,6 +25,8 @@ _METRICS = {
 if __name__ == "__main__":
     overrides = read_overrides(sys.argv[1:])
     config = resolve(overrides)
+    if not re.fullmatch(r"[\w@%+=:,./-]+", folder := config.cluster.fileroot):
+        sys.exit(f"AReaL puts {folder!r} in shell commands unquoted. Choose an --out-dir without spaces or such signs.")
     name_resolve.reconfigure(config.cluster.name_resolve)
     rows = [
         read_table(side.path).to_pylist() if side else None for side in (config.train_dataset, config.valid_dataset)
