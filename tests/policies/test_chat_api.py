@@ -50,7 +50,8 @@ async def test_passing_errors_are_retried(monkeypatch):
     [
         ((500, {}), "scripted", FaultError, "answered 500", 4),
         (completion("<command>ls", "abort"), "scripted", FaultError, "'abort'", 4),
-        ((400, {"error": "Bad role."}), "scripted", FaultError, "Bad role", 2),
+        ((400, {"error": "Bad role."}), "scripted", FaultError, "Bad role", 1),
+        ((400, {"error": "Unknown field."}), "scripted", FaultError, "Unknown field", 2),
         ((401, {}), "scripted", DrillyardError, "OPENAI_API_KEY", 1),
         ((404, {}), "other", DrillyardError, "offers scripted, not other. Pass --model scripted", 1),
     ],

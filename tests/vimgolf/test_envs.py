@@ -127,7 +127,9 @@ async def test_each_attempt_starts_afresh_and_gets_a_score_and_a_diff():
     assert infos(episode) == [9 / 16, 0, 1 / 16, 1, 1]
     assert "0.562" in seen(episode) and "-bbbb\n+bbba" in seen(episode)
     assert "no keys" in seen(episode, 1) and "Save and quit" in seen(episode, 3)
-    assert episode.grade.reward == 1 and episode.grade.info == {"score_sum": 2.625, "keystrokes": 5}
+    measures = {"keystrokes": 5, "keystrokes_to_par": 1}
+    assert episode.grade.reward == 1
+    assert episode.grade.info == {"score_sum": 2.625, "keystrokes": 5, "measures": measures}
 
 
 async def test_the_gym_shows_one_live_vim():
