@@ -88,6 +88,13 @@ async def test_a_script_that_knows_only_the_examples_fails():
     assert not (await play(task, f"echo '{lookup}' > {path}; chmod +x {path}")).passed
 
 
+async def test_a_right_script_prints_something_for_the_folder_that_the_agent_sees():
+    task = make_task("repair-5", 120605110240731)  # its first draw leaves no record there
+    steps = reference.commands(Spec.from_task(task), 16)
+    episode = await play(task, *steps, f"{steps[-1].split()[-1]} . | grep -q . && echo printed")
+    assert episode.passed and "printed" in episode.turns[len(steps)].step.observation[0].text
+
+
 async def test_an_edited_input_fails_though_the_result_is_right():
     task = with_part("file")
     steps = reference.commands(Spec.from_task(task), 16)

@@ -135,6 +135,10 @@ class Program:
             run = run.then(code.python, files)
         return run
 
+    def rows_of(self, scope: Scope) -> Any:
+        """Its result on an input that it was not grown on."""
+        return replace(self, start=Run.on([scope])).run_of(self.codes()).rows(0)
+
     @property
     def files(self) -> dict[str, str]:
         return {path: text for step in self.steps for path, text in step.files.items()}

@@ -233,7 +233,10 @@ def script(rng: Random, depth: int, hard: bool, broken: bool = False) -> Callabl
         samples = [source.sample(rng, 35 + 8 * depth) for _ in _HIDDEN]
         drawn, report = _grow(rng, source, samples, [_HIDDEN], depth, endings.report)
         steps, store = _worded(rng, drawn.middle, hard)
-        given = _given(drawn.program, store, folder, source.sample(rng, 35 + 8 * depth).files)
+        shown = source.sample(rng, 35 + 8 * depth)
+        if not drawn.program.rows_of(shown.scope):  # a right script that prints nothing would look wrong
+            raise Unfit
+        given = _given(drawn.program, store, folder, shown.files)
         made = _as_script(rng, drawn, report, path, given)
         values = {"path": path, "folder": folder, "input": drawn.input, "output": report.step.words, "broken": broken}
         return replace(
