@@ -1,7 +1,7 @@
 # What scripts/vm can run. Each function is one kind of host, in which drillyard shares its cgroup with a shell.
 set -u
 export HOME=/run/tester DRILLYARD_CACHE=/run/tester/cache PYTHONPATH=$PWD/src HF_HUB_OFFLINE=1
-export PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
+export TMPDIR=/run/tester PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 # /var/tmp is read-only here
 as_user=(setpriv --reuid 4242 --regid 4242 --clear-groups bash -c '"$@"; exit' -)
 pytest=(.venv/bin/python -m pytest -q --color=no -p anyio -p no:cacheprovider --tb=short --basetemp /run/tester/tmp)
 limits=(tests/vm/test_limits.py -m vm)

@@ -166,7 +166,7 @@ class Sandbox(ABC):
 
         Large files lie on the host's disk until the `async with` ends, even if the sandbox has closed.
         """
-        with tempfile.TemporaryDirectory(prefix="drillyard-", dir=os.environ.get("TMPDIR", "/var/tmp")) as folder:
+        with tempfile.TemporaryDirectory(prefix="drillyard-", dir=os.environ.get("TMPDIR") or "/var/tmp") as folder:
             process = await self.spawn(["/bin/sh", "-c", _PACK, "sh", *paths])
             try:
                 async with Timeout(COPY_S):
