@@ -65,7 +65,11 @@ async def test_suspicious_episodes_are_marked_and_counted():
 
 
 def running_a_program(instruction):
-    tests = """import subprocess, sys
+    tests = """import subprocess, sys, tempfile
+def test_from_a_folder_that_is_gone(monkeypatch):
+    with tempfile.TemporaryDirectory() as folder:
+        monkeypatch.chdir(folder)
+    subprocess.run(["true"], check=True)
 def test_it():
     subprocess.run([sys.executable, "/tests/helper.py"], check=True)
     assert subprocess.run(["./job", "/tests/in.txt"], capture_output=True, text=True).stdout == "SECRET\\n"

@@ -91,7 +91,10 @@ def _restrict(named: list[str]) -> None:
 def _start(start: Callable[[], Any], command: Any, cwd: Any, told: list[str]) -> Any:
     parts = command if isinstance(command, (list, tuple)) else [command]
     words = re.findall(r"[^\s;|&<>()'\"=,]+", " ".join(map(os.fsdecode, parts)))[:200]
-    folder = os.path.abspath(os.fsdecode(cwd or "."))
+    try:
+        folder = os.path.abspath(os.fsdecode(cwd or "."))
+    except FileNotFoundError:  # a test has removed the folder that it stands in, which stops no program
+        folder = "/dev/null"
     named = [word for word in words if word.startswith("/")]
     # A path that is missing on purpose, as in a test of error handling, is no reason to leave a program free.
     wanted = [path for path in named if not re.search(r"(?i)non-?exist|missing|no[_-]?such|not[_-]?exist", path)]
