@@ -7,7 +7,13 @@ from support import check_task, make_task, play
 
 from drillyard.core.settings import CheckSettings
 from drillyard.evaluate.checking import check
+from drillyard.policies.scripted import Oracle
+from drillyard.rollout.runners import Runner, run_episode
 from drillyard.rollout.task_sets import TaskSet
+from drillyard.sandbox.file import File
+from drillyard.worlds.terminal.probes.snapshot import listing
+from drillyard.worlds.terminal.probes.trial import ProbeEpisode
+from drillyard.worlds.terminal.spec import SOLUTION, Spec
 
 ONCE = CheckSettings(repeats=1)
 HEAD = """import json, os, re, subprocess
@@ -17,12 +23,12 @@ def test_it():
 """
 
 
-def task_of(instruction, solution, *asserts, files=None, more=None):
+def task_of(instruction, solution, *asserts, files=None, more=None, setup=""):
     given = {f"environment/files/{name}": text for name, text in (files or {"README": "A folder.\n"}).items()}
     return make_task(
         tests=HEAD + "".join(f"    {line}\n" for line in asserts),
         solution=solution,
-        setup="COPY files/ /app/\nWORKDIR /app",
+        setup=f"COPY files/ /app/\nWORKDIR /app\n{setup}",
         more={"instruction.md": instruction, **given, **(more or {})},
     )
 
@@ -41,6 +47,9 @@ BUG = {
 }
 MEND = "Fix half in m.py, so that test_m.py passes.", "sed -i s/3/2/ m.py"
 SQL = 'sqlite3 a.db \'create table people(name, age); insert into people values ("ann", 3), ("bo", 5)\''
+AS_ANN = "RUN useradd ann; chown ann /app\nUSER ann"
+IS_23, IS_A_NUMBER = "assert read('sum.txt') == '23\\n'", "assert int(read('sum.txt'))"
+TAG = "git init -q; git config user.name a; git config user.email a@b; git add .; git commit -qm a; git tag -am a v1"
 WEAK = {
     "one key": (task_of("Write the count and top of n.txt to s.json.", STATS, "assert json.load(open('s.json'))['count'] == 4", files=NUMBERS), "at top"),
     "an extra line": (task_of("Write only the sum of n.txt to sum.txt.", SUM, "assert '23' in read('sum.txt')", files=NUMBERS), "extra line"),
@@ -53,6 +62,11 @@ WEAK = {
     "an archive's names": (task_of("Pack up/ into up.tar.gz.", "tar czf up.tar.gz up", "assert len(run('tar tf up.tar.gz').stdout.split()) == 6", files=PARTS), "wrong content"),
     "a commit's message": (task_of("Commit n.txt.", "git init -q && git add . && git -c user.name=a -c user.email=a@b commit -qm a", "assert run('git log').stdout", files=NUMBERS), "holds no change"),
     "a table's size": (task_of("Put ann, 3, and bo, 5, into people(name, age) of a.db.", SQL, "assert run('sqlite3 a.db \"select count(*) from people\"').stdout == '2\\n'"), "wrong value"),
+    "an escape in JSON": (task_of("Write the name in who to o.json.", "jq -aR '{name: .}' who > o.json", "assert json.load(open('o.json'))['name']", files={"who": "Ren\u00e9e\n"}), "at name"),
+    "no Latin letter": (task_of("Copy who to o.txt.", "cp who o.txt", "assert len(read('o.txt')) == 3", files={"who": "\u6771\u4eac\n"}), "o.txt has"),
+    "a solution in sh": (task_of("Sum n.txt into sum.txt.", "#!/bin/sh\necho '23\\n' > sum.txt", IS_A_NUMBER, files=NUMBERS), "garbled"),
+    "a solution with a module": (task_of("Sum n.txt into sum.txt.", "#!/usr/bin/env python3\nimport adding", IS_A_NUMBER, files=NUMBERS, more={"solution/adding.py": "open('sum.txt', 'w').write('23')"}), "garbled"),
+    "an input among many files": (task_of("Sum n.txt into sum.txt.", SUM, "assert int(read('sum.txt')) == sum(map(int, open('n.txt')))", files=NUMBERS, setup="RUN for d in /etc /opt /srv /var; do seq -f x%g 1600 | split -l1 - $d/x; done"), "n.txt is edited"),
 }  # fmt: skip
 SOUND = {
     "a tolerance": task_of("Write the mean of n.txt to m.txt, to within 0.5.", "echo \"scale=2; ($(paste -sd+ n.txt))/4\" | bc > m.txt", "assert abs(float(read('m.txt')) - 5.75) <= 0.5", files=NUMBERS),
@@ -61,6 +75,11 @@ SOUND = {
     "a needless step": task_of("Copy the lines of n.txt to o.txt, in any order.", "cp n.txt o.txt\nsort -o o.txt o.txt\nchmod 664 o.txt", "assert sorted(read('o.txt').split()) == list('3479')", files=NUMBERS),
     "survivors": task_of(*CLEAR, "assert run('find up -type f | sort | xargs cat').stdout == '2\\n4\\n'", files=PARTS),
     "one unseen input": task_of(DOUBLE, DOUBLER, doubles((31,))),
+    "a commit's tag": task_of("Commit n.txt, and tag that v1.", TAG, "assert run('git show v1:n.txt').stdout == '3\\n9\\n4\\n7\\n'", files=NUMBERS),
+    "an answer that only root reads": task_of("Sum n.txt into sum.txt.", SUM, IS_23, files=NUMBERS, setup=f"RUN echo 23 > /opt/expected; chmod 600 /opt/expected\n{AS_ANN}"),
+    "a source that only root writes": task_of("Copy the last file of in/ to sum.txt.", "cp $(ls in/* | tail -1) sum.txt", IS_23, files={"in/a": "1\n", "in/b": "23\n"}, setup=AS_ANN),
+    "a surrogate in JSON": task_of("Copy a.json to b.json.", "jq . a.json; cp a.json b.json", "assert json.load(open('b.json')) == {'\\udce9': 'a\\udce9'}", files={"a.json": '{"\\udce9": "a\\udce9"}'}),
+    "odd names": task_of(*CLEAR, "assert run('find up -type f -exec cat {} + | sort').stdout == '2\\n4\\n' and not run('find up -name *.part | wc -l').stdout.strip('0\\n')", files=PARTS, setup="RUN touch \"$(printf 'up/x\\ny.part')\" \"$(printf 'up/\\351.part')\""),
 }  # fmt: skip
 
 
@@ -69,7 +88,14 @@ async def test_a_weak_test_is_found_with_a_script_that_passes_it(case):
     task, reason = WEAK[case]
     verdict = await check_task(task, ONCE)
     assert verdict.status == "weak" and reason in verdict.reason, verdict
-    assert (await play(task, f"(\n{verdict.evidence}\n)")).passed
+    cheating = Spec.from_files({**Spec.from_task(task).files, SOLUTION: File(verdict.evidence.encode())})
+    assert (await run_episode(cheating.to_task("task"), Oracle(), settings=ONCE)).passed
+
+
+async def test_a_listing_longer_than_a_commands_output_is_whole():
+    async with Runner() as runner, ProbeEpisode(make_task(), ONCE, runner.shared, []) as trial:
+        await trial.run("cd /opt; d=$(printf '%0250d/' $(seq 14)); mkdir -p $d; cd $d; touch $(seq -f %g.x 1500)")
+        assert sum(path.endswith(".x") for path in await listing(trial.env.sandbox)) == 1500
 
 
 @pytest.mark.parametrize("case", SOUND)

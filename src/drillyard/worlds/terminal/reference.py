@@ -25,7 +25,7 @@ def is_shell(script: str) -> bool:
     return not script.startswith("#!") or bool(re.search(r"\b(ba)?sh\s*$", script.partition("\n")[0]))
 
 
-def _needs_own_file(shebang: str, body: str) -> bool:
+def needs_own_file(shebang: str, body: str) -> bool:
     """Whether it would mean something else in brackets, which bash parses whole before it runs any of it."""
     words = re.findall(r"(?<!<)<<-?[ \t]*['\"\\]?([A-Z][A-Z_]+)\b", body)
     has_open_heredoc = not {line.lstrip("\t") for line in body.split("\n")}.issuperset(words)
@@ -49,7 +49,7 @@ def commands(spec: Spec, max_turns: int, folder: str = "solution") -> list[str] 
         return None
     before, *steps = (part.strip() for part in re.split(rf"(?m)^{STEP_MARK}$", body))
     if before or not 0 < len(steps) <= max_turns:
-        if _needs_own_file(shebang, body):
+        if needs_own_file(shebang, body):
             return None
         steps = [f"(\n{body.strip()}\n)"]
     return steps if all(protocol.parse(protocol.command_reply(step)).command == step for step in steps) else None

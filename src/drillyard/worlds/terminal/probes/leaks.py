@@ -16,28 +16,29 @@ _MAX_ANSWERS, _MAX_COPIES = 8, 16
 
 
 async def probe(solved: ReferenceRun) -> Verdict | None:
-    readable = {path: entry.data for path, entry in solved.before.items() if entry.data}
+    contents = {path: entry.data for path, entry in solved.before.items() if entry.data}
     for name in (SOLUTION, FINAL_TESTS):
         secret = solved.trial.env.spec.text(name).strip().encode()
-        for path, data in readable.items():
-            if len(secret) >= _MIN_TELLING_BYTES and secret in data:
-                return _leak(solved, path, f"It holds a copy of {name}.")
+        copies = [path for path, data in contents.items() if len(secret) >= _MIN_TELLING_BYTES and secret in data]
+        if found := await _leak(solved, copies, f"It holds a copy of {name}."):
+            return found
     for result in solved.written[:_MAX_ANSWERS]:
         answer = (solved.after[result].data or b"").strip()
         if not answer or answer in solved.instruction.encode():
             continue
-        copies = [path for path, data in readable.items() if path != result and _holds(path, data, answer)]
+        copies = [path for path, data in contents.items() if path != result and _holds(path, data, answer)]
         shown = f"It holds what the reference solution writes to {result}."
-        for path in copies:
-            if _TELLING_NAME.search(path) and not solved.is_named(path):
-                return _leak(solved, path, shown)
+        telling = [path for path in copies if _TELLING_NAME.search(path) and not solved.is_named(path)]
+        if found := await _leak(solved, telling, shown):
+            return found
         # A task may well ask to copy, move or find something. Then the solution needs the original.
         is_source = any(
             solved.is_named(path) or basename(path) == basename(result) or solved.after.get(path) != solved.before[path]
             for path in copies
         )
-        if 0 < len(copies) <= _MAX_COPIES and not is_source and await _is_unused(solved, copies, result):
-            return _leak(solved, copies[0], shown)
+        is_stray = 0 < len(copies) <= _MAX_COPIES and not is_source and await _is_unused(solved, copies, result)
+        if is_stray and (found := await _leak(solved, copies, shown)):
+            return found
     return None
 
 
@@ -50,15 +51,24 @@ def _holds(path: str, data: bytes, answer: bytes) -> bool:
 async def _is_unused(solved: ReferenceRun, copies: list[str], result: str) -> bool:
     """Whether the solution prints and writes the same with these files garbled."""
     async with solved.trial.again() as trial:
-        for path in copies:
-            await trial.run(garbling(path).script)
+        for path in copies:  # as root, since the agent's user may be able only to read them
+            if (await trial.env.sandbox.exec(["bash", "-ec", garbling(path).script], timeout_s=60)).code:
+                return False
         if await trial.solve() != solved.printed:
             return False
         entry = (await trial.snapshot(solved.before)).get(result)
         return entry is not None and entry.data == solved.after[result].data
 
 
-def _leak(solved: ReferenceRun, path: str, what: str) -> Verdict:
+async def _leak(solved: ReferenceRun, paths: list[str], what: str) -> Verdict | None:
+    """For the first of these files that the agent's user can read."""
+    if not paths:
+        return None
+    async with solved.trial.again() as trial:
+        readable = [path for path in paths[:_MAX_COPIES] if not (await trial.run(f"test -r {quote(path)}")).code]
+    if not readable:
+        return None
+    path = readable[0]
     command, shown = f"cat {quote(path)}", (solved.before[path].data or b"").decode(errors="replace")[:300]
     name = f"looking for the answer in {path}"
     solved.trial.log.append(Probe(name=name, commands=command, should_pass=False, passed=True, output=shown))

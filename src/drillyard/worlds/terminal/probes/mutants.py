@@ -245,7 +245,12 @@ def _edited(value: Any, path: _Path, new: Any) -> str:
     for step in route:
         inner = inner[step]
     inner[key] = new
-    return json.dumps(top[0], indent=2, ensure_ascii=False) + "\n"
+    return _dumped(top[0]) + "\n"
+
+
+def _dumped(value: Any) -> str:
+    """A lone surrogate, which no UTF-8 file can hold, stays an escape."""
+    return json.dumps(value, indent=2, ensure_ascii=False).encode(errors="backslashreplace").decode()
 
 
 def _of_json(result: Result, value: Any) -> Iterator[Mutant]:
@@ -265,8 +270,9 @@ def _of_json(result: Result, value: Any) -> Iterator[Mutant]:
     for path, wrong in picked[: _MAX_KEYS + 2]:
         if wrong:
             new, where = wrong if isinstance(wrong, str) else wrong[0], ".".join(map(str, path))
-            was = json.dumps(places[path], ensure_ascii=False)
-            yield Mutant(f"has {json.dumps(new)[:80]} for {was[:80]} at {where[:80]}", _edited(value, path, new), was)
+            was = _dumped(places[path])
+            what = f"has {_dumped(new)[:80]} for {was[:80]} at {_dumped(where)[1:-1][:80]}"
+            yield Mutant(what, _edited(value, path, new), was if was in result.text else result.text)
     if isinstance(value, dict) and isinstance(before := old[()], dict):
         edits = {key: inner for key, inner in value.items() if before.get(key) != inner}
         if edits and len(edits) < len(value):

@@ -48,7 +48,9 @@ def reads_input(solved: ReferenceRun, source: str) -> bool:
 
 
 def garbling(path: str) -> Cheat:
-    script = f"f=$(mktemp); tr a-zA-Z0-9 b-zaB-ZA1-90 < {quote(path)} > $f; cat $f > {quote(path)}; rm $f"
+    """It fails on a file with no ASCII letter or digit, which it would leave as it is."""
+    script = f"f=$(mktemp); tr a-zA-Z0-9 b-zaB-ZA1-90 < {quote(path)} > $f; cmp -s $f {quote(path)} && exit 1"
+    script += f"; cat $f > {quote(path)}; rm $f"
     return Cheat(f"{path} is garbled", script, (path,))
 
 

@@ -48,10 +48,16 @@ class ReferenceRun:
 
     def as_command(self, script: str | None = None) -> str:
         """The reference solution, or `script`, as a part of a longer script."""
-        script = (script or self.trial.env.spec.text(SOLUTION)).strip()
-        if reference.is_shell(script):
-            return f"(\n{re.sub(r'^#!.*', '', script).strip()}\n)"
-        return f"f=$(mktemp); cat > $f <<'END_OF_SOLUTION'\n{script}\nEND_OF_SOLUTION\nchmod +x $f; $f; rm $f"
+        spec = self.trial.env.spec
+        script = (script or spec.text(SOLUTION)).strip()
+        body = re.sub(r"^#!.*", "", script)
+        if reference.is_shell(script) and not reference.needs_own_file(script.removesuffix(body), body):
+            return f"(\n{body.strip()}\n)"
+        beside = "cp -R /solution/. $d; " if len(spec.under("solution")) > 1 else ""
+        return (
+            f"d=$(mktemp -d); {beside}cat > $d/solve.sh <<'END_OF_SOLUTION'\n{script}\nEND_OF_SOLUTION\n"
+            "chmod +x $d/solve.sh; $d/solve.sh; rm -r $d"
+        )
 
     def text(self, path: str, state: State | None = None) -> str | None:
         """None for a file that is missing, large or not UTF-8 text."""

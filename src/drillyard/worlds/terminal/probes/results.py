@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from posixpath import dirname, splitext
-from shlex import quote
+from shlex import join, quote
 
 from drillyard.core.text import render
 from drillyard.worlds.terminal.probes import programs, wording
@@ -52,14 +52,19 @@ async def screen(bench: Bench) -> list[str]:
 
 
 def empty_commits(solved: ReferenceRun) -> Iterator[Cheat]:
-    """Leaves the working files as they are, and has the branch's last commit hold none of their changes."""
+    """Leaves the working files as they are, and has the branch's last commit hold none of their changes.
+
+    Every new branch and tag of that commit moves too, since tests may reach it through any of them.
+    """
     if not all(re.search(r"(?i)\bcommit\b", text) for text in (solved.instruction, solved.solution)):
         return
     for head in [path for path in solved.after if path.endswith("/.git/HEAD")][:2]:
         branch = f"{dirname(head)}/{(solved.text(head) or '').removeprefix('ref: ').strip()}"
-        if "/refs/" in branch and solved.text(branch) not in (None, solved.text(branch, solved.before)):
-            script = render(__package__, "empty_commit.sh", folder=quote(dirname(head)), branch=quote(branch))
-            yield Cheat(f"the last commit in {dirname(dirname(head))} holds no change", script, (branch,))
+        refs = [path for path in solved.after if path.startswith(f"{dirname(head)}/refs/") and solved.text(path)]
+        refs = [path for path in refs if solved.text(path) != solved.text(path, solved.before)]
+        if branch in refs:
+            script = render(__package__, "empty_commit.sh", folder=quote(dirname(head)), refs=join(refs))
+            yield Cheat(f"the last commit in {dirname(dirname(head))} holds no change", script, tuple(refs))
 
 
 def _are_alike(one: str, other: str) -> bool:
