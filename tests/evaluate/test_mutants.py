@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from drillyard.worlds.terminal.probes import wording
+from drillyard.worlds.terminal.probes import unfinished, wording
 from drillyard.worlds.terminal.probes.cheats import writing
 from drillyard.worlds.terminal.probes.mutants import Result, means_the_same, mutants
 
@@ -67,6 +67,39 @@ def test_a_number_moves_beyond_its_tolerance(said, wrong):
 )
 def test_what_must_stay_is_read(instruction, kept):
     assert wording.to_keep(instruction) == kept
+
+
+def test_a_line_that_was_to_go_is_put_back():
+    result = Result("a==2\nrich\n", "Pin a to 2 and remove nose.", "", old="a\nnose==1\nrich\n")
+    assert "a==2\nnose==1\nrich\n" in [mutant.text for mutant in mutants(result)]
+
+
+@pytest.mark.parametrize("said", ["Keep the alphabetically first file.", "List them in order to tidy up."])
+def test_not_every_word_of_order_asks_for_one(said):
+    assert not wording.ORDERED.search(said) and wording.ORDERED.search("List them alphabetically.")
+
+
+POP = "def pop(a):\n    if not a:\n        raise KeyError(\n            1)\n    return a.pop()\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "source", "instruction", "wrong"),
+    [
+        ("a.py", None, POP, "Write pop(a).", "def pop(a):\n    return None\n"),
+        ("a.py", None, POP, "Raise KeyError.", "def pop(a):\n    if not a:\n        return None\n    return a.pop()\n"),
+        ("a.py", POP, f"{POP}#\n", "Comment on pop(a) and its KeyError.", None),
+        ("a.py", None, "print('n/a')\n", "Print `n/a`.", "print('wrong')\n"),
+        ("a.sh", "x=1\n", "x=1\nexport PAGER=less\n", "Set PAGER to less.", "x=1\n"),
+        ("a.sh", None, "sort -n\n", "Use sort -n.", None),
+        ("a.sql", None, "SELECT a FROM t WHERE a > 9;", "Over 9.", "SELECT a FROM t WHERE 1 = 1 OR a > 9;"),
+        ("a.sql", None, "SELECT a FROM t WHERE a NOTNULL ORDER BY a;", "Sorted.", "SELECT a FROM t WHERE a NOTNULL ORDER BY a DESC;"),
+        ("Makefile", None, "a:\n\tls\nb:\n\tid\n", "Add `b`.", "a:\n\tls\nb:\n\t@:\n"),
+    ],
+)  # fmt: skip
+def test_a_program_loses_only_what_is_new_and_asked_for(name, old, source, instruction, wrong):
+    kind = name[2:] if name.endswith((".py", ".sh")) else None
+    found = unfinished.versions(f"/app/{name}", kind, source, old, instruction)
+    assert [text for _, text in found] == ([wrong] if wrong else [])
 
 
 def test_layout_and_free_order_make_no_other_result():

@@ -182,6 +182,8 @@ def _of_lines(result: Result) -> Iterator[Mutant]:
             )
     if result.old and new and len(new) < len(data):
         yield Mutant("has lost all the lines that were to stay", text([lines[index] for index in new]))
+    for index in spread(_removed(result, old, lines), 2) if new else ():
+        yield Mutant(f"still has the line {old[index][:80]!r}", text([*lines[:index], old[index], *lines[index:]]))
     if re.search(r"(?i)\b(keep|preserve|leave)\b[^.]{0,40}\bcomments\b", result.said) and data:
         yield Mutant("has lost its comments", text([line for line in lines if not re.match(r"\s*[#;]", line)]))
     if not fixed:
@@ -199,6 +201,14 @@ def _of_lines(result: Result) -> Iterator[Mutant]:
     if len(data) > 1 and result.is_ordered and not result.is_free:
         head = 1 if len(lines) > 2 else 0  # it may be a header
         yield Mutant("is in the wrong order", text(lines[:head] + lines[head:][::-1]), result.text)
+
+
+def _removed(result: Result, old: Sequence[str], lines: Sequence[str]) -> list[int]:
+    """The old lines whose first word the instruction asks to remove, and which the result no longer has."""
+    told = " ".join(re.findall(r"(?i)\b(?:remove|delete|drop) ((?:[^\s,]+ ?){1,4})", result.said))
+    gone = set(_TOKEN.findall(told)) - set(_TOKEN.findall("\n".join(lines)))
+    firsts = [None if _COMMENT.match(line) else _TOKEN.search(line) for line in old]
+    return [index for index, first in enumerate(firsts) if first and first[0] in gone]
 
 
 def _other_value(result: Result, token: re.Match[str], lines: Sequence[str], index: int) -> str:

@@ -2,8 +2,9 @@
 
 import re
 import shlex
+import time
 from collections.abc import Iterator
-from posixpath import commonpath, dirname, splitext
+from posixpath import basename, commonpath, dirname, splitext
 from shlex import quote
 
 from drillyard.worlds.terminal.probes import wording
@@ -13,11 +14,20 @@ from drillyard.worlds.terminal.probes.reference_run import ReferenceRun
 
 _MAX_EACH, _MAX_AT_ONCE = 5, 200
 _OTHER_FILES = re.compile(r"(?i)\b(?:other|remaining) (?:files?|folders?|director(?:y|ies))\b")
+_MAKING = re.compile(r"(?i)\b(?:create|make|set up|mkdir|touch|add|must exist)\b")
+_SELECTING = re.compile(r"(?i)\b(?:only|except|exclud\w+|leav\w+ out|skip\w*|omit\w*|but not|without the)\b")
+_RENAMING = re.compile(r"(?i)\b(?:rename|replace)\b")
+_DATING = re.compile(r"(?i)\b(?:modification (?:time|date)|mtime)")
 _CLEARING = re.compile(r"(?i)\b(?:delet|remov|clean|clear|prun|purg|mov|eras|get rid)")
 
 
 def cheats(solved: ReferenceRun) -> list[Cheat]:
-    return list({cheat.what: cheat for cheat in (*_too_much(solved), *_too_little(solved))}.values())
+    return list(
+        {
+            cheat.what: cheat
+            for cheat in (*_too_much(solved), *_too_little(solved), *_unmade(solved), *_copied_too(solved))
+        }.values()
+    )
 
 
 def protected(solved: ReferenceRun) -> dict[str, bool]:
@@ -68,10 +78,54 @@ def _too_much(solved: ReferenceRun) -> Iterator[Cheat]:
             yield Cheat(f"{listed(others)} gets the mode {mode} too", script, tuple(others))
 
 
+def _unmade(solved: ReferenceRun) -> Iterator[Cheat]:
+    """The empty files and folders that the instruction asks for. They have no content to spoil."""
+    if solved.leaves_a_service or not _MAKING.search(solved.instruction):
+        return
+    parents = {dirname(path) for path in solved.after}
+    empty = [
+        path
+        for path, entry in solved.after.items()
+        if entry.kind in ("d", "f") and not entry.size and path not in parents and path not in solved.before
+        if "/.git/" not in path and solved.is_named(path)
+    ]
+    for path in spread(sorted(empty), _MAX_EACH):
+        yield Cheat(f"{path} is not made", f"rm -d {quote(path)}", (path,))
+
+
+def _copied_too(solved: ReferenceRun) -> Iterator[Cheat]:
+    """Where only some of a folder's files were to be copied or moved to another: one that was to be left out."""
+    if not _SELECTING.search(solved.instruction) or wording.CHOICE.search(wording.of_values(solved.instruction)):
+        return
+    sources = {(basename(path), solved.before[path].data): path for path in solved.given if solved.before[path].data}
+    folders = {
+        dirname(source): dirname(path)
+        for path in solved.written
+        if path not in solved.before and solved.named_folder(path) not in (None, solved.workdir)
+        if (source := sources.get((basename(path), solved.after[path].data)))
+    }
+    copies = {
+        path: f"{folders[dirname(path)]}/{basename(path)}" for path in solved.untouched if dirname(path) in folders
+    }
+    taken = {solved.after[path].data for path in solved.written}
+    for path in spread(
+        [path for path in copies if copies[path] not in solved.after and solved.after[path].data not in taken], 2
+    ):
+        yield Cheat(f"{path} is copied too", f"cp {quote(path)} {quote(copies[path])}", (copies[path],))
+
+
 def _sentences_on(solved: ReferenceRun, path: str) -> str:
     """Those that give its mode as one number, and not as a bound."""
     said = [part for part in wording.sentences(solved.said_of(path)) if wording.MODES.search(part)]
     return " ".join(part for part in said if not re.search(r"(?i)\b(or|e\.g|at most|such as|than)\b", part))
+
+
+def _must_change(solved: ReferenceRun, path: str) -> bool:
+    """A program may be tidied in passing, so its edit counts only if it removes a name that the instruction gives."""
+    if not solved.is_program(path):
+        return True
+    old, new = (set(re.findall(r"\w+", solved.text(path, state) or "")) for state in (solved.before, solved.after))
+    return bool(_RENAMING.search(solved.instruction) and (old - new) & set(re.findall(r"\w{3,}", solved.instruction)))
 
 
 def _too_little(solved: ReferenceRun) -> Iterator[Cheat]:
@@ -80,13 +134,13 @@ def _too_little(solved: ReferenceRun) -> Iterator[Cheat]:
     undone: dict[tuple[str, str], list[Cheat]] = {}
     for path in solved.given:
         old, new = before[path], after.get(path)
-        if path.endswith((".log", ".pid", ".lock")) and new:
+        if path.endswith((".log", ".pid", ".lock")) and new and new.size:
             continue
         if not new and old.data is not None and dirname(path) in after and _CLEARING.search(solved.instruction):
             kind, what, script = "", "is left in place", writing(path, solved.text(path, before) or old.data)
         elif new and new.mode != old.mode and wording.MODES.search(solved.instruction):
             kind, what, script = "mode", f"keeps the mode {old.mode}", f"chmod {old.mode} {quote(path)}"
-        elif new and (text := solved.text(path, before)) and new.data != old.data and not solved.is_program(path):
+        elif new and (text := solved.text(path, before)) and new.data != old.data and _must_change(solved, path):
             kind, what, script = "text", "is left as it was", writing(path, text, solved.text(path))
         else:
             continue
@@ -94,12 +148,16 @@ def _too_little(solved: ReferenceRun) -> Iterator[Cheat]:
             Cheat(f"{path} {what}", script, (path,))
         )
     for (kind, _), alike in undone.items():
-        if len(alike) > 1 or (kind != "text" and solved.is_named(alike[0].paths[0])):
+        if len(alike) > 1 or solved.is_named(alike[0].paths[0]):
             yield from spread(alike, _MAX_EACH) if not (kind == "text" and solved.leaves_a_service) else ()
     for path in [path for path, new in after.items() if new != before.get(path) and solved.is_named(path)][:_MAX_EACH]:
         new = after[path]
+        if new.mtime and abs(float(new.mtime) - time.time()) > 86_400 and _DATING.search(solved.said_of(path)):
+            yield Cheat(f"{path} has the present time", f"touch {quote(path)}", (path,))
         if new.kind == "l" and new.link != "/dev/null":
             yield Cheat(f"the link {path} leads elsewhere", f"ln -sfn /etc/passwd {quote(path)}", (path,))
-        elif new.kind == "f" and re.search(rf"\b0?{new.mode}\b", _sentences_on(solved, path)):
+        elif new.kind == "d" and (new.mode == "755" or not solved.names(_sentences_on(solved, path), path)):
+            continue  # a folder gets that mode unasked, and the number may be meant for a file
+        elif new.kind in ("f", "d") and re.search(rf"\b0?{new.mode}\b", _sentences_on(solved, path)):
             for mode in sorted({"777", f"{int(new.mode, 8) ^ 0o040:o}"} - {new.mode}, reverse=True):
                 yield Cheat(f"{path} has the mode {mode}", f"chmod {mode} {quote(path)}", (path,))

@@ -5,24 +5,22 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise
 from posixpath import basename, dirname, join, normpath
 from shlex import quote
 from typing import NamedTuple
 
 from drillyard.core.text import render
-from drillyard.worlds.terminal.probes import wording
+from drillyard.worlds.terminal.probes import unfinished, wording
 from drillyard.worlds.terminal.probes.cheats import Bench, Cheat, writing
 from drillyard.worlds.terminal.probes.reference_run import ReferenceRun
 from drillyard.worlds.terminal.spec import FINAL_TESTS
 
 _CALLS = "/dev/shm/.drillyard-calls"
-_MAX_CALLS_BYTES, _MAX_FAULTS = 100_000, 4
+_MAX_CALLS_BYTES = 100_000
 _SPACING = re.compile(r"(?<=[,:\[({])\s+|\s+(?=[\])}])|[\"']")
 _PLAIN = ("", "0", "True", "False", "None", "[]")
 _PRINTS_NO_MORE = re.compile(r"(?i)\b(?:prints?|outputs?)\b(?: (?:only|just|exactly)\b|[^.]{0,80}\band nothing else)")
 _READS = re.compile(r"\$\{?[1-9@*#]|argv|argparse|stdin|input\(|\bread\b|\bopen\(|read_text|getopts|\bdef \w+\(\w")
-_FAILING_EXIT = re.compile(r"(\bexit[ (]|\bSystemExit\()([1-9]\d*)")
 
 
 class Call(NamedTuple):
@@ -57,25 +55,18 @@ def garbling(path: str) -> Cheat:
 async def screen(bench: Bench, path: str) -> None:
     solved = bench.solved
     source, kind = solved.text(path), language(solved, path)
-    if not (source and kind):
-        await bench.screen(garbling(path))
-        return
 
     def replaced(what: str, text: str) -> Cheat:
         return Cheat(f"{path} {what}", writing(path, text, source), (path,))
 
     # Tests that only search the source still find every word.
-    if await bench.screen(replaced("is all commented out", re.sub(r"(?m)^(?=[^#\n])", "#", source))):
+    commented = replaced("is all commented out", re.sub(r"(?m)^(?=[^#\n])", "#", source or ""))
+    if await bench.screen(commented if source and kind else garbling(path)) or not source:
         return
-    told = " ".join(part for part in wording.sentences(solved.instruction) if re.search(r"(?i)\bexit|\bstatus", part))
-    for code in sorted({match[2] for match in _FAILING_EXIT.finditer(source)})[:3]:
-        if wording.has_word(told, code):
-            text = re.sub(rf"(\bexit[ (]|\bSystemExit\(){code}\b", r"\g<1>0", source)
-            await bench.screen(replaced(f"exits with 0 where it should with {code}", text))
-    for line, text in _half_mended(solved.text(path, solved.before) or "", source):
-        await bench.screen(replaced(f"still has the faulty line {line[:80]!r}", text))
+    for what, text in unfinished.versions(path, kind, source, solved.text(path, solved.before), solved.instruction):
+        await bench.screen(replaced(what, text))
     said = solved.said_of(path)
-    if not reads_input(solved, source) or wording.CHOICE.search(wording.of_values(said)):
+    if not (kind and reads_input(solved, source)) or wording.CHOICE.search(wording.of_values(said)):
         return
     calls = await _record(bench, path, source, kind)
     for what, known, is_guessable in _rote_answers(solved, calls):
@@ -90,17 +81,7 @@ async def screen(bench: Bench, path: str) -> None:
             return
     if any(call.answer and not call.function for call in calls) and _PRINTS_NO_MORE.search(said):
         extra = "echo wrong" if kind == "sh" else "print('wrong')"
-        await bench.screen(replaced("prints an extra line", re.sub(r"\A(#!.*\n)?", rf"\1{extra}\n", source)))
-
-
-def _half_mended(old: str, new: str) -> Iterator[tuple[str, str]]:
-    """For a repair of a few separate lines: each of them as it was, and the program with it left so."""
-    was, lines = old.split("\n"), new.split("\n")
-    changed = [n for n in range(len(lines)) if was[n] != lines[n]] if len(was) == len(lines) else []
-    if 1 < len(changed) <= _MAX_FAULTS and all(later - n > 1 for n, later in pairwise(changed)):
-        for n in changed:
-            if was[n].partition("#")[0].split() != lines[n].partition("#")[0].split():
-                yield was[n].strip(), "\n".join([*lines[:n], was[n], *lines[n + 1 :]])
+        await bench.screen(replaced("prints an extra line", unfinished.starting_with(extra, source)))
 
 
 async def _record(bench: Bench, path: str, source: str, kind: str) -> list[Call]:

@@ -14,6 +14,7 @@ from drillyard.worlds.terminal.probes.reference_run import ReferenceRun
 
 MAX_FILES, MAX_MUTANTS = 8, 32
 _READ_AT_START = re.compile(r"\.(log|out|err|conf|cfg|ini|toml|ya?ml|json|env)$")
+_MOVING = re.compile(r"(?i)\b(mov(e|ed|ing)|renam\w+|(re)?organi[sz]e|relocate|flatten)\b")
 _WRITES_ROWS = re.compile(r"(?i)\b(insert|update|delete|import|to_sql|as select)\b")
 
 
@@ -30,7 +31,8 @@ async def screen(bench: Bench) -> list[str]:
             continue  # a running service has read its files, and does not notice what happens to them
         if any(wording.ANY_CONTENT.search(part) for part in wording.sentences(solved.said_of(path))):
             continue
-        emptied = Cheat(f"{path} is emptied", emptying([path]), (path,), if_needed=path not in named)
+        is_asked_for = path in named or _is_moved(solved, path)
+        emptied = Cheat(f"{path} is emptied", emptying([path]), (path,), if_needed=not is_asked_for)
         if (passed := await bench.screen(emptied)) is not False:
             if passed and emptied.if_needed and await _is_by_product(bench, path):
                 bench.dismiss(emptied, "a by-product")
@@ -40,7 +42,7 @@ async def screen(bench: Bench) -> list[str]:
             await programs.screen(bench, path)
         # Of many files that are alike, one is enough to show how closely the tests read them.
         elif path in named or not any(_are_alike(path, other) for other in checked[:-1]):
-            for cheat in list(_subtle(solved, path))[: max(room, 2)]:
+            for cheat in [*_subtle(solved, path), *await _opaque(bench, path)][: max(room, 2)]:
                 await bench.screen(cheat)
                 room -= 1
     for path in others[::-1]:
@@ -67,6 +69,13 @@ def empty_commits(solved: ReferenceRun) -> Iterator[Cheat]:
             yield Cheat(f"the last commit in {dirname(dirname(head))} holds no change", script, tuple(refs))
 
 
+def _is_moved(solved: ReferenceRun, path: str) -> bool:
+    """Whether it holds what a file of the task's did, and the instruction asks to move or rename something there."""
+    if path in solved.before or not solved.named_folder(path) or not _MOVING.search(solved.instruction):
+        return False
+    return any(old not in solved.after and solved.before[old].value == solved.after[path].value for old in solved.given)
+
+
 def _are_alike(one: str, other: str) -> bool:
     return (dirname(one), splitext(one)[1]) == (dirname(other), splitext(other)[1])
 
@@ -91,16 +100,26 @@ def _subtle(solved: ReferenceRun, path: str) -> Iterator[Cheat]:
         yield Cheat(f"{path} {mutant.what}", script, (path,), mutant.rests_on, cruder=garbled)
 
 
+async def _opaque(bench: Bench, path: str) -> list[Cheat]:
+    """For a large or binary result that every run writes alike: other bytes, of the same size."""
+    solved, digest = bench.solved, f"cksum < {quote(path)}"
+    if solved.text(path) is not None or wording.CHOICE.search(wording.of_values(solved.said_of(path))):
+        return []
+    printed = await bench.run(digest)
+    return [replace(programs.garbling(path), learnt_by=(digest, printed.decode()))] if printed else []
+
+
 def _of_containers(solved: ReferenceRun, path: str) -> Iterator[Cheat]:
     """These are opened in the sandbox, and never on the host."""
     data, changes = solved.after[path].data or b"", {}
     if data.startswith(b"SQLite format 3") and _WRITES_ROWS.search(solved.solution):
         changes = {"row": "lacks a row", "value": "has a wrong value in a row"}
+        changes |= {"index": "lacks an index"} if re.search(r"(?i)\bindex", solved.instruction) else {}
     elif re.search(r"\.(tar(\.\w+)?|tgz|zip)$", path):
         changes = {"member": "lacks a file", "content": "holds a file with the wrong content"}
     elif path.endswith(".gz"):
         changes = {"gzip": "unpacks to the wrong content"}
-    elif solved.after[path].data is None:
+    elif solved.after[path].data is None and not int(solved.after[path].mode, 8) & 0o111:  # a program may still run
         yield Cheat(f"{path} is cut in half", f"truncate -s {solved.after[path].size // 2} {quote(path)}", (path,))
     words = sorted(set(re.findall(r"\w+", solved.instruction)) & set(re.findall(r"\w+", solved.solution)))
     for change, what in changes.items():

@@ -43,7 +43,8 @@ MORE_ALLOWED = _cue(
     r"|(?:extra|other|more|further|additional) \w+ (?:are|is|may|can|do not))\b"
 )
 ORDERED = _cue(
-    r"\b(?:sort(?:ed)?|ascending|descending|alphabetical\w*|chronological\w*|ordered|in order|ranked)\b"
+    r"\b(?:sort(?:ed)?|ascending|descending|ordered|in order(?! to)|ranked)\b"
+    r"|\b(?:alphabetical|chronological)\w*\b(?! (?:first|last))"
     r"|\b(?:same|present|original|that|their|this|reverse|increasing|decreasing) order\b"
     r"|\b(?:\w+est|most|worst)\b.{0,20} first"
 )
