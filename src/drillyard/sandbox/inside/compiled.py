@@ -1,4 +1,4 @@
-"""Spares a grader the rewriting of a test file's asserts, which takes about 7 ms of an episode's 79.
+"""Spares a grader the rewriting of a test file's asserts, which takes about a tenth of a short episode's time.
 
 The first grader of a file hands the code back, and drillyard lends it to later ones. All of this happens before any
 code of the task's or the agent's has run, so neither can choose what a later grader runs.
