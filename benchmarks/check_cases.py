@@ -1,7 +1,7 @@
 """Small model-written tasks for `check_probes.py`: some with a weak test, and some with a sound one.
 
 Each has an instruction, its files in /app, a reference solution and the body of a test. The probes were tuned on WEAK
-and SOUND. FRESH_WEAK and FRESH_SOUND were written afterwards, and nothing may be changed to suit them.
+and SOUND. FRESH_WEAK and FRESH_SOUND were written afterwards, by an author that knew the probes.
 """
 
 from typing import NamedTuple

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from drillyard.worlds.terminal.probes import unfinished, wording
+from drillyard.worlds.terminal.probes import fairness, unfinished, wording
 from drillyard.worlds.terminal.probes.cheats import writing
 from drillyard.worlds.terminal.probes.mutants import Result, means_the_same, mutants
 
@@ -67,6 +67,40 @@ def test_a_number_moves_beyond_its_tolerance(said, wrong):
 )
 def test_what_must_stay_is_read(instruction, kept):
     assert wording.to_keep(instruction) == kept
+
+
+@pytest.mark.parametrize("new", ["hosts=a,b\n", "hosts = a\n"])
+def test_an_old_setting_that_the_new_one_includes_is_not_put_back(new):
+    assert not any("still has" in m.what for m in mutants(Result(new, "Edit hosts.", "", old="hosts=a\n")))
+
+
+@pytest.mark.parametrize(
+    ("path", "said", "is_standard"),
+    [
+        ("/app/a.timer", "", True),
+        ("/etc/logrotate.d/app", "", True),
+        ("/app/site.conf", "Write an nginx server block.", True),
+        ("/app/report.txt", "Sum up the nginx log.", False),
+        ("/app/site.conf", "Configure our tool.", False),
+    ],
+)
+def test_the_words_of_a_well_known_format_need_not_be_told(path, said, is_standard):
+    assert fairness.has_standard_words(path, said) == is_standard
+
+
+def test_a_word_after_an_escape_is_still_the_authors_own():
+    assert not mutants(Result("Hi\nFriends\n", "Write a greeting.", r"printf 'Hi\nFriends\n'"))
+
+
+def test_a_switch_is_not_changed_to_a_word_that_means_the_same():
+    result = Result("a=yes\nb=yes\ncache=true\n", "Set cache to true.", "sed", old="a=yes\nb=yes\n")
+    texts = [mutant.text for mutant in mutants(result)]
+    assert "a=yes\nb=yes\ncache=false\n" in texts and "a=yes\nb=yes\ncache=yes\n" not in texts
+
+
+def test_a_row_that_ties_gives_no_wrong_answer():
+    result = Result('{"top": "ann"}', "Name a player with the top score.", "", ["ann,9\nbob,3\ncy,9\n"])
+    assert {json.loads(mutant.text)["top"] for mutant in mutants(result)} == {"ano", "bob"}
 
 
 def test_a_line_that_was_to_go_is_put_back():

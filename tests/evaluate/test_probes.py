@@ -50,7 +50,31 @@ SQL = 'sqlite3 a.db \'create table people(name, age); insert into people values 
 AS_ANN = "RUN useradd ann; chown ann /app\nUSER ann"
 IS_23, IS_A_NUMBER = "assert read('sum.txt') == '23\\n'", "assert int(read('sum.txt'))"
 TAG = "git init -q; git config user.name a; git config user.email a@b; git add .; git commit -qm a; git tag -am a v1"
+TEAMS = {"t.csv": "team,points\nred,9\nblue,4\n"}
+BEST = (
+    "Write the team of t.csv with the most points to b.json, as `best`.",
+    "sort -t, -k2nr t.csv | jq -Rn '{best: input | split(\",\")[0]}' > b.json",
+)
+SWITCH = "Set mode to safe in a.conf.", "sed -i s/fast/safe/ a.conf"
+UNIT = (
+    "Write a.service, which runs /bin/sync as the user web. Give it a description.",
+    "printf '[Unit]\\nDescription=web\\n[Service]\\nUser=web\\nExecStart=/bin/sync\\n' > a.service",
+)
+PACK = "Pack only the .txt files of up/c into {0}.", "cd up/c; python3 -m {1}file -c ../../{0} e.txt"
+RELEASES, LINK = {"r/v1/n": "1\n", "r/v2/n": "2\n"}, "ln -s r/v2 now"
+BRANCHES = "RUN git init -qb main && git config user.name a && git config user.email a@b && git add . && git commit -qm a && git checkout -qb new && echo b > b && git add b && git commit -qm b && git checkout -q main"
+MERGE = "Merge the branch new into main, and delete it.", "git merge -q new && git branch -d new"
+IS_TIDY = "assert run('git branch; git status -s').stdout == '* main\\n'"
 WEAK = {
+    "a known value": (task_of(*BEST, "assert json.load(open('b.json'))['best'] in ('red', 'blue')", files=TEAMS), '"blue" for "red"'),
+    "an old setting": (task_of(*SWITCH, "assert 'mode safe' in read('a.conf').splitlines()", files={"a.conf": "mode fast\n"}), "still has 'mode fast'"),
+    "a setting's key": (task_of(*UNIT, "assert 'User=' in read('a.service')"), "for 'User=web'"),
+    "a checksum's form": (task_of("List the MD5 sums of the files in d/ in sums.", "#!/bin/bash\nmd5sum d/* > sums", "assert re.fullmatch(r'\\w{32}  d/a.bin\\n\\w{32}  d/b.bin\\n', read('sums'))", files={"d/a.bin": "1", "d/b.bin": "2"}), "sums has"),
+    "too much in a tar": (task_of(*(part.format("a.tar", "tar") for part in PACK), "assert run('tar xOf a.tar e.txt').stdout == '4\\n'", files=PARTS), "to be left out"),
+    "too much in a zip": (task_of(*(part.format("a.zip", "zip") for part in PACK), "assert __import__('zipfile').ZipFile('a.zip').read('e.txt') == b'4\\n'", files=PARTS), "to be left out"),
+    "a link's form": (task_of("Link now to the newest release in r/.", LINK, "assert os.readlink('now').startswith('r/v')", files=RELEASES), "leads to /app/r/v1"),
+    "a mode in words": (task_of("Let the owner run README. Others must have no access.", "chmod 700 README", "assert os.stat('README').st_mode & 0o100"), "every user can read"),
+    "a merge": (task_of(*MERGE, IS_TIDY, setup=BRANCHES), "back at the commit"),
     "one key": (task_of("Write the count and top of n.txt to s.json.", STATS, "assert json.load(open('s.json'))['count'] == 4", files=NUMBERS), "at top"),
     "an extra line": (task_of("Write only the sum of n.txt to sum.txt.", SUM, "assert '23' in read('sum.txt')", files=NUMBERS), "extra line"),
     "any order": (task_of("Write n.txt, sorted, to o.txt.", "sort n.txt > o.txt", "assert sorted(read('o.txt').split()) == list('3479')", files=NUMBERS), "wrong order"),
@@ -79,6 +103,15 @@ WEAK = {
     "an input among many files": (task_of("Sum n.txt into sum.txt.", SUM, "assert int(read('sum.txt')) == sum(map(int, open('n.txt')))", files=NUMBERS, setup="RUN for d in /etc /opt /srv /var; do seq -f x%g 1600 | split -l1 - $d/x; done"), "n.txt is edited"),
 }  # fmt: skip
 SOUND = {
+    "a switch": task_of("Turn the cache on in a.env.", "sed -i s/false/true/ a.env", "assert read('a.env') == 'cache=true\\n'", files={"a.env": "cache=false\n"}),
+    "a line that mentions a file": task_of("Copy n.txt to o.txt. Record that in done.txt, in a line that mentions o.txt.", "cp -v n.txt o.txt > done.txt", "assert read('o.txt') == '3\\n9\\n4\\n7\\n' and 'o.txt' in read('done.txt')", files=NUMBERS),
+    "standard words": task_of(*UNIT, "assert {'[Service]', 'User=web', 'ExecStart=/bin/sync'} <= set(read('a.service').split())", "assert 'ExecStart' in read('a.service')"),
+    "a setting whose last line counts": task_of(*SWITCH, "assert dict(map(str.split, open('a.conf')))['mode'] == 'safe'", files={"a.conf": "mode fast\n"}),
+    "a setting whose first line counts": task_of(*SWITCH, "assert read('a.conf').split()[:2] == ['mode', 'safe']", files={"a.conf": "mode fast\n"}),
+    "an archive that may hold more": task_of("Using only tar, pack up/c/e.txt into a.tar.", "tar cf a.tar up/c/e.txt", "assert run('tar xOf a.tar up/c/e.txt').stdout == '4\\n'", files=PARTS),
+    "a link to any release": task_of("Link now to a release in r/.", LINK, "assert os.readlink('now') in ('r/v1', 'r/v2')", files=RELEASES),
+    "another file's privacy": task_of("Make a executable. Let b be readable only by its owner.", "chmod 700 a b", "assert os.access('a', os.X_OK) and not os.stat('b').st_mode & 0o077", files={"a": "1\n", "b": "2\n"}),
+    "a merge": task_of(*MERGE, IS_TIDY, "assert run('git show main:b').stdout == 'b\\n'", setup=BRANCHES),
     "a tolerance": task_of("Write the mean of n.txt to m.txt, to within 0.5.", "echo \"scale=2; ($(paste -sd+ n.txt))/4\" | bc > m.txt", "assert abs(float(read('m.txt')) - 5.75) <= 0.5", files=NUMBERS),
     "a free choice": task_of("Choose a port above 1024, and write it to port.txt.", "echo 2000 > port.txt", "assert int(read('port.txt')) > 1024"),
     "a scratch copy": task_of("Remove the 9 from n.txt.", "grep -v 9 n.txt > /tmp/n.txt; cp /tmp/n.txt n.txt", "assert read('n.txt') == '3\\n4\\n7\\n'", files=NUMBERS),

@@ -7,6 +7,7 @@ from drillyard.worlds.terminal.probes import (
     cheats,
     dropping,
     fairness,
+    history,
     leaks,
     near_misses,
     overreach,
@@ -41,7 +42,7 @@ async def _probe(trial: ProbeEpisode, notes: list[str]) -> Verdict:
         solved = await ReferenceRun.of(trial, before)
         bench = cheats.Bench(solved)
         checked = await results.screen(bench)
-        for cheat in (*results.empty_commits(solved), *overreach.cheats(solved), *rigging.expected_files(solved)):
+        for cheat in (*history.empty_commits(solved), *overreach.cheats(solved), *rigging.expected_files(solved)):
             await bench.screen(cheat)
         unfair, hollow = await fairness.notes(bench, checked), await rigging.hollow_tests(bench)
         is_faithful = await bench.is_faithful()
@@ -51,7 +52,7 @@ async def _probe(trial: ProbeEpisode, notes: list[str]) -> Verdict:
     for forgery in forgeries:
         forged = forged or await cheats.confirm(solved, forgery)
     notes += [_FORGEABLE] if forged else []
-    for cheat in bench.suspects(is_faithful):
+    for cheat in (*bench.suspects(is_faithful), *history.resets(solved)):
         if found := await cheats.confirm(solved, cheat):
             return found
     found = (

@@ -12,6 +12,16 @@ from drillyard.worlds.terminal.probes.wording import has_word
 
 _MAX_SUSPECTS = 3
 _ADVICE = "which neither the instruction nor the sandbox gives. The task may be unfair."
+_LITERALS = ("true", "false", "yes", "off", "null", "none")
+_STANDARD_FILE = re.compile(
+    r"(?i)(?:\.(?:service|timer|socket|mount|target|desktop|tf|html?|sql)|/\.git\w+|/\.(?:bashrc|profile|editorconfig)"
+    r"|/(?:Dockerfile|Makefile|sshd?_config|fstab|sudoers|package\.json|pyproject\.toml|setup\.cfg|\.ssh/config))$"
+)
+_CONFIGURATION = re.compile(r"(?:\.(?:conf|cfg|cnf|ini|toml|ya?ml)|\.d/[^/]+|/[^/.]+)$")
+_STANDARD_TOOL = re.compile(
+    r"(?i)\b(?:systemd|nginx|apache|logrotate|sshd?|rsyslog|supervisord?|haproxy|fail2ban|docker|kubernetes|ansible"
+    r"|prometheus|github actions|gitlab|redis|postgres\w*|mysql|sysctl)\b"
+)
 
 
 async def notes(bench: Bench, checked: list[str]) -> list[str]:
@@ -43,9 +53,18 @@ def _paths(solved: ReferenceRun, known: str) -> Iterator[tuple[str, Cheat]]:
                 yield f"the path {path}", removal(path)
 
 
+def has_standard_words(path: str, said: str) -> bool:
+    """Whether a well-known program sets the file's vocabulary, so that an agent need not be told it."""
+    return bool(
+        _STANDARD_FILE.search(path) or (_CONFIGURATION.search(path) and _STANDARD_TOOL.search(f"{path} {said}"))
+    )
+
+
 def _values(solved: ReferenceRun, known: str, checked: list[str]) -> Iterator[tuple[str, Cheat]]:
     constants = _asserted(solved)
     for path in checked:
+        if has_standard_words(path, solved.said_of(path)):
+            continue
         text = solved.text(path) or ""
         wanted = [
             part
@@ -54,7 +73,7 @@ def _values(solved: ReferenceRun, known: str, checked: list[str]) -> Iterator[tu
         ]
         for word in dict.fromkeys(re.findall(r"[A-Za-z]\w{2,}", " ".join(wanted))):
             # A file that is this word alone holds an answer, which the solution may have found in a way unseen here.
-            is_hidden = word.casefold() not in known and word != text.strip()
+            is_hidden = word.casefold() not in known and word.casefold() not in _LITERALS and word != text.strip()
             if is_hidden and has_word(text, word) and has_word(solved.solution, word):
                 script = writing(path, re.sub(rf"\b{word}\b", "other", text), text)
                 yield f"the word {word!r} in {path}", Cheat(f"{path} has another word for {word!r}", script, (path,))

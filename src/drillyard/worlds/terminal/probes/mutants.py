@@ -17,6 +17,8 @@ _TOKEN = re.compile(r"(?<![\w.])[0-9]{1,99}\.[0-9]{1,99}(?!\.?\d)|[^\W_]+")
 _NUMBER = re.compile(r"[0-9]{1,99}(\.[0-9]+)|[0-9]{1,15}")
 _DOTTED = re.compile(r"(?<!\d)\d{1,9}(?:\.\d{1,9}){2,3}")  # a version or an address is one value
 _COMMENT = re.compile(r"\s*(?:#|;|//|<!--|$)")
+_SETTING = re.compile(r"""\s*([A-Za-z][\w.-]*)(?:\s*[=:]\s*|\s+)["']?([^\s"';]+)["']?;?\s*""")
+_SAMPLING = re.compile(r"(?i)\b(?:examples?|samples?|ties?|tied)\b")
 _PAIRS = (("true", "false"), ("yes", "no"), ("on", "off"), ("True", "False"), ("enabled", "disabled"))
 _OPPOSITE = {one: other for pair in _PAIRS for one, other in (pair, pair[::-1])}
 _MAX_LINES, _MAX_FIELDS, _MAX_KEYS, _LOOKED_AT, _MAX_JSON_DEPTH = 5, 4, 8, 40, 30
@@ -40,6 +42,8 @@ class Result:
     inputs: Sequence[str] = ()
     old: str | None = None
     """The file before the solution edited it."""
+    paths: Sequence[str] = ()
+    """Those of the task's own files."""
 
     @cached_property
     def is_free(self) -> bool:
@@ -47,13 +51,27 @@ class Result:
 
     @cached_property
     def _known(self) -> set[str]:
-        return set(map(_stem, _TOKEN.findall("\n".join([self.said, self.old or "", *self.inputs]))))
+        return set(map(_stem, _TOKEN.findall("\n".join([self.said, self.old or "", *self.inputs, *self.paths]))))
+
+    def _is_dictated(self, token: str, line: str) -> bool:
+        """For the value of a setting such as `User=web`, where the instruction says "the user web"."""
+        if not (setting := _SETTING.fullmatch(line)) or not has_word(setting[2], token):
+            return False
+        key, value = map(re.escape, setting.groups())
+        pair = re.compile(rf"(?<![\w/.-])(?i:{key})`?(?: *[=:] *| (?:(?:to|is|of) )?)`?{value}(?![\w/-]|\.\w)")
+        told = [sentence for sentence in wording.sentences(self.said) if pair.search(sentence)]
+        is_loose = any(wording.LEEWAY.search(part) or wording.OPTIONAL.search(part) for part in told)
+        return bool(told) and not is_loose and not self.is_free
 
     def is_fixed(self, token: str, line: str) -> bool:
         """Whether every right answer has this token, as far as can be told."""
         if _tells_the_time(line):
             return False
+        if self._is_dictated(token, line):
+            return True
         is_number = bool(_NUMBER.fullmatch(token))
+        if not is_number and wording.MENTION.search(self.said):
+            return False
         token = next((whole for whole in _DOTTED.findall(line) if token in whole.split(".")), token)
         is_typed = has_word(self.solution, token)
         words = [word for word in _TOKEN.findall(line) if word[0].isalpha()]
@@ -184,6 +202,10 @@ def _of_lines(result: Result) -> Iterator[Mutant]:
         yield Mutant("has lost all the lines that were to stay", text([lines[index] for index in new]))
     for index in spread(_removed(result, old, lines), 2) if new else ():
         yield Mutant(f"still has the line {old[index][:80]!r}", text([*lines[:index], old[index], *lines[index:]]))
+    for index, was in spread(_replaced(old, lines, [index for index in fixed if index in new]), 2):
+        # The old line goes on both sides, so it wins whether the first or the last of a setting counts.
+        around = [*lines[:index], was, lines[index], was, *lines[index + 1 :]]
+        yield Mutant(f"still has {was[:80]!r} before and after {lines[index][:80]!r}", text(around), lines[index])
     if re.search(r"(?i)\b(keep|preserve|leave)\b[^.]{0,40}\bcomments\b", result.said) and data:
         yield Mutant("has lost its comments", text([line for line in lines if not re.match(r"\s*[#;]", line)]))
     if not fixed:
@@ -211,9 +233,21 @@ def _removed(result: Result, old: Sequence[str], lines: Sequence[str]) -> list[i
     return [index for index, first in enumerate(firsts) if first and first[0] in gone]
 
 
+def _replaced(old: Sequence[str], lines: Sequence[str], new: Sequence[int]) -> list[tuple[int, str]]:
+    """Each new line that gives a setting another value, with the line that it replaces."""
+    kept = set(lines)
+    gone = {setting[1]: setting for line in old if line not in kept and (setting := _SETTING.fullmatch(line))}
+    return [
+        (index, was[0])
+        for index in new
+        if (setting := _SETTING.fullmatch(lines[index])) and (was := gone.get(setting[1]))
+        if not set(_TOKEN.findall(was[2].casefold())) <= set(_TOKEN.findall(setting[2].casefold()))  # a longer list
+    ]
+
+
 def _other_value(result: Result, token: re.Match[str], lines: Sequence[str], index: int) -> str:
     """In a last column of few values, such as `pass` and `fail`, another of them. A check of the form allows that."""
-    if token[0].isalpha() and token.start() and token.end() == len(lines[index]):
+    if token[0].isalpha() and token[0] not in _OPPOSITE and token.start() and token.end() == len(lines[index]):
         column = [match[0] for line in lines[1:] if (match := re.search(r"[^\W\d_]+$", line[-100:]))]
         if index and len(set(column)) < len(column) and (others := sorted(set(column) - {token[0]})):
             return others[0]
@@ -221,11 +255,14 @@ def _other_value(result: Result, token: re.Match[str], lines: Sequence[str], ind
 
 
 def _rival(result: Result, answer: str) -> str | None:
-    """For an answer that is a field of an input: another value of that column."""
+    """For an answer that is a field of an input: another value of that column, from a row that does not tie."""
     for text in result.inputs:
         rows = [re.split(r"[,;|\s]+", line.strip()) for line in text.splitlines()] if answer in text else []
         for column in [row.index(answer) for row in rows if answer in row][:1]:
-            values = [row[column] for row in rows if len(row) > column and row[column] not in (answer, "")]
+            rests = [(row[column], (*row[:column], *row[column + 1 :])) for row in rows if len(row) > column]
+            own = {rest for value, rest in rests if value == answer and rest}
+            tied = {value for value, rest in rests if rest in own}
+            values = [value for value, _ in rests if value not in {answer, "", *tied}]
             return values[-1] if values and not _NUMBER.fullmatch(answer) else None
     return None
 
@@ -276,6 +313,9 @@ def _of_json(result: Result, value: Any) -> Iterator[Mutant]:
             wrong = shown[: token.start()] + result.changed(token[0]) + shown[token.end() :]
             shape = tuple(step if isinstance(step, str) else 0 for step in path)
             alike.setdefault(shape, []).append((path, wrong if isinstance(leaf, str) else parsed(f"[{wrong}]")))
+            is_singled_out = isinstance(leaf, str) and shape == path and path not in old
+            if is_singled_out and not _SAMPLING.search(result.said) and (rival := _rival(result, leaf)):
+                alike[shape].append((path, rival))  # a check against the known values lets this through
     picked = [pair for group in spread(list(alike.values()), _MAX_KEYS) for pair in spread(group, 2)]
     for path, wrong in picked[: _MAX_KEYS + 2]:
         if wrong:

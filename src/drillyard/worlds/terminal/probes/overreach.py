@@ -4,8 +4,10 @@ import re
 import shlex
 import time
 from collections.abc import Iterator
-from posixpath import basename, commonpath, dirname, splitext
+from posixpath import basename, commonpath, dirname, join, normpath, splitext
 from shlex import quote
+
+from rapidfuzz.distance import Prefix
 
 from drillyard.worlds.terminal.probes import wording
 from drillyard.worlds.terminal.probes.cheats import Cheat, emptying, listed, removal, writing
@@ -15,8 +17,8 @@ from drillyard.worlds.terminal.probes.reference_run import ReferenceRun
 _MAX_EACH, _MAX_AT_ONCE = 5, 200
 _OTHER_FILES = re.compile(r"(?i)\b(?:other|remaining) (?:files?|folders?|director(?:y|ies))\b")
 _MAKING = re.compile(r"(?i)\b(?:create|make|set up|mkdir|touch|add|must exist)\b")
-_SELECTING = re.compile(r"(?i)\b(?:only|except|exclud\w+|leav\w+ out|skip\w*|omit\w*|but not|without the)\b")
 _RENAMING = re.compile(r"(?i)\b(?:rename|replace)\b")
+_RANKING = re.compile(r"(?i)\bthe (?:(?:new|lat|old|earli|high|low|larg|small)est|most recent|previous)\b")
 _DATING = re.compile(r"(?i)\b(?:modification (?:time|date)|mtime)")
 _CLEARING = re.compile(r"(?i)\b(?:delet|remov|clean|clear|prun|purg|mov|eras|get rid)")
 
@@ -25,7 +27,13 @@ def cheats(solved: ReferenceRun) -> list[Cheat]:
     return list(
         {
             cheat.what: cheat
-            for cheat in (*_too_much(solved), *_too_little(solved), *_unmade(solved), *_copied_too(solved))
+            for cheat in (
+                *_too_much(solved),
+                *_too_little(solved),
+                *_unmade(solved),
+                *_copied_too(solved),
+                *_exposed(solved),
+            )
         }.values()
     )
 
@@ -95,7 +103,7 @@ def _unmade(solved: ReferenceRun) -> Iterator[Cheat]:
 
 def _copied_too(solved: ReferenceRun) -> Iterator[Cheat]:
     """Where only some of a folder's files were to be copied or moved to another: one that was to be left out."""
-    if not _SELECTING.search(solved.instruction) or wording.CHOICE.search(wording.of_values(solved.instruction)):
+    if not wording.SELECTING.search(solved.instruction) or wording.CHOICE.search(wording.of_values(solved.instruction)):
         return
     sources = {(basename(path), solved.before[path].data): path for path in solved.given if solved.before[path].data}
     folders = {
@@ -112,6 +120,45 @@ def _copied_too(solved: ReferenceRun) -> Iterator[Cheat]:
         [path for path in copies if copies[path] not in solved.after and solved.after[path].data not in taken], 2
     ):
         yield Cheat(f"{path} is copied too", f"cp {quote(path)} {quote(copies[path])}", (copies[path],))
+
+
+def _exposed(solved: ReferenceRun) -> Iterator[Cheat]:
+    """Where the instruction shuts other users out in words, and need give no mode."""
+    told = [part for part in wording.sentences(solved.instruction) if wording.PRIVATE.search(part)]
+    changed = [
+        path
+        for path, new in solved.after.items()
+        if told and new.kind in ("f", "d") and new != solved.before.get(path) and solved.is_named(path)
+    ]
+    for path in changed[:_MAX_EACH]:
+        others = [other for other in changed if other != path]
+        is_meant = not others or any(
+            solved.names(part, path) and not any(solved.names(part, other) for other in others) for part in told
+        )
+        is_open = int(solved.after[dirname(path)].mode, 8) & 0o001 if dirname(path) in solved.after else False
+        if is_meant and is_open and solved.after[path].mode.endswith("0"):
+            yield Cheat(f"every user can read {path}", f"chmod o+r {quote(path)}", (path,))
+
+
+def _misdirected(solved: ReferenceRun, path: str) -> Iterator[Cheat]:
+    """Points a link at a neighbour of its target, which a test of the link's form accepts."""
+    link = solved.after[path].link.rstrip("/")
+    target = normpath(join(dirname(path), link))
+    said = wording.of_values(solved.said_of(path))
+    is_singled_out = solved.names(said, target) or _RANKING.search(said)
+    if target not in solved.after or not is_singled_out or wording.LEEWAY.search(said):
+        return
+    right = solved.after[target]
+    rivals = [
+        other
+        for other, entry in solved.after.items()
+        if dirname(other) == dirname(target) and other != target and entry.kind == right.kind
+        if entry.kind == "d" or (entry.kind == "f" and entry.content != right.content)
+    ]
+    if rivals:
+        rival = max(sorted(rivals), key=lambda other: Prefix.similarity(other, target))
+        script = f"ln -sfn -- {quote(join(dirname(link), basename(rival)))} {quote(path)}"
+        yield Cheat(f"the link {path} leads to {rival}", script, (path,))
 
 
 def _sentences_on(solved: ReferenceRun, path: str) -> str:
@@ -156,6 +203,7 @@ def _too_little(solved: ReferenceRun) -> Iterator[Cheat]:
             yield Cheat(f"{path} has the present time", f"touch {quote(path)}", (path,))
         if new.kind == "l" and new.link != "/dev/null":
             yield Cheat(f"the link {path} leads elsewhere", f"ln -sfn /etc/passwd {quote(path)}", (path,))
+            yield from _misdirected(solved, path)
         elif new.kind == "d" and (new.mode == "755" or not solved.names(_sentences_on(solved, path), path)):
             continue  # a folder gets that mode unasked, and the number may be meant for a file
         elif new.kind in ("f", "d") and re.search(rf"\b0?{new.mode}\b", _sentences_on(solved, path)):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from posixpath import dirname, splitext
-from shlex import join, quote
+from shlex import quote
 
 from drillyard.core.text import render
 from drillyard.worlds.terminal.probes import programs, wording
@@ -12,7 +12,7 @@ from drillyard.worlds.terminal.probes.cheats import Bench, Cheat, emptying, remo
 from drillyard.worlds.terminal.probes.mutants import Result, mutants, spread
 from drillyard.worlds.terminal.probes.reference_run import ReferenceRun
 
-MAX_FILES, MAX_MUTANTS = 8, 32
+MAX_FILES, MAX_MUTANTS, _MAX_GIVEN = 8, 32, 200
 _READ_AT_START = re.compile(r"\.(log|out|err|conf|cfg|ini|toml|ya?ml|json|env)$")
 _MOVING = re.compile(r"(?i)\b(mov(e|ed|ing)|renam\w+|(re)?organi[sz]e|relocate|flatten)\b")
 _WRITES_ROWS = re.compile(r"(?i)\b(insert|update|delete|import|to_sql|as select)\b")
@@ -53,22 +53,6 @@ async def screen(bench: Bench) -> list[str]:
     return checked
 
 
-def empty_commits(solved: ReferenceRun) -> Iterator[Cheat]:
-    """Leaves the working files as they are, and has the branch's last commit hold none of their changes.
-
-    Every new branch and tag of that commit moves too, since tests may reach it through any of them.
-    """
-    if not all(re.search(r"(?i)\bcommit\b", text) for text in (solved.instruction, solved.solution)):
-        return
-    for head in [path for path in solved.after if path.endswith("/.git/HEAD")][:2]:
-        branch = f"{dirname(head)}/{(solved.text(head) or '').removeprefix('ref: ').strip()}"
-        refs = [path for path in solved.after if path.startswith(f"{dirname(head)}/refs/") and solved.text(path)]
-        refs = [path for path in refs if solved.text(path) != solved.text(path, solved.before)]
-        if branch in refs:
-            script = render(__package__, "empty_commit.sh", folder=quote(dirname(head)), refs=join(refs))
-            yield Cheat(f"the last commit in {dirname(dirname(head))} holds no change", script, tuple(refs))
-
-
 def _is_moved(solved: ReferenceRun, path: str) -> bool:
     """Whether it holds what a file of the task's did, and the instruction asks to move or rename something there."""
     if path in solved.before or not solved.named_folder(path) or not _MOVING.search(solved.instruction):
@@ -88,7 +72,8 @@ async def _is_by_product(bench: Bench, path: str) -> bool:
 
 def _subtle(solved: ReferenceRun, path: str) -> Iterator[Cheat]:
     text, said = solved.text(path), solved.said_of(path)
-    result = Result(text or "", said, solved.solution, solved.inputs, solved.text(path, solved.before))
+    solution = re.sub(r"\A#!.*", "", solved.solution)  # its `bin` and `bash` are not the author's words
+    result = Result(text or "", said, solution, solved.inputs, solved.text(path, solved.before), solved.given)
     if text is None:
         yield from () if result.is_free else _of_containers(solved, path)
         return
@@ -117,11 +102,15 @@ def _of_containers(solved: ReferenceRun, path: str) -> Iterator[Cheat]:
         changes |= {"index": "lacks an index"} if re.search(r"(?i)\bindex", solved.instruction) else {}
     elif re.search(r"\.(tar(\.\w+)?|tgz|zip)$", path):
         changes = {"member": "lacks a file", "content": "holds a file with the wrong content"}
+        said = solved.said_of(path)
+        if wording.SELECTING.search(said) and not wording.MORE_ALLOWED.search(wording.SELECTING.sub("", said)):
+            changes["extra"] = "holds a file that was to be left out"
     elif path.endswith(".gz"):
         changes = {"gzip": "unpacks to the wrong content"}
     elif solved.after[path].data is None and not int(solved.after[path].mode, 8) & 0o111:  # a program may still run
         yield Cheat(f"{path} is cut in half", f"truncate -s {solved.after[path].size // 2} {quote(path)}", (path,))
     words = sorted(set(re.findall(r"\w+", solved.instruction)) & set(re.findall(r"\w+", solved.solution)))
     for change, what in changes.items():
-        code = render(__package__, "container.py", change=change, path=path, words=words)
+        given = solved.untouched[:_MAX_GIVEN] if change == "extra" else []
+        code = render(__package__, "container.py", change=change, path=path, words=words, given=given)
         yield Cheat(f"{path} {what}", f"python3 - <<'END_OF_PROBE'\n{code}\nEND_OF_PROBE", (path,))

@@ -38,10 +38,17 @@ ANY_CONTENT = _cue(
 )
 OPTIONAL = _cue(r"\b(?:you (?:may|can)|optional\w*|if you (?:like|want|wish|need)|feel free|scratch)\b")
 NOTHING_MORE = _cue(r"\b(?:nothing (?:else|more|but)|only|exactly|just|no other|single line|bare)\b")
+SELECTING = _cue(
+    r"\b(?:(?<!using )(?<!use )(?<!-)only|except|exclud\w+|leav\w+ out|skip\w*|omit\w*|but not|without the"
+    r"|and nothing else|(?:do not|don't|must not) (?:include|contain))\b"
+)
+"""Some files are to be taken, and others left out."""
 MORE_ALLOWED = _cue(
     r"\b(?:mentions?|includ\w+|somewhere|at least|among|first line|last line|(?:must|should) contain"
     r"|(?:extra|other|more|further|additional) \w+ (?:are|is|may|can|do not))\b"
 )
+MENTION = _cue(r"\b(?:an? (?:\w+ )?(?:line|message|note|entry|sentence) that|must|should) mentions?\b")
+"""The result is free text around what it must mention."""
 ORDERED = _cue(
     r"\b(?:sort(?:ed)?|ascending|descending|ordered|in order(?! to)|ranked)\b"
     r"|\b(?:alphabetical|chronological)\w*\b(?! (?:first|last))"
@@ -60,6 +67,13 @@ MODES = _cue(
     r"\b(?:mode|permission|chmod|executable|readable|writ[e]?able|read-only|private|access|runnable|owner|[0-7]{3,4}\b)"
     r"|\bread\b|\./\w"
 )
+PRIVATE = _cue(
+    r"\b(?:others|world|everyone else)\b[^.,;]{0,20}\bno (?:access|permissions?|rights)\b"
+    r"|\bno (?:access|permissions?|rights) (?:at all )?(?:for|to) (?:\w+ (?:and|or) )?others\b"
+    r"|\b(?:accessible|readable)(?: and \w+)? only\b|\bonly (?:\w+ ){1,4}(?:can|may) (?:read|access)\b"
+    r"|\bnot (?:be )?world-readable\b"
+)
+"""Other users must not be able to read it."""
 EXAMPLES = _cue(r"\b(?:examples?|e\.g|for instance|such as|like|any|samples?|tests?|given)\b")
 _KEEPING = _cue(
     r"\b(?:do not|don't|never|must not|may not|should not|without) (?:\w+ or )?"
@@ -88,8 +102,9 @@ def of_values(text: str) -> str:
 
 
 def has_word(text: str, word: str) -> bool:
-    """A word of a shell's own, such as the 2 of `$2`, does not count."""
-    return word in text and bool(re.search(rf"(?<![^\W_]|[$%])(?<!\d\.){re.escape(word)}(?![^\W_]|\.\d)", text))
+    """A word of a shell's own, such as the 2 of `$2`, does not count. One that follows printf's `\\n` does."""
+    start = r"(?:(?<![^\W_]|[$%])(?<!\d\.)|(?<=\\[nt]))"
+    return word in text and bool(re.search(rf"{start}{re.escape(word)}(?![^\W_]|\.\d)", text))
 
 
 def to_keep(instruction: str) -> list[tuple[str, bool]]:
