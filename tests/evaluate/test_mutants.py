@@ -148,3 +148,15 @@ def test_a_script_writes_exactly_the_text(tmp_path, new):
     (file := tmp_path / "a b").write_text(old := "é'\n" * 900 + "z" * 900)
     subprocess.run(["bash", "-ec", writing(str(file), new, old)], check=True)
     assert file.read_text() == new
+
+
+@pytest.mark.parametrize(
+    ("said", "is_varied"),
+    [
+        ("Write the event with a title. The team plans the week with Ann.", False),
+        ("Write the event with the title Ann plans the week with the team.", True),
+    ],
+)
+def test_a_sentence_is_fixed_only_if_the_task_gives_it_whole(said, is_varied):
+    text = "TITLE:Ann plans the week with the team\n"
+    assert any(mutant.text.startswith("TITLE:") for mutant in mutants(Result(text, said, text))) == is_varied

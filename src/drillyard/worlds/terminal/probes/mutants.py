@@ -18,6 +18,7 @@ _NUMBER = re.compile(r"[0-9]{1,99}(\.[0-9]+)|[0-9]{1,15}")
 _DOTTED = re.compile(r"(?<!\d)\d{1,9}(?:\.\d{1,9}){2,3}")  # a version or an address is one value
 _COMMENT = re.compile(r"\s*(?:#|;|//|<!--|$)")
 _SETTING = re.compile(r"""\s*([A-Za-z][\w.-]*)(?:\s*[=:]\s*|\s+)["']?([^\s"';]+)["']?;?\s*""")
+_PROSE = re.compile(r"[A-Za-z]+(?:,? [A-Za-z]+){4,}")
 _SAMPLING = re.compile(r"(?i)\b(?:examples?|samples?|ties?|tied)\b")
 _PAIRS = (("true", "false"), ("yes", "no"), ("on", "off"), ("True", "False"), ("enabled", "disabled"))
 _OPPOSITE = {one: other for pair in _PAIRS for one, other in (pair, pair[::-1])}
@@ -53,6 +54,10 @@ class Result:
     def _known(self) -> set[str]:
         return set(map(_stem, _TOKEN.findall("\n".join([self.said, self.old or "", *self.inputs, *self.paths]))))
 
+    @cached_property
+    def _given_text(self) -> str:
+        return " ".join(" ".join([self.said, self.old or "", *self.inputs]).casefold().split())
+
     def _is_dictated(self, token: str, line: str) -> bool:
         """For the value of a setting such as `User=web`, where the instruction says "the user web"."""
         if not (setting := _SETTING.fullmatch(line)) or not has_word(setting[2], token):
@@ -63,6 +68,11 @@ class Result:
         is_loose = any(wording.LEEWAY.search(part) or wording.OPTIONAL.search(part) for part in told)
         return bool(told) and not is_loose and not self.is_free
 
+    def _is_own_prose(self, line: str) -> bool:
+        """A sentence that the solution spells out and the task does not, although it may have every word of it."""
+        typed = (prose for prose in _PROSE.findall(line) if prose in self.solution)
+        return any(prose.casefold() not in self._given_text for prose in typed)
+
     def is_fixed(self, token: str, line: str) -> bool:
         """Whether every right answer has this token, as far as can be told."""
         if _tells_the_time(line):
@@ -70,7 +80,7 @@ class Result:
         if self._is_dictated(token, line):
             return True
         is_number = bool(_NUMBER.fullmatch(token))
-        if not is_number and wording.MENTION.search(self.said):
+        if not is_number and (wording.MENTION.search(self.said) or self._is_own_prose(line)):
             return False
         token = next((whole for whole in _DOTTED.findall(line) if token in whole.split(".")), token)
         is_typed = has_word(self.solution, token)
