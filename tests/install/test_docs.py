@@ -12,7 +12,7 @@ from drillyard.cli.main import build_parser
 
 PAGES = sorted([ROOT / "README.md", ROOT / "CONTRIBUTING.md", *ROOT.glob("docs/*.md")])
 NEEDS_MORE = re.compile(
-    r"https?://|MODEL|Qwen|Llama|\$|my-tasks|runs/(qwen|ppo|teacher)|\bdata/|--ray|--harbor|--trainer|--preset|^(download|emulators|jobs|serve|quickstart)"
+    r"https?://|MODEL|Qwen|Llama|\$|my-tasks|runs/(qwen|ppo|teacher|quickstart|plain)|\bdata/|--ray|--harbor|--trainer|--preset|^(download|emulators|jobs|serve|quickstart)"
 )
 SMALLER = {"--num-tasks": "4", "--steps": "1", "--max-tokens": "8"}
 
