@@ -280,6 +280,9 @@ class Bubblewrap(Sandbox):
                         if not compiled and (size := os.fstat(code.fd).st_size) <= _MAX_COMPILED_BYTES:
                             compiled[:] = os.pread(code.fd, size, 0)
                         break
+                else:  # the grader was killed, which is the agent's doing only if the sandbox is still there
+                    with closing(Ticket(self._request("confirm"), [])) as alive:
+                        await alive.wait()
         except TimeoutError:
             timed_out = True
         finally:

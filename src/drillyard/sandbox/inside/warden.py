@@ -274,6 +274,14 @@ class Warden:
 
         self._supervise(enter.fork_into(init, self._home, run, 2), ticket)
 
+    def _op_confirm(self, request: Request, ticket: int, fds: list[int]) -> None:
+        """Answer with an error if a sandbox has ended."""
+        ended = select.poll()
+        ended.register(self._boxes[request["box"]].init(), select.POLLIN)
+        if ended.poll(0):
+            raise ProcessLookupError("the sandbox has ended")
+        self._answer(ticket, code=0)
+
     def _op_share(self, request: Request, ticket: int, fds: list[int]) -> None:
         """Keep a group's shared folders until the ticket is closed."""
 

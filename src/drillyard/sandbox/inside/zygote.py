@@ -70,7 +70,7 @@ class Zygote(report.Reporter):
 
         try:
             enter.fork_into(init, home, grade, output)
-            # From here on, a grader that ends without a verdict was killed from inside the sandbox.
+            # From here on, a grader that ends without a verdict in a live sandbox was killed from inside it.
             line = json.dumps({"started": True})
         except OSError as error:
             line = json.dumps({"fault": f"cannot start the grader: {error}"})
