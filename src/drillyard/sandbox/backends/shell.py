@@ -82,7 +82,10 @@ class Shell:
         if len(data) > MAX_COMMAND_BYTES:
             return Result(2, f"The command is longer than {MAX_COMMAND_BYTES >> 20} MiB and was not run.")
         while not self._events.empty():
-            if self._events.get_nowait()[0] == "exit":  # a background job killed it
+            event, _ = self._events.get_nowait()
+            if event == "fault" and self._process:
+                await self._process.wait()  # raises it
+            if event == "exit":  # a background job killed it
                 self._process = None
         if self._process is None:
             await self._start()
