@@ -11,6 +11,7 @@ from support import make_task
 from drillyard import EnvSettings, Runner
 from drillyard.core.errors import FaultError
 from drillyard.sandbox.backends import launcher
+from drillyard.worlds.terminal.probes.snapshot import listing
 
 WAITS = "import time\ndef test_waits():\n    open('/tmp/grading', 'w').close()\n    time.sleep(60)"
 
@@ -28,6 +29,8 @@ async def test_a_helper_that_is_killed_between_commands_is_a_fault():
         await asyncio.sleep(0.1)
         with pytest.raises(FaultError):
             await asyncio.wait_for(session.env.shell.run("true", timeout_s=600), 20)
+        with pytest.raises(FaultError):
+            await listing(session.env.sandbox)
 
 
 async def test_a_helper_that_is_killed_during_grading_is_a_fault():

@@ -63,6 +63,7 @@ async def _find(sandbox: Sandbox) -> str:
         async with Timeout(_TIMEOUT_S):
             while len(found) < _MAX_LISTING_BYTES:
                 if not (data := await process.read()):
+                    await process.wait()  # raises if the list ended because the sandbox was lost
                     return found.decode(errors="replace")
                 found += data
     process.kill()
