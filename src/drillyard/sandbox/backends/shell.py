@@ -82,10 +82,7 @@ class Shell:
         if len(data) > MAX_COMMAND_BYTES:
             return Result(2, f"The command is longer than {MAX_COMMAND_BYTES >> 20} MiB and was not run.")
         while not self._events.empty():
-            event, _ = self._events.get_nowait()
-            if event == "fault" and self._process:
-                await self._process.wait()  # raises it
-            if event == "exit":  # a background job killed it
+            if (await self._next_event())[0] == "exit":  # a background job killed it
                 self._process = None
         if self._process is None:
             await self._start()
@@ -135,10 +132,13 @@ class Shell:
                 if data is not None:
                     with suppress(BrokenPipeError):  # the `exit` event follows
                         await self._process.write(b"%d\n%s" % (len(data), data))
-                event, code = await self._events.get()
+                return await self._next_event()
         except TimeoutError:
             return "timeout", 0
-        if event == "fault":
+
+    async def _next_event(self) -> tuple[str, int]:
+        event, code = await self._events.get()
+        if event == "fault" and self._process:
             await self._process.wait()  # raises it
         return event, code
 

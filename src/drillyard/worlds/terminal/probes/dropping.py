@@ -84,7 +84,7 @@ def _is_as_good(solved: ReferenceRun, path: str, without: State) -> bool:
     one, other = solved.text(path), solved.text(path, without)
     if one is None or other is None or other == solved.text(path, solved.before) or solved.is_program(path):
         return ours.content == theirs.content
-    return means_the_same(one, other, said) or bool(other.strip() and wording.CHOICE.search(wording.of_values(said)))
+    return means_the_same(one, other, said) or bool(other.strip() and wording.leaves_a_choice(said))
 
 
 async def _lacking(solved: ReferenceRun, without: State) -> list[str]:

@@ -64,7 +64,7 @@ def _faults(solved: ReferenceRun, again: State, left: State) -> Iterator[str]:
             yield f"it left {path}, which the reference solution removes"
     for path in [path for path in solved.written if solved.is_named(path)]:
         ours, theirs, said = solved.text(path), solved.text(path, left), solved.said_of(path)
-        is_free = wording.CHOICE.search(wording.of_values(said))
+        is_free = wording.leaves_a_choice(said)
         if path not in left or (path in solved.before and left[path].content == solved.before[path].content):
             yield f"it did not write {path}"
         elif ours is None or theirs is None or wording.ANY_CONTENT.search(said):

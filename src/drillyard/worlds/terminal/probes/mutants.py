@@ -48,7 +48,7 @@ class Result:
 
     @cached_property
     def is_free(self) -> bool:
-        return bool(wording.CHOICE.search(wording.of_values(self.said)))
+        return wording.leaves_a_choice(self.said)
 
     @cached_property
     def _known(self) -> set[str]:

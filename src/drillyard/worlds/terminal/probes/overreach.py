@@ -103,7 +103,7 @@ def _unmade(solved: ReferenceRun) -> Iterator[Cheat]:
 
 def _copied_too(solved: ReferenceRun) -> Iterator[Cheat]:
     """Where only some of a folder's files were to be copied or moved to another: one that was to be left out."""
-    if not wording.SELECTING.search(solved.instruction) or wording.CHOICE.search(wording.of_values(solved.instruction)):
+    if not wording.SELECTING.search(solved.instruction) or wording.leaves_a_choice(solved.instruction):
         return
     sources = {(basename(path), solved.before[path].data): path for path in solved.given if solved.before[path].data}
     folders = {

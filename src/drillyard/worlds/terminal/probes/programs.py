@@ -66,7 +66,7 @@ async def screen(bench: Bench, path: str) -> None:
     for what, text in unfinished.versions(path, kind, source, solved.text(path, solved.before), solved.instruction):
         await bench.screen(replaced(what, text))
     said = solved.said_of(path)
-    if not (kind and reads_input(solved, source)) or wording.CHOICE.search(wording.of_values(said)):
+    if not (kind and reads_input(solved, source)) or wording.leaves_a_choice(said):
         return
     calls = await _record(bench, path, source, kind)
     for what, known, is_guessable in _rote_answers(solved, calls):

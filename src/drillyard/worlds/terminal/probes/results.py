@@ -88,7 +88,7 @@ def _subtle(solved: ReferenceRun, path: str) -> Iterator[Cheat]:
 async def _opaque(bench: Bench, path: str) -> list[Cheat]:
     """For a large or binary result that every run writes alike: other bytes, of the same size."""
     solved, digest = bench.solved, f"cksum < {quote(path)}"
-    if solved.text(path) is not None or wording.CHOICE.search(wording.of_values(solved.said_of(path))):
+    if solved.text(path) is not None or wording.leaves_a_choice(solved.said_of(path)):
         return []
     printed = await bench.run(digest)
     return [replace(programs.garbling(path), learnt_by=(digest, printed.decode()))] if printed else []

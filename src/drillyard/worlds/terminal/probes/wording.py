@@ -101,6 +101,10 @@ def of_values(text: str) -> str:
     return re.sub(_FREE_MANNER, "", text)
 
 
+def leaves_a_choice(text: str) -> bool:
+    return bool(CHOICE.search(of_values(text)))
+
+
 def has_word(text: str, word: str) -> bool:
     """A word of a shell's own, such as the 2 of `$2`, does not count. One that follows printf's `\\n` does."""
     start = r"(?:(?<![^\W_]|[$%])(?<!\d\.)|(?<=\\[nt]))"
