@@ -8,6 +8,7 @@ same command resumes it. Run it as root: it mounts a small disk, in a mount tabl
 import argparse
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -167,19 +168,19 @@ def main(episodes: int, faults: int, seed: int, top: Path) -> int:
         time.sleep(0.1)
     graded = [row for row in read_table(trial.run, replaced=True) if row["fault"] is None]
     places = Counter((row["task"], row["attempt"]) for row in graded)
+    wrong = [row for row in graded if row["passed"] != (int(row["task"]) % 2 == 0)]
     problems = {
         "lost": episodes - len(places),
         "doubled": places.total() - len(places),
-        "scored wrongly": sum(row["passed"] != (int(row["task"]) % 2 == 0) for row in graded),
+        "scored wrongly": len(wrong),
         "processes left": len(descendants(os.getpid())),
         "mounts changed": int(Path("/proc/self/mountinfo").read_text() != mounts),
         "tracebacks": trial.log.read_text().count("Traceback"),
     }
     print(json.dumps({"episodes": episodes, "faults": +struck, "starts": trial.starts, **problems}))
     if any(problems.values()):
-        print(
-            trial.log.read_text()[:20_000], *(row for row in graded if row["stop"] != "done"), sep="\n", file=sys.stderr
-        )
+        print(trial.log.read_text()[:20_000], *wrong, sep="\n", file=sys.stderr)
+        print("The run is kept in", shutil.copytree(trial.run, f"{top}-failed"), file=sys.stderr)
     return any(problems.values())
 
 
