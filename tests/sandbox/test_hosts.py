@@ -29,10 +29,19 @@ CONFINED = (
     "linux.install_filter(seccomp.FILTER); os.execv(sys.argv[1], sys.argv[1:])",
     *PROGRAM,
 )
+# As user.max_user_namespaces=0 does, this one refuses only user namespaces, and to root as well.
+NO_USER_NAMESPACES = (
+    sys.executable,
+    "-c",
+    "import os, sys; from drillyard.sandbox.inside import linux, seccomp as s; "
+    "s._NEW_NAMESPACES, s._DENIED, s._DENIED_EVERYWHERE = linux.NEWUSER, {}, (); "
+    "linux.install_filter(s._program(*s._ARCHITECTURES[s._MACHINE])); os.execv(sys.argv[1], sys.argv[1:])",
+    *PROGRAM,
+)
 
 
-def confined(*args, **options):
-    return subprocess.run([*CONFINED, *map(str, args)], capture_output=True, text=True, timeout=900, **options)
+def confined(*args, program=CONFINED, **options):
+    return subprocess.run([*program, *map(str, args)], capture_output=True, text=True, timeout=900, **options)
 
 
 async def test_writes_go_to_disk_where_memory_cannot_hold_them(monkeypatch):
@@ -98,16 +107,20 @@ def test_without_user_namespaces_the_default_back_end_says_what_works(tmp_path):
 
 
 @pytest.mark.slow
-def test_without_user_namespaces_docker_builds_and_grades(engines, image, tmp_path):
+@pytest.mark.parametrize("backend", ["docker", "apptainer"])
+def test_without_user_namespaces_a_task_is_built_and_graded(backend, request, image, tmp_path):
+    request.getfixturevalue("engines" if backend == "docker" else backend)
+    closed = "! test -w /proc/sys/kernel/hostname && ! test -w /proc/sysrq-trigger && ! grep -q . /proc/keys"
+    private = f"test $(stat -c %d:%i /dev/null) != {os.stat('/dev/null').st_dev}:{os.stat('/dev/null').st_ino}"
     asyncio.run(store_job("pack", layer=image.layers[0], skip=(), stdout=tmp_path / "debian.tar"))
     setup = "RUN useradd user && rm -r /var/log && install -d -o user /var/log && ! mknod /disk b 8 0\nCOPY note /note"
     tests = "import os\ndef test_it(): assert os.stat('/var/log').st_uid == 1000 and os.listdir('/var/log') == ['note']"
-    write_task(
-        tmp_path / "task", setup=setup, tests=tests, solution="cp /note /var/log", more={"environment/note": "x"}
-    )
+    solution = f"{closed} && {private} && cp /note /var/log"
+    write_task(tmp_path / "task", setup=setup, tests=tests, solution=solution, more={"environment/note": "x"})
     env = os.environ | {"DRILLYARD_CACHE": str(tmp_path / "cache"), "DRILLYARD_DEBIAN": str(tmp_path / "debian.tar")}
     for model, passed in (("oracle", 1), ("nop", 0)):
-        done = confined("eval", tmp_path / "task", "--model", model, "--sandbox", "docker", "--json", env=env)
+        command = ["eval", tmp_path / "task", "--model", model, "--sandbox", backend, "--json"]
+        done = confined(*command, program=CONFINED if backend == "docker" else NO_USER_NAMESPACES, env=env)
         assert done.returncode == 0, done.stderr
         assert (json.loads(done.stdout)["passed"], json.loads(done.stdout)["faults"]) == (passed, 0)
 

@@ -24,7 +24,7 @@ from drillyard.core.settings import SandboxSettings
 from drillyard.sandbox import builtin, file_systems, network, store, user_ids
 from drillyard.sandbox.backends import limits, messages, programs, self_test
 from drillyard.sandbox.backends.interface import COPY_S, MAX_OUTPUT_BYTES, Exec, Need, Process, Sandbox
-from drillyard.sandbox.backends.launcher import Ticket, run_on_store, store_job
+from drillyard.sandbox.backends.launcher import Ticket, is_in_engine, run_on_store, store_job
 from drillyard.sandbox.backends.pipes import Capture, End, HeadAndTail, feeding, pipe, received_listener
 from drillyard.sandbox.backends.wiring import Wiring
 from drillyard.sandbox.file import Copy, File
@@ -359,7 +359,7 @@ def _lacks() -> dict[Need, str]:
         lacks["several users"] = lacks["sudo"] = user_ids.advice()
     elif "NoNewPrivs:\t1" in Path("/proc/self/status").read_text():
         lacks["sudo"] = "drillyard was started with no-new-privileges, which sandboxes inherit."
-    controllers = limits.available().homes if user_ids.id_map().has_namespaces else {}
+    controllers = {} if is_in_engine() else limits.available().homes
     if "memory" not in controllers:
         lacks["memory limit"] = limits.ADVICE
     if "cpu" not in controllers:

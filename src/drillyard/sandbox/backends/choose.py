@@ -1,5 +1,6 @@
 """Chooses the sandbox back end by name, and says what one cannot do on this host."""
 
+import os
 from functools import cache
 
 from drillyard.core.errors import TaskError, UsageError, suggest
@@ -23,9 +24,12 @@ def backend(name: str) -> type[Sandbox]:
     if name not in BACKENDS:
         raise UsageError(f"Unknown sandbox {name!r}. {suggest(name, BACKENDS)}")
     if issubclass(BACKENDS[name], Docker):
-        launcher.allow_engine(name)
+        launcher.allow_host_root(name)
     elif not id_map().has_namespaces:
-        raise launcher.no_namespaces()
+        if BACKENDS[name] is not Apptainer or os.geteuid():
+            raise launcher.no_namespaces()
+        log.warning("This host has no user namespaces, so root in a sandbox is the host's, confined as under Docker.")
+        launcher.allow_host_root(name)
     return BACKENDS[name]
 
 

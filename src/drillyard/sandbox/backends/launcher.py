@@ -43,11 +43,11 @@ class _Warden:
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))  # a live sandbox takes about four
         self.log = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the warden
-        argv = [sys.executable, "-IS", "-c", _START, str(_CODE)]
-        if not (id_map().has_namespaces or _engine):
+        argv = [sys.executable, "-IS", "-c", _START, str(_CODE), "mapped" if id_map().has_namespaces else "unmapped"]
+        if not (id_map().has_namespaces or _as_root_for):
             raise no_namespaces()
         try:
-            self.channel = self._start_here(argv) if id_map().has_namespaces else self._start_in_engine(argv)
+            self.channel = self._start_in_engine(argv) if is_in_engine() else self._start_here(argv)
             self.channel.settimeout(120)
             if (said := self.channel.recv(1000)) == b"unshared":
                 self.channel.send(json.dumps(self._config()).encode())
@@ -56,7 +56,7 @@ class _Warden:
             said = str(error).encode()
         if said != b"ready":
             self.process.kill()
-            advice = namespace_advice() if id_map().has_namespaces else f"See that {_engine} may start a container."
+            advice = namespace_advice() if id_map().has_namespaces else f"See that {_as_root_for} may start containers."
             raise DrillyardError(f"Cannot create a sandbox ({self.said() or said.decode()}). {advice}")
 
     def _start_here(self, argv: list[str]) -> socket.socket:
@@ -69,10 +69,10 @@ class _Warden:
         with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
             listener.bind(path := f"{folder}/channel")
             listener.listen()
-            self._run(engine_warden.command(_engine, [*argv, path], _CODE, Path(path)), subprocess.DEVNULL)
+            self._run(engine_warden.command(_as_root_for, [*argv, path], _CODE, Path(path)), subprocess.DEVNULL)
             while not select.select([listener], [], [], 0.2)[0]:
                 if self.process.poll() is not None:
-                    raise OSError(f"{_engine} did not start it")
+                    raise OSError(f"{_as_root_for} did not start it")
             return listener.accept()[0]
 
     def _run(self, argv: list[str], stdin: int) -> None:
@@ -82,10 +82,9 @@ class _Warden:
 
     def _config(self) -> dict[str, Any]:
         """Gives the warden its ids and its cgroups, and says what they are."""
-        ids, homes = id_map(), {}
-        if ids.has_namespaces:
+        if (ids := id_map()).has_namespaces:
             ids.apply(self.process.pid)
-            homes = limits.homes_of(self.process.pid)
+        homes = {} if is_in_engine() else limits.homes_of(self.process.pid)
         prefix = f"{limits.prefix(os.getpid())}{next(_starts)}-"
         groups = {"homes": homes, "unified": limits.available().unified, "prefix": prefix}
         return {"sandbox_map": ids.has_namespaces and ids.sandbox_map, "cgroups": groups, "path": _host_path()}
@@ -97,19 +96,23 @@ class _Warden:
 
 _lock = threading.Lock()
 _warden: _Warden | None = None
-_engine = ""
+_as_root_for = ""
 
 
-def allow_engine(program: str) -> None:
-    """Let Docker or Podman run the warden, should this host forbid user namespaces."""
-    global _engine
-    _engine = program
+def allow_host_root(backend: str) -> None:
+    """Let the warden be the host's root, should this host forbid user namespaces. Docker or Podman then runs it."""
+    global _as_root_for
+    _as_root_for = backend
+
+
+def is_in_engine() -> bool:
+    return not id_map().has_namespaces and _as_root_for != "apptainer"
 
 
 def no_namespaces() -> DrillyardError:
     return DrillyardError(
-        f"Cannot create a user namespace. {namespace_advice()} Without them, pass --sandbox docker; or run `drillyard "
-        "serve` on another machine, and pass its URL as the tasks."
+        f"Cannot create a user namespace. {namespace_advice()} Without them, pass --sandbox docker, or as root "
+        "--sandbox apptainer; or run `drillyard serve` on another machine, and pass its URL as the tasks."
     )
 
 

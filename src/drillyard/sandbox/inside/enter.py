@@ -82,7 +82,8 @@ def enter(request: dict[str, Any], init: int, doors: list[int], view: Sequence[i
                 linux.setns(init, linux.NEWUSER)
         except OSError as error:
             raise Fault(error) from None
-        _limit(resource.RLIMIT_NPROC, request["processes"] + (cgroups.SPARE_PROCESSES if view else 0))
+        if request["user_namespace"]:  # without one, it would count a user's processes in all sandboxes together
+            _limit(resource.RLIMIT_NPROC, request["processes"] + (cgroups.SPARE_PROCESSES if view else 0))
         if request["data_mb"]:
             _limit(resource.RLIMIT_DATA, request["data_mb"] << 20)
         return drop_privileges(request)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import stat
 from contextlib import suppress
 from typing import Any
 
@@ -11,6 +12,10 @@ STAGE = "/tmp"  # covered only in a mount table of the sandbox's own
 _WRITES = f"{STAGE}/writes"
 ROOT, UPPER = f"{STAGE}/root", f"{_WRITES}/upper"
 _PROCESSORS = "/sys/devices/system/cpu"  # lscpu and PyTorch read it
+# Without a user namespace, a sandbox's root is the host's, who needs no capability to use these.
+_READ_ONLY = ("/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus", "/proc/fs")
+_HIDDEN = ("/proc/acpi", "/proc/asound", "/proc/scsi", "/proc/kcore", "/proc/keys", "/proc/timer_list")
+_DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 # Process 1 of a sandbox reports that it is up, then reaps orphans. The agent can neither signal nor trace it.
 INIT = "echo ready; exec >&- 2>&-; while read _; do :; done"
 
@@ -121,7 +126,10 @@ def bubblewrap(request: dict[str, Any], info: int, gate: int) -> None:
 
 
 def apptainer(request: dict[str, Any], info: int, gate: int) -> None:
-    """Apptainer runs as the root of a user namespace that we make, since its own would hold a single user."""
+    """Apptainer runs as the root of a user namespace that we make, since its own would hold a single user.
+
+    On a host that has none, it runs as the host's root.
+    """
     program = request["program"]
     prefix = os.path.dirname(os.path.dirname(program))
     if prefix in ("/", "/usr", "/usr/local"):
@@ -139,8 +147,11 @@ def apptainer(request: dict[str, Any], info: int, gate: int) -> None:
         linux.detach(ROOT + target)
         binds[:0] = ["--bind", f"{aside}:{target}:{'ro' if read_only else 'rw'}"]
     os.chdir(STAGE)
-    linux.prctl(4, 1)  # PR_SET_DUMPABLE, or our id maps would belong to the host's root
-    linux.unshare(linux.NEWUSER)
+    if request["user_namespace"]:
+        linux.prctl(4, 1)  # PR_SET_DUMPABLE, or our id maps would belong to the host's root
+        linux.unshare(linux.NEWUSER)
+    else:
+        binds += _shield_host()
     os.write(info, json.dumps({"child-pid": os.getpid()}).encode())
     os.close(info)
     if not os.read(gate, 1):
@@ -152,6 +163,18 @@ def apptainer(request: dict[str, Any], info: int, gate: int) -> None:
     argv += ["--bind", f"{STAGE}/shm:/dev/shm", "--no-privs", "--add-caps", "CAP_WAKE_ALARM", ROOT, *_init()]
     env = {"HOME": STAGE, "PATH": request["path"], "APPTAINER_CONFIGDIR": f"{STAGE}/config"}
     os.execve("/bin/sh", ["sh", "-c", '"$@"; exit', "-", *argv], env)  # Apptainer leaves our mount table; sh stays
+
+
+def _shield_host() -> list[str]:
+    """Swap the host's devices for copies. Returns the flags that close the host's settings, as Docker closes them."""
+    for name in _DEVICES:
+        os.mknod(copy := f"{STAGE}/{name}", stat.S_IFCHR, os.stat(f"/dev/{name}").st_rdev)
+        os.chmod(copy, 0o666)
+        linux.bind(copy, f"/dev/{name}")
+    os.mkdir(empty := f"{STAGE}/empty")
+    covers = {path: path for path in _READ_ONLY}
+    covers |= {path: empty if os.path.isdir(path) else "/dev/null" for path in _HIDDEN}
+    return [f"--bind={cover}:{path}:ro" for path, cover in covers.items() if os.path.exists(path)]
 
 
 def find_init(launcher: int) -> int | None:

@@ -408,17 +408,18 @@ def _spare_folder(box: Box) -> str | None:
 def main() -> None:
     """The working directory is the store, which layer paths are relative to.
 
-    Standard input is the channel. In an engine's container, the second argument is the path of a socket to connect to.
+    The second argument is `mapped` if it is to make a user namespace. Standard input is the channel; in an engine's
+    container, a third argument is the path of a socket to connect to instead.
     """
-    if is_in_container := len(sys.argv) > 2:
+    if len(sys.argv) > 3:
         channel = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        channel.connect(sys.argv[2])
+        channel.connect(sys.argv[3])
     else:
         channel = socket.socket(fileno=os.dup(0))
     os.dup2(os.open("/dev/null", os.O_RDONLY), 0)
     os.umask(0o022)
     try:
-        if not is_in_container:
+        if sys.argv[2] == "mapped":
             linux.unshare(linux.NEWUSER)
         channel.send(b"unshared")
         if not (said := channel.recv(1 << 20)):  # meanwhile our parent writes the id maps
