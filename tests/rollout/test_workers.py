@@ -6,9 +6,19 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT, make_task, write_to_a_full_disk
+from support import ROOT, chat_server, make_task, write_to_a_full_disk
 
-from drillyard import DrillyardError, EnvSettings, Reply, Runner, check_tasks, generate_tasks, load_tasks
+from drillyard import (
+    DrillyardError,
+    EnvSettings,
+    Reply,
+    Runner,
+    check_tasks,
+    evaluate_model,
+    generate_tasks,
+    load_tasks,
+)
+from drillyard.policies.chat_api import ChatApi
 
 
 def workers():
@@ -31,6 +41,19 @@ async def test_a_killed_worker_is_a_fault_that_is_run_again_and_none_outlives_it
         runner.check([task], settings)
         episode = await runner.run(task, Killer(), settings)
     assert episode.passed and len(episode.turns) == 2 and not workers()
+
+
+def test_a_worker_plays_a_served_models_whole_episode_and_a_killed_one_is_replaced():
+    def answer(request):
+        if len(server.requests) == 1:
+            os.kill(workers()[0], signal.SIGKILL)
+        return "<command>touch /tmp/done</command>" if len(request["messages"]) < 3 else "<action>done</action>"
+
+    with chat_server(answer) as server, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ChatApi, "reply", None)  # in this process only
+        report = evaluate_model([make_task()], model="scripted", base_url=server.url, workers=1)
+    assert (report["passed"], report["faults"], len(server.requests)) == (1, 0, 3)
+    assert server.requests[0]["seed"] == server.requests[1]["seed"] and not workers()
 
 
 def test_workers_generate_and_check_what_one_process_does(tmp_path):

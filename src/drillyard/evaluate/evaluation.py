@@ -16,7 +16,7 @@ from drillyard.core.records import Episode, Fault, Task
 from drillyard.core.settings import EnvSettings, ModelSettings
 from drillyard.core.text import seed_of
 from drillyard.evaluate.report import Report, Score, summarise
-from drillyard.policies.choose import SCRIPTED, open_policy
+from drillyard.policies.choose import is_local
 from drillyard.rollout.many import for_each
 from drillyard.rollout.models import resolve_model, revision_of
 from drillyard.rollout.run_folder import RunFolder, Slot
@@ -71,7 +71,7 @@ async def evaluate(
 ) -> Report:
     """`policy` answers in place of `settings.model`, which then only names it."""
     readable = tasks.readable()
-    if is_local := not (policy or settings.base_url or settings.model in SCRIPTED):
+    if loads_model := not policy and is_local(settings):
         settings = settings.model_copy(update={"model": resolve_model(settings.model)})
     slots = {Slot.of(task, attempt): task for task in readable for attempt in range(settings.num_solutions)}
     scores: dict[Slot, Score] = {}
@@ -100,8 +100,8 @@ async def evaluate(
                 run.save(slot, episode)
 
         if missing := [(slot, slots[slot]) for slot in slots if slot not in scores or scores[slot].reward is None]:
-            policy = policy or await stack.enter_async_context(open_policy(settings))
-            if run and is_local:
+            policy = policy or await runner.open_policy(settings)
+            if run and loads_model:
                 run.note(model_revision=revision_of(settings.model))
             try:
                 await fill_slots(missing, policy, settings, runner, keep, label="eval", until=is_spent)

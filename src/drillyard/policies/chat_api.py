@@ -37,11 +37,12 @@ class _Transient(FaultError):
 class ChatApi:
     """Used with `async with`, which checks that the server answers. The key is read from OPENAI_API_KEY."""
 
-    def __init__(self, settings: ModelSettings, *, backoff_s: float = 0.5) -> None:
+    def __init__(self, settings: ModelSettings, *, backoff_s: float = 0.5, must_answer: bool = True) -> None:
         if not re.match(_URL, url := settings.base_url or ""):
             raise UsageError(f"{url!r} is not a URL. Pass one like --base-url http://127.0.0.1:8000/v1.")
         self._settings, self._url = settings, settings.model_dump(mode="json")["base_url"].rstrip("/")
         self._backoff = tenacity.wait_random_exponential(backoff_s, _MAX_BACKOFF_S, min=backoff_s)
+        self._must_answer = must_answer
         self._offered: list[str] = []
         self._refused: set[str] = set()
         """The fields that this server is known not to take."""
@@ -65,6 +66,8 @@ class ChatApi:
             listing = await self._client.get("/models", cast_to=bytes, options=options)
             self._offered = [str(model["id"]) for model in json.loads(listing)["data"]]
         except openai.APIConnectionError as error:
+            if not self._must_answer:
+                return self
             await self._client.close()
             raise DrillyardError(
                 f"No server answers at {self._url} ({_cause(error)}). Start it, or correct --base-url."

@@ -18,12 +18,17 @@ def require_torch() -> None:
         raise DrillyardError(f"A local model needs the training extra. {INSTALL_TRAINING}")
 
 
+def is_local(settings: ModelSettings) -> bool:
+    return not (settings.base_url or settings.model in SCRIPTED)
+
+
 @asynccontextmanager
-async def open_policy(settings: ModelSettings) -> AsyncIterator[AnyPolicy]:
+async def open_policy(settings: ModelSettings, *, must_answer: bool = True) -> AsyncIterator[AnyPolicy]:
+    """Without `must_answer`, a server that is down now is left for the episodes to meet."""
     if settings.base_url:
         from drillyard.policies.chat_api import ChatApi
 
-        async with ChatApi(settings) as served:
+        async with ChatApi(settings, must_answer=must_answer) as served:
             yield served
     elif settings.model in SCRIPTED:
         yield SCRIPTED[settings.model]()

@@ -4,14 +4,15 @@ import os
 import sys
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
-from typing import Protocol, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
-from drillyard.core.errors import UsageError
+from drillyard.core.errors import FaultError, UsageError
 from drillyard.core.progress import log
 from drillyard.core.protocols import AnyPolicy, Env
 from drillyard.core.records import Episode, Fault, Task, Verdict
-from drillyard.core.settings import EnvSettings, Limits
+from drillyard.core.settings import EnvSettings, Limits, ModelSettings
 from drillyard.core.shared import Shared
+from drillyard.policies.choose import is_local, open_policy
 from drillyard.rollout.episode import play
 from drillyard.rollout.options import check_options
 from drillyard.rollout.rewards import Rewards
@@ -42,6 +43,7 @@ class Runner:
     def __init__(self) -> None:
         self.shared = Shared()
         self._workers: WorkerPool | None = None
+        self._portable_policy: AnyPolicy | None = None
 
     async def __aenter__(self) -> Self:
         return self
@@ -82,6 +84,12 @@ class Runner:
             result: T = await call("run", job, *args)
         return result
 
+    async def open_policy(self, settings: ModelSettings, *, must_answer: bool = True) -> AnyPolicy:
+        """The job's policy. If a worker can open it too, from each episode's settings, the worker plays all of that."""
+        policy = await self.shared.resources.enter_async_context(open_policy(settings, must_answer=must_answer))
+        self._portable_policy = None if is_local(settings) else policy
+        return policy
+
     def session(self, task: Task, settings: EnvSettings) -> Session:
         shape = partial(self.shared.get(Rewards).shape, functions=settings.reward) if settings.reward else None
         return Session(self.place(task, settings).env(task, settings), settings.system_prompt, shape)
@@ -95,7 +103,15 @@ class Runner:
 
     async def attempt(self, task: Task, policy: AnyPolicy, settings: EnvSettings, seed: int = 0) -> Episode:
         """One episode. A runner for an outside harness, which sets up and grades by itself, replaces this."""
-        return await play(self.session(task, settings), policy, seed)
+        workers = self._workers if policy is self._portable_policy and _is_portable(task.env) else None
+        if not workers or settings.reward:  # a reward function may keep state, so all episodes must meet one copy
+            return await play(self.session(task, settings), policy, seed)
+        try:
+            async with workers.lease(task.digest) as call:
+                episode: Episode = await call("run", _attempt_on_worker, task, settings, seed)
+        except FaultError as error:
+            return Episode(task=task, stop="fault", outcome=Fault(error=str(error)))
+        return episode
 
     async def run(self, task: Task, policy: AnyPolicy, settings: EnvSettings, seed: int = 0) -> Episode:
         """The first graded episode, or the last fault once the retries are used up."""
@@ -106,6 +122,11 @@ class Runner:
                 return episode
             log.warning("%s: trying again after a fault: %s", task.id, episode.outcome.error)
             retries -= 1
+
+
+async def _attempt_on_worker(runner: Runner, task: Task, settings: Any, seed: int) -> Episode:
+    policy = await runner.shared.once(ModelSettings, lambda: runner.open_policy(settings, must_answer=False))
+    return await runner.attempt(task, policy, settings, seed)
 
 
 def _is_portable(env: str) -> bool:
