@@ -1,5 +1,6 @@
 """Scripts that install their own tools. A server on another loopback address stands in for the internet."""
 
+import asyncio
 import io
 import json
 import secrets
@@ -15,6 +16,7 @@ import pytest
 from drillyard.core.errors import Ungradable, Unreachable
 from drillyard.core.settings import SandboxSettings
 from drillyard.core.shared import Shared
+from drillyard.sandbox import network
 from drillyard.sandbox.backends.choose import open_sandbox
 from drillyard.sandbox.file import File, OnDisk
 from drillyard.sandbox.grading.verifier import Verifier, prepare
@@ -180,6 +182,21 @@ async def test_a_download_is_replayed_and_one_that_fails_is_named(tmp_path):
         await grader(script)
     grade = await grader(script, settings={"downloads": {url: str(tmp_path / "key")}})
     assert (await grade(f"printf {(tmp_path / 'key').read_text()} > /tmp/done")).passed
+
+
+@pytest.mark.parametrize(("online", "resolves"), [(False, True), (True, False), (True, True)])
+async def test_a_host_that_tests_cannot_look_up_is_a_fault_unless_the_agent_is_to_blame(online, resolves, monkeypatch):
+    monkeypatch.setattr(network, "resolves", lambda _: asyncio.sleep(0, resolves))
+    test = """import socket, urllib.request
+def fail(host, *_): raise socket.gaierror(-2, "Name or service not known")
+socket.getaddrinfo = fail
+def test_a(): urllib.request.build_opener(urllib.request.ProxyHandler({})).open("https://data.org/a")"""
+    grade = await grader(f"pytest /tests; {SCORE}", files={"test_a.py": test}, settings={"verifier_network": online})
+    if online and resolves:
+        assert (await grade()).reward == 0
+    else:
+        with pytest.raises(Unreachable, match="needs data"):
+            await grade()
 
 
 async def test_the_grader_alone_can_have_a_network_and_still_reaches_the_agents_server(tmp_path, remote):

@@ -1,5 +1,6 @@
 """What a sandbox borrows from the host so that apt, pip and uv work in it. None of it is kept in a layer."""
 
+import asyncio
 import configparser
 import os
 import re
@@ -34,6 +35,13 @@ def host_proxy(scheme: str) -> str | None:
     """The proxy in the host's variables, or else the one that its apt uses."""
     for_apt = re.findall(rf'Acquire::{scheme}::Proxy "(http.+)";', "\n".join(apt_options()))
     return urllib.request.getproxies().get(scheme) or next(iter(for_apt), None)
+
+
+async def resolves(host: str) -> bool:
+    """Whether this machine can look the name up."""
+    with suppress(OSError, UnicodeError):
+        return bool(await asyncio.get_running_loop().getaddrinfo(host, None))
+    return False
 
 
 def index() -> dict[str, str]:

@@ -17,8 +17,11 @@ _LACKS = re.compile(
 _LACKED = re.compile(r"No module named '(\w+)|No such file or directory: '([\w-]+)'|: ([\w-]+): (?:command )?not found")
 _UV_ERROR = re.compile(r"(?m)^\W*(error: |No solution found|Failed to (download|build|fetch))")
 _OFFLINE_UV = re.compile(r"network was disabled|Network connectivity is disabled|uv is set to offline mode")
-_NO_HOST = re.compile(r"Temporary failure in name resolution|Could not resolve host|Network is unreachable|EAI_AGAIN")
-_HOST = re.compile(r"(?:host='|resolve '|resolve host: |https?://)([\w-]+(?:\.[\w-]+)*\.[a-z]{2,})")
+_NO_HOST = re.compile(
+    r"Temporary failure in name resolution|Name or service not known|Could not resolve host|Network is unreachable"
+    r"|EAI_AGAIN"
+)
+_HOST = re.compile(r"(?:host ?= ?'|resolve '|resolve host: |https?://)([\w-]+(?:\.[\w-]+)*\.[a-z]{2,})")
 _LOCAL = re.compile(r"[^.]*|(.*\.)?(local|localhost|test|internal|invalid|example(\.\w+)?)|(10|172|192\.168)\.[\d.]+")
 _USUAL_TOOLS = re.compile(r"py\.?test|uvx?|python[\d.]*|pip3?|curl|wget|jq|bc|node|np[mx]|bats|git|sudo|sqlite3")
 _MAKES_PROGRAM = re.compile(r"(?i:\b(install|compil|build))|\bPATH\b|/s?bin\b")
@@ -56,6 +59,7 @@ def uv_lacked_network(printed: str) -> bool:
 def unreached_hosts(printed: str, sources: str) -> list[str]:
     """Hosts on the internet that the verifier's own files name, and that it failed to reach."""
     lines = [line for line in printed.splitlines() if _NO_HOST.search(line)]
+    lines += re.findall(r"(?m)^host = '.*", printed) if lines else []  # urllib's error names none, but pytest shows it
     return [host for host in dict.fromkeys(_HOST.findall("\n".join(lines))) if is_named(f"//{host}", sources)]
 
 

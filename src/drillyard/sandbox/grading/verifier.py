@@ -38,7 +38,8 @@ _STEERS = re.compile(
     r"(BASH|LD_|PYTHON|PYTEST|UV_|PIP_|XDG_|GCONV|PERL5|NODE_OPT|_v_).*|(?i:\w+_proxy)"
     r"|ENV|HOME|IFS|PS4|PATH|SHELLOPTS|POSIXLY_CORRECT|CDPATH|TEST_DIR|VIRTUAL_ENV|OPENSSL_CONF"
 )
-_NETWORK_ADVICE = "Pass --verifier-network to give the grader a network."
+_NETWORK_ADVICE = "Give the grader a network that reaches it with --verifier-network, or pass --download URL=FILE."
+_MAX_HOSTS = 4
 
 
 @dataclass(frozen=True)
@@ -156,9 +157,10 @@ class Prepared:
         needs = [f"`{line}`" for line in missed.splitlines()] + [
             url for url in unreached if breakage.is_named(url, texts)
         ]
-        if not online:
-            needs += breakage.unreached_hosts(printed, texts)
-            needs += ["a download by uv"] if breakage.uv_lacked_network(printed) else []
+        hosts = breakage.unreached_hosts(printed, texts)[:_MAX_HOSTS]
+        # With a network, the agent may have broken its sandbox's look-ups, or may have been meant to mend them.
+        needs += [host for host in hosts if not (online and await network.resolves(host))]
+        needs += ["a download by uv"] if not online and breakage.uv_lacked_network(printed) else []
         missing = frozenset(breakage.missing_tools(printed, verifier.guard.instruction))
         return _Run(outcome, printed, has_verdict, missing, printable(", ".join(needs)[:300]))
 
