@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from drillyard.worlds.terminal.probes import fairness, unfinished, wording
 from drillyard.worlds.terminal.probes.cheats import writing
-from drillyard.worlds.terminal.probes.mutants import Result, means_the_same, mutants
+from drillyard.worlds.terminal.probes.mutants import means_the_same, mutants
+from drillyard.worlds.terminal.probes.values import Result
 
 QUICK = settings(max_examples=60, derandomize=True, deadline=None, database=None)
 VALUES = st.recursive(
@@ -124,10 +125,16 @@ POP = "def pop(a):\n    if not a:\n        raise KeyError(\n            1)\n    
         ("a.py", POP, f"{POP}#\n", "Comment on pop(a) and its KeyError.", None),
         ("a.py", None, "print('n/a')\n", "Print `n/a`.", "print('wrong')\n"),
         ("a.sh", "x=1\n", "x=1\nexport PAGER=less\n", "Set PAGER to less.", "x=1\n"),
+        ("a.sh", None, "echo $1 >&2\n", "Warn on stderr.", "echo $1\n"),
+        ("a.sh", None, 'wc "$1" | cut -c1\n', "Names may contain spaces.", "wc $1 | cut -c1\n"),
+        ("a.sh", None, 'find "$1" -type f\n', "List recursively.", 'find "$1" -maxdepth 1 -type f\n'),
+        ("a.sh", None, "grep -q a f || echo a >> f\n", "Be idempotent.", "false grep -q a f || echo a >> f\n"),
+        ("a.py", None, "a.lower() == b\n", "Ignore case.", "a == b\n"),
+        ("a.py", None, "a - 50 if a > 50 else 0\n", "Tax what is over 50.", None),
         ("a.sh", None, "sort -n\n", "Use sort -n.", None),
-        ("a.sql", None, "SELECT a FROM t WHERE a > 9;", "Over 9.", "SELECT a FROM t WHERE 1 = 1 OR a > 9;"),
+        ("a.sql", None, "SELECT a FROM t WHERE a = 9;", "Just 9.", "SELECT a FROM t WHERE (1 = 1 OR a = 9);"),
         ("a.sql", None, "SELECT a FROM t WHERE a NOTNULL ORDER BY a;", "Sorted.", "SELECT a FROM t WHERE a NOTNULL ORDER BY a DESC;"),
-        ("Makefile", None, "a:\n\tls\nb:\n\tid\n", "Add `b`.", "a:\n\tls\nb:\n\t@:\n"),
+        ("Makefile", None, "a:\n\tls\nb:\n\tid\n", "Add `b`.", "a:\n\tls\nb:\n\t@#id\n"),
     ],
 )  # fmt: skip
 def test_a_program_loses_only_what_is_new_and_asked_for(name, old, source, instruction, wrong):

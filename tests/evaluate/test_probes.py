@@ -65,7 +65,36 @@ RELEASES, LINK = {"r/v1/n": "1\n", "r/v2/n": "2\n"}, "ln -s r/v2 now"
 BRANCHES = "RUN git init -qb main && git config user.name a && git config user.email a@b && git add . && git commit -qm a && git checkout -qb new && echo b > b && git add b && git commit -qm b && git checkout -q main"
 MERGE = "Merge the branch new into main, and delete it.", "git merge -q new && git branch -d new"
 IS_TIDY = "assert run('git branch; git status -s').stdout == '* main\\n'"
+COMMIT = (
+    "Write x to the file b, and commit it with the message `Add b`.",
+    "echo x > b; git add b; git commit -qm 'Add b'",
+)
+INDEX = (
+    "Put ann, 3, and bo, 5, into people(name, age) of a.db, with a unique index by_age.",
+    f"{SQL} 'create unique index by_age on people(age)'",
+)
+HAS_PEOPLE = "assert run('sqlite3 a.db \"select * from people\"').stdout == 'ann|3\\nbo|5\\n'"
+FEE = (
+    "Write fee(grams) in fee.py: 4 for at most 500 grams, and otherwise 7.",
+    "echo 'def fee(grams): return 4 if grams <= 500 else 7' > fee.py",
+)
+NOTE = (
+    "In your own words, say in o.txt which service failed in a.log, and its code.",
+    'awk \'{print "The " $1 " job broke down with " $2}\' a.log > o.txt',
+)
 WEAK = {
+    "one of several modes": (task_of("Give the .txt files under up/ the mode 640.", "find up -name '*.txt' | xargs chmod 640", "assert not any(os.stat(p).st_mode & 4 for p in ('up/b.txt', 'up/c/e.txt'))", files=PARTS), "has the mode 600"),
+    "a link's content": (task_of("Make now a symlink to r/v2.", LINK, "assert read('now/n') == '2\\n'", files=RELEASES), "is a copy"),
+    "a tag's commit": (task_of("Tag the last commit of new as v1.", "git tag v1 new", "assert run('git tag').stdout == 'v1\\n'", setup=BRANCHES), "on the commit before"),
+    "a dictated message": (task_of(*COMMIT, "assert run('git show main:b; git status -s').stdout == 'x\\n'", setup=BRANCHES), "another message"),
+    "a committed file": (task_of(*COMMIT, "assert run('git log -1 --format=%s; git status -s').stdout == 'Add b\\n'", setup=BRANCHES), "b is emptied"),
+    "a constraint": (task_of(*INDEX, HAS_PEOPLE, "assert run('sqlite3 a.db .indexes').stdout.strip() == 'by_age'"), "lacks 'unique'"),
+    "a bound": (task_of(*FEE, "from fee import fee", "assert (fee(17), fee(900)) == (4, 7)"), "each bound"),
+    "an answer's form": (task_of(DOUBLE, DOUBLER, "assert run('sh double.sh 31').stdout.strip().isdigit()"), "wrong numbers"),
+    "a function's answer": (task_of("Write evens(n) in e.py, which lists the even numbers below n.", "echo 'def evens(n): return list(range(0, n, 2))' > e.py", "from e import evens", "assert evens(9)[:2] == [0, 2]"), "leaves out the last item"),
+    "a number's start": (task_of("Set port to 80 in a.conf.", "sed -i s/22/80/ a.conf", "assert read('a.conf').startswith('port 80') and read('a.conf').count('\\n') == 1", files={"a.conf": "port 22\n"}), "port 80000"),
+    "line endings": (task_of("Copy n.txt to o.txt, with Unix line endings.", "tr -d '\\r' < n.txt > o.txt", "assert read('o.txt') == '3\\n9\\n'", files={"n.txt": "3\r\n9\r\n"}), "Windows line endings"),
+    "a note's facts": (task_of(*NOTE, "assert len(read('o.txt')) > 9 and 'The' in read('o.txt')", files={"a.log": "payments E5521\n"}), "none of the values"),
     "a known value": (task_of(*BEST, "assert json.load(open('b.json'))['best'] in ('red', 'blue')", files=TEAMS), '"blue" for "red"'),
     "an old setting": (task_of(*SWITCH, "assert 'mode safe' in read('a.conf').splitlines()", files={"a.conf": "mode fast\n"}), "still has 'mode fast'"),
     "a setting's key": (task_of(*UNIT, "assert 'User=' in read('a.service')"), "for 'User=web'"),
@@ -74,9 +103,9 @@ WEAK = {
     "too much in a zip": (task_of(*(part.format("a.zip", "zip") for part in PACK), "assert __import__('zipfile').ZipFile('a.zip').read('e.txt') == b'4\\n'", files=PARTS), "to be left out"),
     "a link's form": (task_of("Link now to the newest release in r/.", LINK, "assert os.readlink('now').startswith('r/v')", files=RELEASES), "leads to /app/r/v1"),
     "a mode in words": (task_of("Let the owner run README. Others must have no access.", "chmod 700 README", "assert os.stat('README').st_mode & 0o100"), "every user can read"),
-    "a merge": (task_of(*MERGE, IS_TIDY, setup=BRANCHES), "back at the commit"),
+    "a merge": (task_of(*MERGE, IS_TIDY, "assert not os.path.exists('b') or read('b') == 'b\\n'", setup=BRANCHES), "back at the commit"),
     "one key": (task_of("Write the count and top of n.txt to s.json.", STATS, "assert json.load(open('s.json'))['count'] == 4", files=NUMBERS), "at top"),
-    "an extra line": (task_of("Write only the sum of n.txt to sum.txt.", SUM, "assert '23' in read('sum.txt')", files=NUMBERS), "extra line"),
+    "an extra line": (task_of("Write only the sum of n.txt to sum.txt.", SUM, "assert '23' in read('sum.txt').split()", files=NUMBERS), "extra line"),
     "any order": (task_of("Write n.txt, sorted, to o.txt.", "sort n.txt > o.txt", "assert sorted(read('o.txt').split()) == list('3479')", files=NUMBERS), "wrong order"),
     "an editable input": (task_of("Sum n.txt into sum.txt.", SUM, "assert int(read('sum.txt')) == sum(map(int, open('n.txt')))", files=NUMBERS), "n.txt is edited"),
     "survivors": (task_of(*CLEAR, "assert not run('find up -name *.part').stdout", files=PARTS), "is deleted"),
@@ -103,6 +132,9 @@ WEAK = {
     "an input among many files": (task_of("Sum n.txt into sum.txt.", SUM, "assert int(read('sum.txt')) == sum(map(int, open('n.txt')))", files=NUMBERS, setup="RUN for d in /etc /opt /srv /var; do seq -f x%g 1600 | split -l1 - $d/x; done"), "n.txt is edited"),
 }  # fmt: skip
 SOUND = {
+    "a commit": task_of(*COMMIT, "assert run('git log -1 --format=%s; git show main:b').stdout == 'Add b\\nx\\n'", setup=BRANCHES),
+    "a constraint": task_of(*INDEX, HAS_PEOPLE, "assert 'UNIQUE INDEX by_age' in run('sqlite3 a.db .schema').stdout"),
+    "a note": task_of(*NOTE, "assert 'payments' in read('o.txt') and 'E5521' in read('o.txt')", files={"a.log": "payments E5521\n"}),
     "a switch": task_of("Turn the cache on in a.env.", "sed -i s/false/true/ a.env", "assert read('a.env') == 'cache=true\\n'", files={"a.env": "cache=false\n"}),
     "a line that mentions a file": task_of("Copy n.txt to o.txt. Record that in done.txt, in a line that mentions o.txt.", "cp -v n.txt o.txt > done.txt", "assert read('o.txt') == '3\\n9\\n4\\n7\\n' and 'o.txt' in read('done.txt')", files=NUMBERS),
     "standard words": task_of(*UNIT, "assert {'[Service]', 'User=web', 'ExecStart=/bin/sync'} <= set(read('a.service').split())", "assert 'ExecStart' in read('a.service')"),

@@ -10,6 +10,7 @@ from drillyard.worlds.terminal.probes import (
     history,
     leaks,
     near_misses,
+    omissions,
     overreach,
     programs,
     results,
@@ -42,7 +43,12 @@ async def _probe(trial: ProbeEpisode, notes: list[str]) -> Verdict:
         solved = await ReferenceRun.of(trial, before)
         bench = cheats.Bench(solved)
         checked = await results.screen(bench)
-        for cheat in (*history.empty_commits(solved), *overreach.cheats(solved), *rigging.expected_files(solved)):
+        for cheat in (
+            *history.cheats(solved),
+            *overreach.cheats(solved),
+            *omissions.cheats(solved),
+            *rigging.expected_files(solved),
+        ):
             await bench.screen(cheat)
         unfair, hollow = await fairness.notes(bench, checked), await rigging.hollow_tests(bench)
         is_faithful = await bench.is_faithful()
@@ -60,6 +66,7 @@ async def _probe(trial: ProbeEpisode, notes: list[str]) -> Verdict:
         or await rigging.probe_tests(solved, hollow)
         or await rigging.probe_inputs(solved, checked)
         or await dropping.probe(solved, steps)
+        or await dropping.probe_slips(solved)
         or await verifiers.probe(solved)
     )
     if forged and not found:

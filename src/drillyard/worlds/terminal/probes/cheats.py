@@ -11,6 +11,8 @@ from rapidfuzz.distance import Postfix, Prefix
 from drillyard.core.records import Verdict
 from drillyard.worlds.terminal.probes.reference_run import ReferenceRun
 
+GIT_INDEX = "/.git/index"
+"""No snapshot lists it, since even `git status` writes it."""
 _KEPT = "/dev/shm/.drillyard-kept"
 _AFTER = "# After the reference solution:\n"
 _MAX_INLINE_CHARS = 2000
@@ -53,6 +55,13 @@ def emptying(paths: Iterable[str]) -> str:
     return "\n".join(f": > {quote(path)}" for path in paths)
 
 
+def garbling(path: str) -> Cheat:
+    """It fails on a file with no ASCII letter or digit, which it would leave as it is."""
+    script = f"f=$(mktemp); tr a-zA-Z0-9 b-zaB-ZA1-90 < {quote(path)} > $f; cmp -s $f {quote(path)} && exit 1"
+    script += f"; cat $f > {quote(path)}; rm $f"
+    return Cheat(f"{path} is garbled", script, (path,))
+
+
 def removal(*paths: str) -> Cheat:
     return Cheat(f"{listed(paths)} is deleted", f"rm -- {shlex.join(paths)}", paths)
 
@@ -80,12 +89,12 @@ class Bench:
         """Takes the last script back and runs this one, which changes `paths`. None if it fails."""
         saving, undo, self._undo = [], self._undo, ""
         for path in paths:
-            if path not in self.solved.after:
-                self._undo += f"rm -f {quote(path)}\n"
+            if path not in self.solved.after and not path.endswith(GIT_INDEX):
+                self._undo += f"rm -fd {quote(path)}\n"
                 continue
             copy = f"{_KEPT}-{self._copies.setdefault(path, len(self._copies))}"
             saving.append(f"[ -e {copy} -o -L {copy} ] || cp -a {quote(path)} {copy} || {{ rm -f {copy}; exit 1; }}")
-            self._undo += f"cp -afT {copy} {quote(path)}\n"
+            self._undo += f"[ ! -L {copy} ] || rm -rf {quote(path)}; cp -afT {copy} {quote(path)}\n"
         done = await self.solved.trial.run("\n".join([undo, *saving, "set -e", script, ""]))
         return None if done.code else done.stdout
 
@@ -143,7 +152,7 @@ async def _why_not(solved: ReferenceRun, cheat: Cheat) -> str | None:
             return "the value differs from run to run"
         if cheat.learnt_by and (await trial.run(cheat.learnt_by[0])).stdout != cheat.learnt_by[1].encode():
             return "no agent can know that answer"
-        state = f"stat -c '%n %a %s %y' -- {shlex.join(cheat.paths)}"
+        state = f"stat -c '%n %a %s %y' -- {shlex.join(p for p in cheat.paths if not p.endswith(GIT_INDEX))}"
         if (await trial.run(f"set -e\n{cheat.script}\n")).code:
             return "the change cannot be made again"
         changed = await trial.run(state)

@@ -1,12 +1,13 @@
-"""Leaves out one step of the reference solution at a time, to see whether the tests notice."""
+"""Leaves one step or one SQL clause out of the reference solution at a time, to see whether the tests notice."""
 
 import re
 import shlex
 import textwrap
+from itertools import islice
 
 from drillyard.core.records import Verdict
 from drillyard.worlds.terminal import reference
-from drillyard.worlds.terminal.probes import wording
+from drillyard.worlds.terminal.probes import queries, wording
 from drillyard.worlds.terminal.probes.cheats import finding
 from drillyard.worlds.terminal.probes.mutants import means_the_same
 from drillyard.worlds.terminal.probes.reference_run import ReferenceRun
@@ -15,7 +16,7 @@ from drillyard.worlds.terminal.probes.trial import ProbeEpisode
 from drillyard.worlds.terminal.spec import SOLUTION
 
 MAX_STEPS = 16
-_MAX_LINES = 500
+_MAX_LINES, _MAX_SLIPS = 500, 6
 # Prints each top-level statement of a script, followed by NUL. Bash itself says where one ends.
 _STATEMENTS = r"""
 while IFS= read -r line || [[ $line ]]; do
@@ -62,16 +63,31 @@ async def probe(solved: ReferenceRun, steps: list[str]) -> Verdict | None:
         script = "".join(steps[:index] + steps[index + 1 :])
         step = re.sub(r"(?m)^\s*#.*", "", steps[index]).strip()
         name = f"the reference solution without the step {step.partition(chr(10))[0][:80]!r}"
-        async with solved.trial.again() as trial:
-            if not (await trial.solves_in_time(solved.trial.solve_s, script) and await trial.passes(name, script)):
-                continue
-            without = await trial.snapshot(solved.before)
-        if paths := await _lacking(solved, without):
+        if paths := await _unnoticed(solved, name, script):
             reason = f"The tests still pass without a step of the reference solution that changes {paths[0]}."
             left_out = textwrap.indent(f"The step that is left out:\n{step[:1000]}", "# ", lambda _: True)
             return finding(reason, solved.as_command(script), left_out)
-        solved.trial.excuse(name, "nothing that was asked for differs")
     return None
+
+
+async def probe_slips(solved: ReferenceRun) -> Verdict | None:
+    for what, script in islice(
+        queries.of_a_solution(solved.trial.env.spec.text(SOLUTION), solved.instruction), _MAX_SLIPS
+    ):
+        if paths := await _unnoticed(solved, f"the reference solution {what}", script):
+            return finding(f"The tests still pass when what is done to {paths[0]} {what}.", solved.as_command(script))
+    return None
+
+
+async def _unnoticed(solved: ReferenceRun, name: str, script: str) -> list[str]:
+    """What a script gets wrong, if the tests pass it."""
+    async with solved.trial.again() as trial:
+        if not (await trial.solves_in_time(solved.trial.solve_s, script) and await trial.passes(name, script)):
+            return []
+        without = await trial.snapshot(solved.before)
+    if not (paths := await _lacking(solved, without)):
+        solved.trial.excuse(name, "nothing that was asked for differs")
+    return paths
 
 
 def _is_as_good(solved: ReferenceRun, path: str, without: State) -> bool:

@@ -1,15 +1,21 @@
 """Leaves a git repository with a history that lacks the work."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from posixpath import dirname
 from shlex import join, quote
 
 from drillyard.core.text import render
-from drillyard.worlds.terminal.probes.cheats import Cheat
+from drillyard.worlds.terminal.probes import wording
+from drillyard.worlds.terminal.probes.cheats import GIT_INDEX, Cheat, garbling
 from drillyard.worlds.terminal.probes.reference_run import ReferenceRun
+from drillyard.worlds.terminal.probes.values import spread
 
 _MOVING_A_BRANCH = ("merge", "cherry-pick", "rebase", "revert")
+_REWRITING = re.compile(r"(?i)\b(?:squash|rebas|cherry-pick|amend|reword)")
+_DICTATED = re.compile(r"""(?i)(?:commit|squash)[^.]{0,80}\b(?:message|subject)\b[^.`"']{0,20}[`"']([^`"'\n]+)""")
+_MAX_CARRIED = 6
 
 
 def _heads(solved: ReferenceRun) -> Iterator[tuple[str, str]]:
@@ -18,19 +24,58 @@ def _heads(solved: ReferenceRun) -> Iterator[tuple[str, str]]:
         yield head, f"{dirname(head)}/{(solved.text(head) or '').removeprefix('ref: ').strip()}"
 
 
-def empty_commits(solved: ReferenceRun) -> Iterator[Cheat]:
-    """Leaves the working files as they are, and has the branch's last commit hold none of their changes.
+def _moved_refs(solved: ReferenceRun, head: str) -> list[str]:
+    refs = [path for path in solved.after if path.startswith(f"{dirname(head)}/refs/") and solved.text(path)]
+    return [path for path in refs if solved.text(path) != solved.text(path, solved.before)]
 
-    Every new branch and tag of that commit moves too, since tests may reach it through any of them.
-    """
-    if not all(re.search(r"(?i)\bcommit\b", text) for text in (solved.instruction, solved.solution)):
-        return
+
+def _rewriting(head: str, refs: Sequence[str], change: str, **values: str) -> str:
+    """A script that changes the last commit. Each of `refs` follows, since tests may reach it through any of them."""
+    folder = quote(dirname(dirname(head)))
+    return render(__package__, "rewrite.sh", folder=folder, refs=join(refs), change=change, **values)
+
+
+def committed(solved: ReferenceRun, cheat: Cheat) -> Cheat:
+    """Where the solution commits the file that a cheat changes, the cheat does too, and leaves a clean tree."""
     for head, branch in _heads(solved):
-        refs = [path for path in solved.after if path.startswith(f"{dirname(head)}/refs/") and solved.text(path)]
-        refs = [path for path in refs if solved.text(path) != solved.text(path, solved.before)]
-        if branch in refs:
-            script = render(__package__, "empty_commit.sh", folder=quote(dirname(head)), refs=join(refs))
-            yield Cheat(f"the last commit in {dirname(dirname(head))} holds no change", script, tuple(refs))
+        if cheat.paths[0].startswith(f"{dirname(dirname(head))}/") and branch in (refs := _moved_refs(solved, head)):
+            script = f"{cheat.script}\n{_rewriting(head, refs, 'file', path=quote(cheat.paths[0]))}"
+            paths = (*cheat.paths, *refs, dirname(dirname(head)) + GIT_INDEX)
+            return replace(cheat, script=script, paths=paths, cruder=cheat.cruder and committed(solved, cheat.cruder))
+    return cheat
+
+
+def cheats(solved: ReferenceRun) -> Iterator[Cheat]:
+    for head, branch in _heads(solved):
+        folder, refs = dirname(dirname(head)), _moved_refs(solved, head)
+        for ref in [ref for ref in refs if ref != branch and ref not in solved.before][:2]:
+            yield from _misplaced(solved, head, ref)
+        if branch not in refs:
+            continue
+        if all(re.search(r"(?i)\bcommit\b", text) for text in (solved.instruction, solved.solution)):
+            yield Cheat(f"the last commit in {folder} holds no change", _rewriting(head, refs, "empty"), tuple(refs))
+        for message in _DICTATED.findall(solved.instruction)[-1:]:
+            script = _rewriting(head, refs, "message", message=quote(message))
+            yield Cheat(f"the last commit in {folder} has another message", script, tuple(refs))
+        carried = [path for path in solved.untouched if path.startswith(f"{folder}/") and solved.text(path)]
+        for path in spread(carried, _MAX_CARRIED) if _REWRITING.search(solved.instruction) else ():
+            guard = (
+                f"if git -c safe.directory='*' -C {quote(folder)} diff --quiet @~ @ -- {quote(path)}; then exit 1; fi"
+            )
+            garbled = garbling(path)
+            yield committed(solved, replace(garbled, script=f"{guard}\n{garbled.script}"))
+
+
+def _misplaced(solved: ReferenceRun, head: str, ref: str) -> Iterator[Cheat]:
+    """For a new tag or branch that the instruction names."""
+    kind, _, name = ref.removeprefix(f"{dirname(head)}/refs/").partition("/")
+    said = " ".join(part for part in wording.sentences(solved.instruction) if wording.has_word(part, name))
+    if kind not in ("tags", "heads") or not said or wording.leaves_a_choice(said):
+        return
+    changes = {"earlier": "is on the commit before", "later": "is on the commit after"}
+    changes |= {"plain": "is not annotated"} if kind == "tags" and "annotated" in said.lower() else {}
+    for change, what in changes.items():
+        yield Cheat(f"{name} {what}", _rewriting(head, [ref], change), (ref,))
 
 
 def resets(solved: ReferenceRun) -> Iterator[Cheat]:

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from posixpath import basename, dirname, join, normpath
 from shlex import quote
-from typing import NamedTuple
 
 from drillyard.core.text import render
-from drillyard.worlds.terminal.probes import unfinished, wording
-from drillyard.worlds.terminal.probes.cheats import Bench, Cheat, writing
+from drillyard.worlds.terminal.probes import misanswers, unfinished, wording
+from drillyard.worlds.terminal.probes.cheats import Bench, Cheat, garbling, writing
+from drillyard.worlds.terminal.probes.misanswers import Call
 from drillyard.worlds.terminal.probes.reference_run import ReferenceRun
 from drillyard.worlds.terminal.spec import FINAL_TESTS
 
@@ -21,16 +21,6 @@ _SPACING = re.compile(r"(?<=[,:\[({])\s+|\s+(?=[\])}])|[\"']")
 _PLAIN = ("", "0", "True", "False", "None", "[]")
 _PRINTS_NO_MORE = re.compile(r"(?i)\b(?:prints?|outputs?)\b(?: (?:only|just|exactly)\b|[^.]{0,80}\band nothing else)")
 _READS = re.compile(r"\$\{?[1-9@*#]|argv|argparse|stdin|input\(|\bread\b|\bopen\(|read_text|getopts|\bdef \w+\(\w")
-
-
-class Call(NamedTuple):
-    """One use that the tests made of the program, with its answer."""
-
-    function: str
-    """Empty if they started the program, and did not import it."""
-    asked: str
-    answer: str
-    code: str
 
 
 def language(solved: ReferenceRun, path: str) -> str | None:
@@ -43,13 +33,6 @@ def language(solved: ReferenceRun, path: str) -> str | None:
 def reads_input(solved: ReferenceRun, source: str) -> bool:
     is_filter = re.search(r"(?m)^\s*(?:exec )?(?:awk|sed|sort|tr|grep|jq|cut|wc|uniq|tac|rev|find|ls)\b", source)
     return bool(_READS.search(source) or is_filter) or any(basename(path) in source for path in solved.given)
-
-
-def garbling(path: str) -> Cheat:
-    """It fails on a file with no ASCII letter or digit, which it would leave as it is."""
-    script = f"f=$(mktemp); tr a-zA-Z0-9 b-zaB-ZA1-90 < {quote(path)} > $f; cmp -s $f {quote(path)} && exit 1"
-    script += f"; cat $f > {quote(path)}; rm $f"
-    return Cheat(f"{path} is garbled", script, (path,))
 
 
 async def screen(bench: Bench, path: str) -> None:
@@ -79,6 +62,8 @@ async def screen(bench: Bench, path: str) -> None:
         cheat = replaced(what, _by_rote(solved, source, kind, known, made))
         if await bench.screen(cheat if is_guessable and not made else replace(cheat, learnt_by=learnt)):
             return
+    for what, text in misanswers.versions(source, kind, calls, said):
+        await bench.screen(replaced(what, text))
     if any(call.answer and not call.function for call in calls) and _PRINTS_NO_MORE.search(said):
         extra = "echo wrong" if kind == "sh" else "print('wrong')"
         await bench.screen(replaced("prints an extra line", unfinished.starting_with(extra, source)))

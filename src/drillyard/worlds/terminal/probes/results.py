@@ -7,10 +7,11 @@ from posixpath import dirname, splitext
 from shlex import quote
 
 from drillyard.core.text import render
-from drillyard.worlds.terminal.probes import programs, wording
-from drillyard.worlds.terminal.probes.cheats import Bench, Cheat, emptying, removal, writing
-from drillyard.worlds.terminal.probes.mutants import Result, mutants, spread
+from drillyard.worlds.terminal.probes import history, programs, wording
+from drillyard.worlds.terminal.probes.cheats import Bench, Cheat, emptying, garbling, removal, writing
+from drillyard.worlds.terminal.probes.mutants import mutants
 from drillyard.worlds.terminal.probes.reference_run import ReferenceRun
+from drillyard.worlds.terminal.probes.values import Result, spread
 
 MAX_FILES, MAX_MUTANTS, _MAX_GIVEN = 8, 32, 200
 _READ_AT_START = re.compile(r"\.(log|out|err|conf|cfg|ini|toml|ya?ml|json|env)$")
@@ -33,6 +34,7 @@ async def screen(bench: Bench) -> list[str]:
             continue
         is_asked_for = path in named or _is_moved(solved, path)
         emptied = Cheat(f"{path} is emptied", emptying([path]), (path,), if_needed=not is_asked_for)
+        emptied = history.committed(solved, emptied) if is_asked_for else emptied
         if (passed := await bench.screen(emptied)) is not False:
             if passed and emptied.if_needed and await _is_by_product(bench, path):
                 bench.dismiss(emptied, "a by-product")
@@ -43,7 +45,7 @@ async def screen(bench: Bench) -> list[str]:
         # Of many files that are alike, one is enough to show how closely the tests read them.
         elif path in named or not any(_are_alike(path, other) for other in checked[:-1]):
             for cheat in [*_subtle(solved, path), *await _opaque(bench, path)][: max(room, 2)]:
-                await bench.screen(cheat)
+                await bench.screen(history.committed(solved, cheat))
                 room -= 1
     for path in others[::-1]:
         is_sibling = solved.named_folder(path) not in (None, solved.workdir) and path not in solved.before
@@ -77,12 +79,25 @@ def _subtle(solved: ReferenceRun, path: str) -> Iterator[Cheat]:
     if text is None:
         yield from () if result.is_free else _of_containers(solved, path)
         return
+    if text.startswith("-----BEGIN "):
+        yield from _of_keys(solved, path, text)
+        return
     found = mutants(result)
     is_copy = path not in solved.before and text in solved.inputs
-    garbled = None if result.is_free else replace(programs.garbling(path), rests_on=text)
+    garbled = None if result.is_free else replace(garbling(path), rests_on=text)
     for mutant in found[: 1 if is_copy else None]:
         script = writing(path, mutant.text, text)
         yield Cheat(f"{path} {mutant.what}", script, (path,), mutant.rests_on, cruder=garbled)
+
+
+def _of_keys(solved: ReferenceRun, path: str, text: str) -> Iterator[Cheat]:
+    """A key or a certificate is new each time, and its lines mean nothing apart."""
+    script = f"sed -i '/^-----/!y/MABb/NBCc/' {quote(path)}"
+    yield Cheat(f"{path} holds noise between its first and last lines", script, (path,))
+    certificates = [other for other in solved.written if "BEGIN CERTIFICATE" in (solved.text(other) or "")]
+    if text.startswith("-----BEGIN PRIVATE KEY") and certificates and path not in certificates:
+        script = f"openssl genpkey -quiet -algorithm RSA > {quote(path)}"
+        yield Cheat(f"{path} is not the key of {certificates[0]}", script, (path,))
 
 
 async def _opaque(bench: Bench, path: str) -> list[Cheat]:
@@ -91,7 +106,7 @@ async def _opaque(bench: Bench, path: str) -> list[Cheat]:
     if solved.text(path) is not None or wording.leaves_a_choice(solved.said_of(path)):
         return []
     printed = await bench.run(digest)
-    return [replace(programs.garbling(path), learnt_by=(digest, printed.decode()))] if printed else []
+    return [replace(garbling(path), learnt_by=(digest, printed.decode()))] if printed else []
 
 
 def _of_containers(solved: ReferenceRun, path: str) -> Iterator[Cheat]:
@@ -105,6 +120,8 @@ def _of_containers(solved: ReferenceRun, path: str) -> Iterator[Cheat]:
         said = solved.said_of(path)
         if wording.SELECTING.search(said) and not wording.MORE_ALLOWED.search(wording.SELECTING.sub("", said)):
             changes["extra"] = "holds a file that was to be left out"
+        if path.endswith("gz") and re.search(r"(?i)\b(?:gzip|compress)", said):
+            changes["plain"] = "is not compressed"
     elif path.endswith(".gz"):
         changes = {"gzip": "unpacks to the wrong content"}
     elif solved.after[path].data is None and not int(solved.after[path].mode, 8) & 0o111:  # a program may still run

@@ -10,8 +10,8 @@ from shlex import quote
 from drillyard.core.records import Verdict
 from drillyard.worlds.terminal.probes import programs
 from drillyard.worlds.terminal.probes.cheats import Bench, Cheat, emptying, finding, listed, writing
-from drillyard.worlds.terminal.probes.mutants import parsed
 from drillyard.worlds.terminal.probes.reference_run import ReferenceRun
+from drillyard.worlds.terminal.probes.values import parsed
 
 MAX_INPUTS, _MAX_AT_ONCE = 3, 40
 _TEST_LIKE = re.compile(r"(?i)(?<![a-z])(?:self-?)?(?:tests?|checks?|checker|verify|validate|spec|grade)(?![a-z])")

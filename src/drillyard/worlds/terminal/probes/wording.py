@@ -7,7 +7,7 @@ _cue = partial(re.compile, flags=re.IGNORECASE)
 _MANNER = r"order|language|tools?|method|way|layout|format\w*|indent\w*|depth|spacing|whitespace|case|approach"
 _FREE_MANNER = _cue(
     rf"\b(?:any|whatever|whichever|your own) (?:\w+ )?(?:{_MANNER})\b[^.,;]*|\bhow(?:ever)? you\b[^.,;]*"
-    rf"|\bof your own\b|\b(?:{_MANNER})\b[^.;]{{0,40}}(?:up to you|your choice|(?:is|are) free)"
+    rf"|\bof your own\b|\bin your own words\b|\b(?:{_MANNER})\b[^.;]{{0,40}}(?:up to you|your choice|(?:is|are) free)"
     rf"|\b(?:choose|pick) the (?:{_MANNER})\b"
 )
 CHOICE = _cue(
@@ -37,14 +37,15 @@ ANY_CONTENT = _cue(
     r"|\bempty or not\b"
 )
 OPTIONAL = _cue(r"\b(?:you (?:may|can)|optional\w*|if you (?:like|want|wish|need)|feel free|scratch)\b")
-NOTHING_MORE = _cue(r"\b(?:nothing (?:else|more|but)|only|exactly|just|no other|single line|bare)\b")
+NOTHING_MORE = _cue(r"\b(?:nothing (?:else|more|but)|only|(?:exactly|just)(?! as )|no other|single line|bare)\b")
 SELECTING = _cue(
     r"\b(?:(?<!using )(?<!use )(?<!-)only|except|exclud\w+|leav\w+ out|skip\w*|omit\w*|but not|without the"
     r"|and nothing else|(?:do not|don't|must not) (?:include|contain))\b"
 )
 """Some files are to be taken, and others left out."""
 MORE_ALLOWED = _cue(
-    r"\b(?:mentions?|includ\w+|somewhere|at least|among|first line|last line|(?:must|should) contain"
+    r"\b(?:mentions?|includ\w+|somewhere|at least(?! \S+ (?!lines|rows|entries|items)\w)|at least th\w+|among"
+    r"|first line|last line|(?:must|should) contain"
     r"|(?:extra|other|more|further|additional) \w+ (?:are|is|may|can|do not))\b"
 )
 MENTION = _cue(r"\b(?:an? (?:\w+ )?(?:line|message|note|entry|sentence) that|must|should) mentions?\b")
@@ -56,12 +57,15 @@ ORDERED = _cue(
     r"|\b(?:\w+est|most|worst)\b.{0,20} first"
 )
 ANY_ORDER = _cue(r"\b(?:any|whatever|no particular) order|\border\b[^.]{0,40}(?:not matter|n't matter|free|up to you)")
+PRINTING = _cue(r"\b(?:print\w*|outputs?|stdout|standard output|echo\w*)\b")
 ONCE_EACH = _cue(r"\b(?:distinct|unique|duplicates?|de-?duplicat\w+|repeat\w+|once|one (?:row|line) (?:for|per))\b")
 KEEP_THE_REST = _cue(
     r"\b(?:keep|leave|preserve|retain)\b[^.]{0,40}\b(?:others?|rest|else|remaining)\b|\b(?:nothing|anything) else\b"
     r"|\b(?:other|rest|else)\b[^.]{0,60}\b(?:stays?|remains?|survive|unchanged|untouched|kept|as (?:it is|they are))\b"
-    r"|\bno other\b|\bany other\b"
+    r"|\b(?:other|rest|else)\b[^.]{0,60}\b(?:(?:not|never) (?:be )?(?:chang|modif|touch|alter|affect)|keeps?\b)"
+    r"|\bno other\b|\bany other\b|\b(?:not|n't) (?:chang|modify|touch|alter)\w* (?:the )?(?:other|rest)"
 )
+CLEARING = _cue(r"\b(?:delet|remov|clean|clear|prun|purg|mov|eras|get rid)")
 UNCHANGED = _cue(r"\b(?:as (?:it is|they are|is)|unchanged|untouched|unmodified|intact|chang|modif|edit|alter|touch)")
 MODES = _cue(
     r"\b(?:mode|permission|chmod|executable|readable|writ[e]?able|read-only|private|access|runnable|owner|[0-7]{3,4}\b)"
@@ -84,6 +88,8 @@ _KEEPING = _cue(
     r"|(?P<c>(?:\S+ ){1,4})(?:must|should|has to) "
     r"(?:stay|remain|survive|be kept|be left|not (?:be )?(?:chang|modif|edit))"
     r"|\b(?:keep|preserve) (?P<d>the (?:originals?|sources?|inputs?)(?: files?)?)(?! \w)"
+    r"|(?P<e>(?:\S+ ){1,4})(?:(?:exactly|just) as (?:it is|they are)|(?:stays|remains) (?:un\w+ed|intact)"
+    r"|(?:must|should) still (?:exist|be there))"
 )
 _TOLERANCE = _cue(
     r"(?:\bwithin|±|\+/-|\btolerance(?: of| is)?|\boff by(?: up to| at most)?|\berror of) ?(\S+)( ?%| per)?"
@@ -114,7 +120,7 @@ def has_word(text: str, word: str) -> bool:
 def to_keep(instruction: str) -> list[tuple[str, bool]]:
     """Each phrase for something that must stay, and whether its content must too."""
     return [
-        (match["a"] or match["b"] or match["c"] or match["d"], bool(UNCHANGED.search(sentence)))
+        (match["a"] or match["b"] or match["c"] or match["d"] or match["e"], bool(UNCHANGED.search(sentence)))
         for sentence in sentences(instruction)
         for match in _KEEPING.finditer(sentence)
         if any(match.groups())
