@@ -284,6 +284,13 @@ async def test_a_folder_of_the_image_can_be_replaced_by_the_agent_and_by_the_gra
         assert (done.code, done.stdout) == (0, b"")
 
 
+async def test_a_repository_of_the_image_can_be_cloned(start):
+    commit = "git -c user.name=a -c user.email=a@b commit -qm a"
+    recipe = f"FROM drillyard/base\nRUN git init -q /srv/a && cd /srv/a && echo x > f && git add f && {commit}"
+    async with start(await build_image(recipe, {}, SandboxSettings())) as sandbox:
+        assert (await sh(sandbox, "git clone -q /srv/a /srv/b && cat /srv/b/f")).output == "x\n"
+
+
 async def test_the_kernels_riskier_calls_are_closed(start):
     async with start() as sandbox:
         assert b"Seccomp:\t2" in (await sh(sandbox, "cat /proc/self/status")).stdout

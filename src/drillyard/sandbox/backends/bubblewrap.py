@@ -22,7 +22,7 @@ from drillyard.core.clock import Timeout
 from drillyard.core.errors import FaultError
 from drillyard.core.settings import SandboxSettings
 from drillyard.sandbox import builtin, file_systems, network, store, user_ids
-from drillyard.sandbox.backends import limits, messages, programs, self_test
+from drillyard.sandbox.backends import git_objects, limits, messages, programs, self_test
 from drillyard.sandbox.backends.interface import COPY_S, MAX_OUTPUT_BYTES, Exec, Need, Process, Sandbox
 from drillyard.sandbox.backends.launcher import Ticket, is_in_engine, run_on_store, store_job
 from drillyard.sandbox.backends.pipes import Capture, End, HeadAndTail, feeding, pipe, received_listener
@@ -104,7 +104,8 @@ class Bubblewrap(Sandbox):
         launcher = {"launcher": self.name, "program": _program(self.name), "path": DEFAULT_PATH}
         sizes = {key: getattr(self.settings, key) for key in ("disk_mb", "memory_mb", "processes", "cpus")}
         sizes["on_disk"] = self._on_disk
-        wiring = {"wiring": asdict(self.wiring), "hosts": self.wiring.hosts_text()}
+        wiring: dict[str, Any] = {"wiring": asdict(self.wiring), "hosts": self.wiring.hosts_text()}
+        wiring["copied_up"] = await git_objects.in_layers(self.image.layers)
         try:
             reader, writer = pipe()
             with closing(End(reader)) as said:

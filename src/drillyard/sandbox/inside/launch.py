@@ -11,6 +11,7 @@ from . import files, linux, seccomp
 STAGE = "/tmp"  # covered only in a mount table of the sandbox's own
 _WRITES = f"{STAGE}/writes"
 ROOT, UPPER = f"{STAGE}/root", f"{_WRITES}/upper"
+_REMOUNT = 32
 _PROCESSORS = "/sys/devices/system/cpu"  # lscpu and PyTorch read it
 # Without a user namespace, a sandbox's root is the host's, who needs no capability to use these.
 _READ_ONLY = ("/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus", "/proc/fs")
@@ -52,6 +53,11 @@ def _prepare(request: dict[str, Any]) -> list[tuple[str, bool]]:
     _name_hosts(request["hosts"], wiring["hostname"], replace=wiring["hosts"] is not None)
     for path in wiring["removed"]:
         files.remove(path)
+    for path in request["copied_up"]:
+        with suppress(OSError):  # a later layer may have removed it
+            os.chown(path, -1, -1, follow_symlinks=False)
+    if request["copied_up"]:  # remounting makes the overlay forget their old inodes
+        linux.mount("overlay", "/", "", _REMOUNT)
     mounted = []
     for mount, tree in sorted(trees, key=lambda pair: pair[0]["target"]):
         os.makedirs(mount["target"], 0o755, exist_ok=True)
