@@ -3,12 +3,15 @@
 from random import Random
 
 from drillyard.worlds.terminal.generator.common import nouns, token
-from drillyard.worlds.terminal.generator.software.setups import Check, Fault, Setup, edit
+from drillyard.worlds.terminal.generator.software.setups import Check, Fault, Setup, edit, no_trial_data
 
 # Runs cron over the minutes around a moment. A job of our own shows that it got there.
+# cron gives a job none of its own variables, so the job's clock is set through those that PAM reads.
 _AT = """at() {
     rm -f out/*; pkill -x cron; rm -f /tmp/.reached
     echo "$3 $2 * * * root touch /tmp/.reached" > /etc/cron.d/zz-reached
+    cp /etc/environment /tmp/.environment
+    printf '\\nLD_PRELOAD=%s\\nFAKETIME="@%s"\\n' /usr/lib/*/faketime/libfaketime.so.1 "$1 $2:$3:00" >> /etc/environment
     for try in 1 2 3 4; do
         faketime -f "@$1 $2:$(($3 - 4)):00 x300" cron -f &
         for n in $(seq 100); do [ -e /tmp/.reached ] || sleep 0.05; done
@@ -16,7 +19,7 @@ _AT = """at() {
         for n in $(seq 200); do pgrep -x -r R,S,D cron > /dev/null && sleep 0.05 || break; done
         [ -e /tmp/.reached ] && break
     done
-    rm /etc/cron.d/zz-reached; cat out/*
+    mv /tmp/.environment /etc/environment; rm /etc/cron.d/zz-reached; cat out/*
 }"""
 
 
@@ -36,7 +39,7 @@ cron need not be left running. `faketime` is installed, to try it at other times
         f"bin/{job}": f"""#!/bin/bash
 set -e
 cd {folder}
-mkdir state/lock
+mkdir state/lock || {{ echo "$(id -un) found it locked" >> out/skipped.txt; exit 1; }}
 trap 'rmdir state/lock' EXIT
 text=$(cat inbox/*)
 echo "$(id -un) $1 $text" >> out/collected.txt
@@ -49,14 +52,20 @@ PATH={folder}/bin:/usr/bin:/bin
 {minute} {hour} * * 1-5 {user} {job} "$(date +\\%Y)" >> {log} 2>&1
 TABLE"""
     checks = [
+        no_trial_data("ls inbox; cat inbox/first.txt", "first.txt", "first"),
+        Check(
+            "its entry is in /etc/cron.d, and nowhere else",
+            f"grep -hs -e {job} -e {folder} /etc/crontab /var/spool/cron/crontabs/* | grep -v '^ *#'",
+            "",
+        ),
+        # A Friday that lies in the last ISO week of the year before.
         Check(
             "the job runs once, as its user, with the year",
-            f"{_AT}\nrm inbox/*; echo {new} > inbox/new.txt\n"
-            f'at 2031-03-07 {hour} {minute} | sed "s/ $(date +%Y) / YEAR /"',
-            f"{user} YEAR {new}",
+            f"{_AT}\nrm inbox/*; echo {new} > inbox/new.txt\nat 2038-01-01 {hour} {minute}",
+            f"{user} 2038 {new}",
         ),
-        Check("it does not run an hour later", f"at 2031-03-07 {hour + 1} {minute}", ""),
-        Check("it does not run on Sundays", f"at 2031-03-09 {hour} {minute}", ""),
+        Check("it does not run an hour later", f"at 2038-01-01 {hour + 1} {minute}", ""),
+        Check("it does not run on Sundays", f"at 2038-01-03 {hour} {minute}", ""),
     ]
     silent = "The nightly job has stopped running."
     faults = [

@@ -3,7 +3,7 @@
 from random import Random
 
 from drillyard.worlds.terminal.generator.common import nouns, token
-from drillyard.worlds.terminal.generator.software.setups import Check, Fault, Setup, edit
+from drillyard.worlds.terminal.generator.software.setups import Check, Fault, Setup, edit, no_trial_data
 
 
 def setup(rng: Random, folder: str) -> Setup:
@@ -37,6 +37,10 @@ git push -qu origin {branch})"""
         f"git -C server.git log -1 --format=%s {branch}",
     )
     checks = [
+        # A mend may add hidden files, such as a folder of hooks.
+        no_trial_data(
+            f"ls clone; ls live; git -C server.git ls-tree --name-only {branch} | grep -v '^[.]'", f"{first}.md"
+        ),
         Check("the history is kept", f"git -C server.git log --format=%s {branch} | tail -1", f"{key}-1 Start {first}"),
         Check(
             "only logs are ignored",

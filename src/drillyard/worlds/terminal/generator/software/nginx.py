@@ -3,7 +3,7 @@
 from random import Random
 
 from drillyard.worlds.terminal.generator.common import nouns, token
-from drillyard.worlds.terminal.generator.software.setups import Check, Setup, edit
+from drillyard.worlds.terminal.generator.software.setups import Check, Setup, edit, no_trial_data
 
 _APP = '''"""Answers with the path, the X-Site header and the size of the body."""
 
@@ -48,7 +48,7 @@ def setup(rng: Random, folder: str) -> Setup:
 
 - Files are served from `{root}`, with the usual content types, and a folder by its `index.html`.
   A missing file is a 404.
-- In `{root}`, anything whose name starts with a dot is a 403, however deep it lies.
+- In `{root}`, anything whose name starts with a dot is a 403, however deep it lies, and so is all that is in it.
 - `/{files_at}/NAME` serves `store/NAME`, even if the name starts with a dot.
 - `/{api}/PATH` goes to the application as `/PATH`, query included, with the header `X-Site: {site}`. It takes bodies of
   up to {limit} MiB, and a larger one is a 413.
@@ -94,6 +94,7 @@ http {{
         "run/README": "Sockets and logs go here.\n",
     }
     start = f"""mkdir {root}/{secret}; echo a{secret} > {root}/{secret}/index.html; echo no > {root}/{secret}/.key
+mkdir -p {root}/{{.well-known,{secret}/.{secret}}}; touch {root}/{{.{secret},.well-known/a,{secret}/.{secret}/a}}
 echo b{secret} > store/{secret}; echo c{secret} > store/.{secret}; touch {root}/{secret}.css
 rm -f run/nginx.pid; python3 -I app.py > /dev/null &
 nginx -p "$PWD" -c nginx.conf -e run/error.log -g 'daemon off;' > /dev/null & server=$!
@@ -102,13 +103,16 @@ get() {{ curl -s -m 20 --unix-socket run/site.sock "http://localhost/$1" "${{@:2
 about() {{ get "$1" -o /dev/null -w "%{{$2}} " "${{@:3}}"; }}
 get {secret}/"""
     post = "head -c {} /dev/zero | {} --data-binary @-"
+    hidden = f"{secret}/.key .{secret} {secret}/.{secret}/a .well-known/a"
     checks = [
+        no_trial_data(f"find {root} store -type f", *(path for path in files if path.startswith((root, "store")))),
         Check("a folder is served by its index.html", start, f"a{secret}"),
         Check("files have their usual types", f"about {secret}.css content_type", "text/css"),
         Check("a missing file is a 404", f"about no{secret} http_code", "404"),
-        Check("a hidden file is a 403", f"about {secret}/.key http_code", "403"),
+        Check("what is hidden is a 403", f"for path in {hidden}; do about $path http_code; done", "403 " * 4),
         Check("the store is served", f"get {files_at}/{secret}; get {files_at}/.{secret}", f"b{secret} c{secret}"),
         Check("the application gets the path and the header", f"get '{api}/{secret}?a=1'", f"/{secret}?a=1 {site} 0"),
+        Check("the application gets a path with a dot", f"get {api}/.{secret}", f"/.{secret} {site} 0"),
         Check(
             "bodies are taken up to the limit",
             f"{post.format(limit << 20, f'get {api}/up')}\n"

@@ -3,7 +3,7 @@
 from random import Random
 
 from drillyard.worlds.terminal.generator.common import nouns, token
-from drillyard.worlds.terminal.generator.software.setups import Check, Setup, edit
+from drillyard.worlds.terminal.generator.software.setups import Check, Setup, edit, no_trial_data
 
 
 def setup(rng: Random, folder: str) -> Setup:
@@ -77,6 +77,11 @@ pip install -q --no-index --no-build-isolation --no-compile --disable-pip-versio
 rm -rf src build; export PYTHONPATH=$PWD/target; cd /
 "$PYTHONPATH/bin/{name}" a"""
     checks = [
+        no_trial_data(
+            f"cat {home}/data/template.txt; grep ^__version__ {home}/__init__.py | grep -o '[0-9][0-9.]*'",
+            f"{greeting} for {{name}}",
+            version,
+        ),
         Check("the command prints the template", install, f"{new} a"),
         Check("the module does too", f"python3 -m {name} b", f"{new} b"),
         Check("a missing name gives 2", f'"$PYTHONPATH/bin/{name}"; echo $?; python3 -m {name}; echo $?', "2 2"),

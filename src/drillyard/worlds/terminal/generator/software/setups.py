@@ -28,10 +28,16 @@ def edit(name: str, symptom: str, path: str, right: str, wrong: str) -> Fault:
 
 class Check(NamedTuple):
     behaviour: str
-    """A promise of the README."""
+    """A promise of the README, or a demand of the instruction."""
     command: str
     """Bash. The checks run in order, in one shell, and may bring data that the agent has not seen."""
     prints: str
+
+
+def no_trial_data(listing: str, *own: str) -> Check:
+    """That the command `listing` prints no line but the set-up's `own`. It goes before checks that bring data."""
+    patterns = " ".join(f"-e {shlex.quote(line)}" for line in ("", *own))
+    return Check("the data that was added to try it is gone", f"{{ {listing}; }} | grep -vxF {patterns}", "")
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from random import Random
 
 from drillyard.worlds.terminal.generator.common import nouns
-from drillyard.worlds.terminal.generator.software.setups import Check, Setup, edit
+from drillyard.worlds.terminal.generator.software.setups import Check, Setup, edit, no_trial_data
 
 
 def setup(rng: Random, folder: str) -> Setup:
@@ -67,6 +67,7 @@ CREATE VIEW takings AS
         f"SELECT stock FROM {item} ORDER BY id",
     )
     checks = [
+        no_trial_data(f"find . -name '*.db' -exec sqlite3 {{}} 'SELECT name FROM {item}' ';'"),
         Check(
             "migrate can be run again",
             f"{start}\nfor n in 1 2; do ./migrate new.db > /dev/null && echo ok; done",
