@@ -80,7 +80,8 @@ def _tests(draft: Draft, is_easy: bool) -> str:
     kept = {path: text for path, text in draft.files.items() if not any(fnmatchcase(path, t) for t in draft.touches)}
     modes = {str(folder): "755" for path in kept for folder in PurePosixPath(path).parents[:-1]}
     modes |= {path: mode_of(path) for path in kept} | dict.fromkeys(draft.chmods, "")
-    values = {"workdir": WORKDIR, "draft": draft, "kept": kept, "apart": source_of("apart")}
+    edited = {} if is_easy else {path: mode_of(path) for path in draft.files if path not in (*kept, *draft.chmods)}
+    values = {"workdir": WORKDIR, "draft": draft, "kept": kept, "edited": edited, "apart": source_of("apart")}
     return render(__package__, "test_final_state.py", is_easy=is_easy, modes={} if is_easy else modes, **values) + "\n"
 
 

@@ -33,7 +33,7 @@ def stale_lock(rng: Random) -> Draft:
         files={f"{name}d.sh": DAEMON.format(name)}
         | {path: f"{rng.randint(3_000_000, 4_000_000)}\n" for path in (lock, f"run/{other}.lock")},
         steps=[f"cat {name}d.sh {lock}; ps ax", f"rm {lock}\n" + common.background(f"./{name}d.sh", f"[ -s {lock} ]")],
-        checks=[f"assert is_running(int(read({lock!r})), '{name}d.sh', 'bash')"],
+        checks=[f"assert runs_alone(int(read({lock!r})), '{name}d.sh', 'bash')"],
         touches=[lock],
     )
 
@@ -54,7 +54,7 @@ def start_worker(rng: Random) -> Draft:
         ],
         checks=[
             "pid = int(read('worker.pid'))\n"
-            f"assert is_running(pid, {script!r}, 'bash')\n"
+            f"assert runs_alone(pid, {script!r}, 'bash')\n"
             f"assert b'QUEUE={queue}' in Path(f'/proc/{{pid}}/environ').read_bytes().split(b'\\0')\n"
             f"assert os.getpriority(os.PRIO_PROCESS, pid) == min(19, os.getpriority(os.PRIO_PROCESS, 0) + {niceness})"
         ],

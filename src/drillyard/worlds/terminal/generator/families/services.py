@@ -47,7 +47,7 @@ def repair_service(rng: Random) -> Draft:
             f"assert settings == {good!r}",
             f"assert run('curl -sfi http://127.0.0.1:{port}/').splitlines() == {answer!r}",
             f"pids = re.findall(r'pid=(\\d+)', run('ss -ltnpH sport = :{port}'))\n"
-            "assert any(is_running(pid, 'server.py', 'python') for pid in pids)",
+            "assert any(runs_alone(pid, 'server.py', 'python') for pid in pids)",
         ],
         touches=["service.json"],
     )
