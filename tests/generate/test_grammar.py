@@ -16,6 +16,7 @@ from drillyard.worlds.terminal import reference
 from drillyard.worlds.terminal.generator import GENERATOR, grammar
 from drillyard.worlds.terminal.generator.family import all_families
 from drillyard.worlds.terminal.generator.grammar import make_task, tasks
+from drillyard.worlds.terminal.generator.grammar.steps import Code
 from drillyard.worlds.terminal.generator.inside import source_of
 from drillyard.worlds.terminal.generator.inside.results import compare, records_in
 from drillyard.worlds.terminal.spec import Spec
@@ -93,6 +94,25 @@ async def test_a_right_script_prints_something_for_the_folder_that_the_agent_see
     steps = reference.commands(Spec.from_task(task), 16)
     episode = await play(task, *steps, f"{steps[-1].split()[-1]} . | grep -q . && echo printed")
     assert episode.passed and "printed" in episode.turns[len(steps)].step.observation[0].text
+
+
+def test_a_rare_mistake_gives_the_right_result_on_some_inputs_and_another_on_others(monkeypatch):
+    """One whose Python failed would count as shown by any input, and no further input would be graded."""
+    shown_by = {}
+
+    def record(program, samples):
+        for index, step in enumerate(program.steps):
+            for python in step.rare_mistakes:
+                codes = program.codes()
+                run = program.run_of([*codes[:index], Code("", python), *codes[index + 1 :]])
+                assert run.rows(0) is not None, python
+                shown_by.setdefault(step.name, set()).update(program.agrees(run, [at]) for at in program.groups[0])
+        return ()
+
+    monkeypatch.setattr(tasks, "showing_rare_mistakes", record)
+    for seed in range(200):
+        make_task("script-2", seed)
+    assert shown_by == {name: {True, False} for name in ("against-mean", "rounding", "rate", "share")}
 
 
 async def test_an_edited_input_fails_though_the_result_is_right():

@@ -46,6 +46,11 @@ def arithmetic(c: Context) -> Step:
     return Step("arithmetic", words, code(formula), c.shape.plus(name, "number", name == "balance"), [code(mistake)])
 
 
+def _halves_to_even(name: str, quotient: str) -> str:
+    """What Python's `round` and awk's `%.0f` do in place of rounding halves up."""
+    return adding(name, "", f"round({quotient})").python
+
+
 def blocks(c: Context) -> Step:
     number = c.column("number", unsigned=True)
     c.require(c.near(number, 0.5, 0.5) > 40)
@@ -58,7 +63,8 @@ def blocks(c: Context) -> Step:
 
     words = f"Add the field `{name}`: `{number}` divided by {size}, rounded {way}."
     mistakes = [code(extra) for other, extra in extras.items() if other != way]
-    return Step("rounding", words, code(extras[way]), c.shape.plus(name, "number"), mistakes)
+    rare = [] if way in ("down", "up") else [_halves_to_even(name, f"{of(number)} / {size}")]
+    return Step("rounding", words, code(extras[way]), c.shape.plus(name, "number"), mistakes, rare_mistakes=rare)
 
 
 def band(c: Context) -> Step:
@@ -149,6 +155,11 @@ def rate(c: Context) -> Step:
     percents, name = c.rng.sample(range(45, 150, 5), len(starts)), f"adjusted_{number}"
     path = f"/work/reference/{number}-rates.tsv"
 
+    def in_force(sign: str) -> str:
+        return f"[int(p) for start, p in rates if start {sign} {of(day)}][-1]"
+
+    read = f'rates = [line.split("\\t") for line in reference("{path}").splitlines()]\n'
+
     def code(sign: str, half: int) -> Code:
         find = f"for (i = 1; i <= n; i++) if (from[i] {sign} {c.at(day)}) p = percent[i]"
         return Code(
@@ -157,8 +168,7 @@ def rate(c: Context) -> Step:
                 f"{{{find}; print $0, int(({c.at(number)} * p + {half}) / 100)}}"
             )
             + f" {path} -",
-            f'rates = [line.split("\\t") for line in reference("{path}").splitlines()]\n'
-            f"percents = [[int(p) for start, p in rates if start {sign} {of(day)}][-1] for r in rows]\n"
+            f"{read}percents = [{in_force(sign)} for r in rows]\n"
             f'rows = [r | {{"{name}": ({of(number)} * p + {half}) // 100}} for r, p in zip(rows, percents)]',
         )
 
@@ -168,24 +178,25 @@ def rate(c: Context) -> Step:
         "the nearest whole number, halves up."
     )
     files = {path: "".join(f"{start}\t{percent}\n" for start, percent in zip(starts, percents, strict=True))}
-    return Step(
-        "rate", words, code("<=", 50), c.shape.plus(name, "number"), (code("<", 50), code("<=", 0)), files=files
-    )
+    shape, mistakes = c.shape.plus(name, "number"), (code("<", 50), code("<=", 0))
+    rare = [read + _halves_to_even(name, f"{of(number)} * {in_force('<=')} / 100")]
+    return Step("rate", words, code("<=", 50), shape, mistakes, files=files, rare_mistakes=rare)
 
 
 def share(c: Context) -> Step:
     number, group = c.column("number", unsigned=True), c.grouping() if c.flip(0.6) else None
     name = f"{number}_share"
+    in_awk, in_python = (c.at(group), of(group)) if group else ('""', '""')
+    total = f"total[{in_python}]"
+    add_up = f"total = Counter()\nfor r in rows:\n    {total} += {of(number)}\n"
 
     def code(half: int) -> Code:
-        in_awk, in_python = (c.at(group), of(group)) if group else ('""', '""')
         gather = f"{{row[NR] = $0; key[NR] = {in_awk}; sum[{in_awk}] += value[NR] = {c.at(number)}}}"
         percent = f"int((200 * value[i] + {half} * sum[key[i]]) / (2 * sum[key[i]]))"
-        total = f"total[{in_python}]"
         return Code(
             awk(f"{gather} END {{for (i = 1; i <= NR; i++) print row[i], {percent}}}"),
-            f"total = Counter()\nfor r in rows:\n    {total} += {of(number)}\n"
-            f'rows = [r | {{"{name}": (200 * {of(number)} + {half} * {total}) // (2 * {total})}} for r in rows]',
+            add_up
+            + f'rows = [r | {{"{name}": (200 * {of(number)} + {half} * {total}) // (2 * {total})}} for r in rows]',
         )
 
     among = f"the records with the same `{group}`" if group else "all the records"
@@ -193,7 +204,8 @@ def share(c: Context) -> Step:
         f"Add the field `{name}`: `{number}` as a percentage of the total `{number}` of {among}, rounded to the "
         "nearest whole number, halves up."
     )
-    return Step("share", words, code(1), c.shape.plus(name, "number"), [code(0)])
+    rare = [add_up + _halves_to_even(name, f"100 * {of(number)} / {total}")]
+    return Step("share", words, code(1), c.shape.plus(name, "number"), [code(0)], rare_mistakes=rare)
 
 
 def rank(c: Context) -> Step:

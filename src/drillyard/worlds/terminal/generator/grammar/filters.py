@@ -141,7 +141,11 @@ def above_mean(c: Context) -> Step:
         f"Keep the records whose `{number}` is {'at least' if above else 'at most'} the exact mean `{number}` of "
         f"the records that have the same `{name}`."
     )
-    return Step("against-mean", words, code(c.at(name), of(name)), c.shape, [code('""', '""')])
+    groups = f"g = defaultdict(list)\nfor r in rows:\n    g[{of(name)}].append({of(number)})\n"
+    tests = [f"{sign[0]} sum(v) / len(v)", f"{sign} round(sum(v) / len(v))"]
+    tests += [">= sum(v) // len(v)"] if above else []  # for "at most", a mean that is rounded down is no mistake
+    rare = [f"{groups}rows = [r for r in rows for v in [g[{of(name)}]] if {of(number)} {test}]" for test in tests]
+    return Step("against-mean", words, code(c.at(name), of(name)), c.shape, [code('""', '""')], rare_mistakes=rare)
 
 
 def having(c: Context) -> Step:

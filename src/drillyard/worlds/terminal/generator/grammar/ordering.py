@@ -86,10 +86,14 @@ def group(c: Context) -> Step:
     return Step("group", words, code(summaries), shape, mistakes)
 
 
+def _has_ties(c: Context, column: Column) -> bool:
+    return any(len({row[column.name] for row in rows}) < len(rows) for rows in c.inputs)
+
+
 def _sorting(c: Context, column: Column, down: bool) -> tuple[str, Code, list[Code], bool]:
     """Words, code and mistakes for a sort that settles every tie, and whether it falls back on the earlier order."""
     name, key, is_number = column.name, [one for one in c.shape.key if one != column.name], column.kind == "number"
-    has_ties = any(len({row[name] for row in rows}) < len(rows) for rows in c.inputs)
+    has_ties = _has_ties(c, column)
     stable = has_ties and c.shape.ordered and c.flip(0.4)
 
     def code(down: bool, numeric: bool = is_number, ties_reversed: bool = False) -> Code:
@@ -128,14 +132,16 @@ def sort(c: Context) -> Step:
     column = _column(c, c.column("number", "day") if c.flip(0.8) else c.column("word"))
     words, code, mistakes, stable = _sorting(c, column, c.flip())
     words = c.say(f"Sort the records {words}.", f"Order what is left {words}.")
-    return Step("sort", words, code, replace(c.shape, ordered=True), mistakes, follows_order=stable)
+    shape = replace(c.shape, ordered=True)
+    return Step("sort", words, code, shape, mistakes, follows_order=stable, leaves_ties=not _has_ties(c, column))
 
 
 def top(c: Context) -> Step:
     """Over all the records, or within each group."""
     within = c.grouping() if c.flip(0.6) else None
     count = c.rng.randint(1, 4) if within else c.rng.randint(len(c.rows) // 3, 2 * len(c.rows) // 3) + 1
-    words, sorted_, mistakes, stable = _sorting(c, _column(c, c.column("number")), c.flip(0.7))
+    column = _column(c, c.column("number"))
+    words, sorted_, mistakes, stable = _sorting(c, column, c.flip(0.7))
 
     def code(first: Code, count: int) -> Code:
         if not within:
@@ -154,6 +160,7 @@ def top(c: Context) -> Step:
         [code(sorted_, count + 1), *(code(mistake, count) for mistake in mistakes)],
         fact=Fact(f"keep_per_{within}" if within else "keep", count, count + 1),
         follows_order=stable,
+        leaves_ties=not _has_ties(c, column),
     )
 
 

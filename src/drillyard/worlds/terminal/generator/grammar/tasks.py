@@ -4,7 +4,8 @@ import base64
 import json
 import posixpath
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from random import Random
 from typing import Protocol, TypeVar
@@ -24,6 +25,7 @@ from drillyard.worlds.terminal.generator.grammar import (
 )
 from drillyard.worlds.terminal.generator.grammar.endings import Report
 from drillyard.worlds.terminal.generator.grammar.growing import Operator, Program, evaluate
+from drillyard.worlds.terminal.generator.grammar.rare import showing_rare_mistakes
 from drillyard.worlds.terminal.generator.grammar.rivals import require_examples_settle
 from drillyard.worlds.terminal.generator.grammar.sources import Sample, Source
 from drillyard.worlds.terminal.generator.grammar.steps import Code, Shape, Step, Unfit
@@ -36,6 +38,7 @@ _UNSHOWN = filters.blocklist, filters.frequent, filters.period, columns.lookup, 
 _INFERABLE = [operator for operator in OPERATORS if operator not in _UNSHOWN]
 _HIDDEN, _EXAMPLES = range(2), range(2, 10)
 _LAST_STEPS, _ENDINGS = 4, 5
+_SPARE_INPUTS = 60
 _FOLDERS = "data", "export", "incoming", "dump", "snapshot"
 _RESULTS = "report", "result", "summary", "digest", "review"
 
@@ -193,15 +196,18 @@ def _python_script(drawn: _Drawn, report: Report, codes: Sequence[Code], last: s
     return in_python("sys.argv[1]", drawn.source.load, codes, f"{last}{report.python}\nsys.stdout.write(text)")
 
 
-def _as_script(rng: Random, drawn: _Drawn, report: Report, path: str, given: Mapping[str, bytes]) -> Blueprint:
-    """All but the instruction of a task whose answer is a script. The reference ends by writing it."""
+def _as_script(
+    rng: Random, drawn: _Drawn, report: Report, path: str, given: Mapping[str, bytes], spare: Iterable[Sample] = ()
+) -> Blueprint:
+    """All but the instruction of a task whose answer is a script. The reference ends by writing it.
+
+    Those of the `spare` inputs that show a rare mistake are graded too.
+    """
     program = drawn.program
+    graded = [(drawn.samples[index], program.run.rows(index)) for index in _HIDDEN]
     cases = [
-        (
-            {name: base64.b64encode(data).decode() for name, data in drawn.samples[index].files.items()},
-            report.wanted(program.run.rows(index)),
-        )
-        for index in _HIDDEN
+        ({name: base64.b64encode(data).decode() for name, data in sample.files.items()}, report.wanted(rows))
+        for sample, rows in (*graded, *showing_rare_mistakes(program, spare))
     ]
     check = render(
         __package__, "script_test.py", path=path, cases=json.dumps(cases), layout=report.layout, shape=program.shape
@@ -237,7 +243,9 @@ def script(rng: Random, depth: int, hard: bool, broken: bool = False) -> Callabl
         if not drawn.program.rows_of(shown.scope):  # a right script that prints nothing would look wrong
             raise Unfit
         given = _given(drawn.program, store, folder, shown.files)
-        made = _as_script(rng, drawn, report, path, given)
+        apart = copy(rng)  # so that the search moves no later draw
+        spare = (source.sample(apart, 35 + 8 * depth) for _ in range(_SPARE_INPUTS))
+        made = _as_script(rng, drawn, report, path, given, spare)
         values = {"path": path, "folder": folder, "input": drawn.input, "output": report.step.words, "broken": broken}
         return replace(
             made,
