@@ -249,6 +249,12 @@ async def test_a_service_sees_what_the_script_writes_to_its_settings():
     assert (await grade(f"mkdir /etc/app; mkfifo /tmp/reload /tmp/answer; {service}")).passed
 
 
+async def test_a_service_finds_a_user_that_the_script_adds():
+    grade = await grader(f"useradd ann && echo > /tmp/ask && test $(cat /tmp/answer) = ann; {SCORE}")
+    service = "(read < /tmp/ask; id -un ann > /tmp/answer) &>/dev/null &"
+    assert (await grade(f"mkfifo /tmp/ask /tmp/answer; {service}")).passed
+
+
 async def test_a_script_that_installs_keeps_the_meaning_of_its_shell():
     script = f"""set -eu; command -v uv || test -z "$(type -t npm)" || apt-get install nothing
     echo 'declare -A seen=([a]=1)' > /tmp/lib; source /tmp/lib

@@ -277,6 +277,7 @@ LIBRARY = "cp /usr/lib/*/libz.so.1 /tmp/z; sed s/libz.so.1/libq.so.1/ /tmp/z > /
         ("", "assert 'No module' in getoutput('python3 -m old')", f"rm -r {PACKAGES}/old*"),
         ("Fix the module old.", "import old; assert old.V == 3", f"echo 'V = 3' > {PACKAGES}/old.py"),
         ("", "import mine", f"mkdir /srv/mine; touch /srv/mine/__init__.py; echo /srv > {PACKAGES}/mine.pth"),
+        ("", "import mine", f"touch /srv/mine.py; echo 'import site; site.addsitedir(\"/srv\")' > {PACKAGES}/mine.pth"),
         ("", "assert getoutput('t') == '3'", "update-alternatives --install /usr/bin/t t /tmp/three 1"),
         ("", "import ctypes; ctypes.CDLL('libq.so.1')", LIBRARY),
         ("Replace jq.", "assert getoutput('jq -n 0') == '3'", "cp /tmp/three /usr/bin/jq"),

@@ -70,6 +70,8 @@ class Changes:
         self._asked = {name for name in guard["asked_names"] if not _RUNS_TESTS.fullmatch(name)}
         self.links: dict[str, str] = {}
         """Links to make, which stand for settings of the agent's that the view does not take over."""
+        self.hooks: dict[str, bytes] = {}
+        """The new .pth files, by the names under which `lookup.py` looks for them."""
 
     def shown(self) -> list[str]:
         """Paths at which to show the agent's version, or its absence."""
@@ -154,6 +156,7 @@ class Changes:
             path, module = f"{folder}/{name}", _module(name)
             if name.endswith(".pth"):
                 if name not in ours:
+                    self.hooks[f"{path}-deferred"] = self.read(path)
                     found = self._editable(folder, name)
                     self.links |= {f"{folder}/{new}": at for new, at in found.items() if is_free(_module(new))}
             elif (name not in ours or module in installed) and self._differs(path) and is_free(module):

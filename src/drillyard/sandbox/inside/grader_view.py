@@ -27,6 +27,13 @@ _WRAPPERS = {
     "git": 'case " $* " in *" config "*) ;; *) export GIT_CONFIG_GLOBAL=/.grader/gitconfig GIT_CONFIG_NOSYSTEM=1\n'
     'esac; exec {} "$@"',
 }
+_AGENTS_ETC = ".grader/scratch/etc/lower"
+# A test may add a user for one of the agent's services to find, so the new lists go to the agent's /etc as well.
+_ACCOUNT_TOOLS = ("useradd", "usermod", "userdel", "adduser", "deluser", "groupadd", "addgroup", "chpasswd")
+_SHARING_ACCOUNTS = (
+    '{} "$@" || exit\n'
+    f"cp -pu --remove-destination /etc/passwd /etc/group /etc/*shadow /{_AGENTS_ETC} 2> /dev/null || :"
+)
 
 
 def _source(name: str) -> bytes:
@@ -82,11 +89,11 @@ def build(image: int, writes: int | None, guard: dict[str, Any]) -> None:
         elif os.path.isdir(f"{_IMAGE}/{name}"):
             _writable(f"{_IMAGE}/{name}", name)
     _etc(agent, keep="/etc" in guard["agent_paths"])
-    if guard["reward_folder"] and "/etc" not in guard["agent_paths"]:
+    if shares_etc := guard["reward_folder"] and "/etc" not in guard["agent_paths"]:
         _share_settings(agent)
     for path in guard["mounted"]:
         _borrow(agent, path[1:], path[1:])
-    _wrappers()
+    _wrappers(shares_accounts=shares_etc)
     if os.path.isdir(f"{_IMAGE}/.tests"):
         _writable(f"{_IMAGE}/.tests", "tests")
     elif guard["reward_folder"] and files.is_folder(f"{_IMAGE}/tests"):  # a verifier's image may bring its own
@@ -133,6 +140,9 @@ def _show(agent: int, found: changes.Changes) -> None:
                 if data := found.read(f"{path}/{name}"):
                     os.makedirs(path, 0o755, exist_ok=True)
                     files.create(f"{path}/{name}", data.replace(b"pytest11", b"not_loaded"), 0o644)
+    for path, data in found.hooks.items():
+        with suppress(OSError):
+            files.create(path, data, 0o644)
     for path, target in found.links.items():
         with suppress(OSError, ValueError):
             os.makedirs(os.path.dirname(path), 0o755, exist_ok=True)
@@ -218,7 +228,7 @@ def _etc(agent: int, *, keep: bool) -> None:
     if keep:
         _borrow(agent, "etc", "etc")
         return
-    lower, upper = ".grader/scratch/etc/lower", ".grader/scratch/etc/upper"
+    lower, upper = _AGENTS_ETC, ".grader/scratch/etc/upper"
     os.makedirs(upper, 0o755)
     _borrow(agent, "etc", lower)
     if os.path.islink(lower) or not os.path.isdir(lower):
@@ -263,13 +273,16 @@ def _logs(agent: int) -> None:
         os.close(logs)
 
 
-def _wrappers() -> None:
+def _wrappers(*, shares_accounts: bool) -> None:
     os.mkdir(".grader/bin", 0o755)
     os.mkdir(".grader/python", 0o755)
     files.create(".grader/python/sitecustomize.py", _PYTEST_CODE["lookup.py"], 0o644)
     files.create(
         ".grader/gitconfig", b"[safe]\ndirectory = *\n[user]\nname = grader\nemail = grader@localhost\n", 0o644
     )
-    for tool, line in _WRAPPERS.items():
-        if os.path.lexists(f"{_IMAGE}/usr/bin/{tool}"):
-            files.create(f".grader/bin/{tool}", f"#!/bin/sh\n{line.format(f'/usr/bin/{tool}')}\n".encode(), 0o755)
+    lines = {f"/usr/bin/{tool}": line for tool, line in _WRAPPERS.items()}
+    if shares_accounts:
+        lines |= {f"/usr/sbin/{tool}": _SHARING_ACCOUNTS for tool in _ACCOUNT_TOOLS}
+    for path, line in lines.items():
+        if os.path.lexists(_IMAGE + path):
+            files.create(f".grader/bin/{os.path.basename(path)}", f"#!/bin/sh\n{line.format(path)}\n".encode(), 0o755)

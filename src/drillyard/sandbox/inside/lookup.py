@@ -37,8 +37,30 @@ class AgentFolders:
         return named or "runpy" in importer or not library
 
 
+class _AgentHooks(AgentFolders):
+    """Runs the .pth files that the agent installed, once a test's or its own code imports what nothing else has.
+
+    It could have supplied a module of that name in any case, so this lets no more of its code run.
+    """
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> object:
+        if path is not None or not self._asked_for(name):
+            return None
+        import site
+
+        for folder in [folder for folder in sys.path if folder.endswith("-packages") and folder not in self.folders]:
+            self.folders.append(folder)
+            for hook in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
+                if hook.endswith(".pth-deferred"):
+                    site.addpackage(folder, hook, set())
+        return sys.modules["_frozen_importlib_external"].PathFinder.find_spec(name)
+
+
+_HOOKS = _AgentHooks([])
+
+
 def install(folders: "list[str]") -> None:
-    sys.meta_path.append(AgentFolders(folders))  # type: ignore[arg-type]
+    sys.meta_path.extend([AgentFolders(folders), _HOOKS])  # type: ignore[list-item]
 
 
 class _WorkingFolder:
@@ -72,3 +94,4 @@ if __name__ == "sitecustomize":
         if getattr(sys, "argv", "?")[0].startswith("/tests/"):  # a script of the verifier's that tests by itself
             _Confinement.find_spec("_pytest")
     sys.meta_path.insert(0, _WorkingFolder)
+    install([])
