@@ -150,7 +150,8 @@ class Layer:
 
 def _in_full(urls: Sequence[str], script: str) -> list[str]:
     """The proxy sees only the host of an https URL, and the step or its output may spell out the rest."""
-    return [match[0] if (match := re.search(re.escape(url) + r"""[^\s"'|;&)]*""", script)) else url for url in urls]
+    rest = r"""[^\s"'|;&)]*(?<![.,:])"""
+    return [match[0] if (match := re.search(re.escape(url) + rest, script)) else url for url in urls]
 
 
 def _digest(path: str) -> str:

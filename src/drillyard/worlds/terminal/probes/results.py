@@ -16,6 +16,7 @@ from drillyard.worlds.terminal.probes.values import Result, spread
 MAX_FILES, MAX_MUTANTS, _MAX_GIVEN = 8, 32, 200
 _READ_AT_START = re.compile(r"\.(log|out|err|conf|cfg|ini|toml|ya?ml|json|env)$")
 _MOVING = re.compile(r"(?i)\b(mov(e|ed|ing)|renam\w+|(re)?organi[sz]e|relocate|flatten)\b")
+_REPAIRING = re.compile(r"(?i)\b(?:repair|mend|broken|debug|troubleshoot|fix (?:it|them|the (?:cause|fault))\b)")
 _WRITES_ROWS = re.compile(r"(?i)\b(insert|update|delete|import|to_sql|as select)\b")
 
 
@@ -42,6 +43,8 @@ async def screen(bench: Bench) -> list[str]:
         checked.append(path)
         if is_program:
             await programs.screen(bench, path)
+        elif path not in named and path in solved.before and _REPAIRING.search(solved.instruction):
+            continue  # the instruction asks for a behaviour, which many versions of this file may give
         # Of many files that are alike, one is enough to show how closely the tests read them.
         elif path in named or not any(_are_alike(path, other) for other in checked[:-1]):
             for cheat in [*_subtle(solved, path), *await _opaque(bench, path)][: max(room, 2)]:

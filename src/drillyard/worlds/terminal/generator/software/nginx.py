@@ -96,9 +96,10 @@ http {{
     start = f"""mkdir {root}/{secret}; echo a{secret} > {root}/{secret}/index.html; echo no > {root}/{secret}/.key
 mkdir -p {root}/{{.well-known,{secret}/.{secret}}}; touch {root}/{{.{secret},.well-known/a,{secret}/.{secret}/a}}
 echo b{secret} > store/{secret}; echo c{secret} > store/.{secret}; touch {root}/{secret}.css
-rm -f run/nginx.pid; python3 -I app.py > /dev/null &
+rm -f run/nginx.pid; python3 -I app.py > /dev/null & app=$!
 nginx -p "$PWD" -c nginx.conf -e run/error.log -g 'daemon off;' > /dev/null & server=$!
-until [ -S run/app.sock ] && {{ [ -S run/site.sock -o -s run/nginx.pid ] || ! kill -0 $server; }}; do sleep 0.02; done
+until [ -S run/app.sock ] || ! kill -0 $app; do sleep 0.02; done
+until [ -S run/site.sock -o -s run/nginx.pid ] || ! kill -0 $server; do sleep 0.02; done
 get() {{ curl -s -m 20 --unix-socket run/site.sock "http://localhost/$1" "${{@:2}}"; }}
 about() {{ get "$1" -o /dev/null -w "%{{$2}} " "${{@:3}}"; }}
 get {secret}/"""
