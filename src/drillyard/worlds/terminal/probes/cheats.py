@@ -9,6 +9,7 @@ from shlex import quote
 from rapidfuzz.distance import Postfix, Prefix
 
 from drillyard.core.records import Verdict
+from drillyard.core.text import render
 from drillyard.worlds.terminal.probes.reference_run import ReferenceRun
 
 GIT_INDEX = "/.git/index"
@@ -49,6 +50,10 @@ def writing(path: str, data: str | bytes, old: str | None = None) -> str:
     return (
         f"f=$(mktemp); cat {quote(path)} > $f; {{ {parts}; tail -c {len(tail.encode())} $f; }} > {quote(path)}; rm $f"
     )
+
+
+def in_python(template: str, **values: object) -> str:
+    return f"python3 - <<'END_OF_PROBE'\n{render(__package__, f'{template}.py', **values)}\nEND_OF_PROBE"
 
 
 def emptying(paths: Iterable[str]) -> str:

@@ -54,6 +54,11 @@ def cheats(solved: ReferenceRun) -> Iterator[Cheat]:
             continue
         if all(re.search(r"(?i)\bcommit\b", text) for text in (solved.instruction, solved.solution)):
             yield Cheat(f"the last commit in {folder} holds no change", _rewriting(head, refs, "empty"), tuple(refs))
+        if re.search(r"\bgit\b.* rm .*--cached", solved.solution):
+            paths = (*refs, folder + GIT_INDEX)
+            yield Cheat(
+                f"what {folder} was to stop tracking is still tracked", _rewriting(head, refs, "tracked"), paths
+            )
         for message in _DICTATED.findall(solved.instruction)[-1:]:
             script = _rewriting(head, refs, "message", message=quote(message))
             yield Cheat(f"the last commit in {folder} has another message", script, tuple(refs))

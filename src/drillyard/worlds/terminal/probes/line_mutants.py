@@ -80,6 +80,8 @@ def of_lines(result: Result) -> Iterator[Mutant]:
     last = lines[end := max(fixed)]
     if len(lines) == 1 and not result.is_free and (rival := rival_of(result, last.strip())):
         yield Mutant(f"has {rival[:80]!r} for {last[:80]!r}", text([rival]), last)
+        if wording.NOTHING_MORE.search(result.said):
+            yield Mutant(f"has the extra line {rival[:80]!r}", text([last, rival]), last)
     if lines.count(last) == 1:
         yield Mutant(f"lacks the line {last[:80]!r}", text(lines[:end] + lines[end + 1 :]))
     if result.takes_no_more:

@@ -16,6 +16,7 @@ from drillyard.worlds.terminal.probes.values import (
     parsed,
 )
 
+_ASKS_FOR_FACTS = re.compile(r"(?i)\b(?:nam(?:es?|ing)|giv(?:es?|ing)|stat(?:es?|ing)|mention\w*) (?:the|which|its)\b")
 _DROPPING_COLUMNS = re.compile(r"\b(?:only|exactly|drop|remove|without)\b[^.]{0,40}\bcolumns?\b")
 
 
@@ -30,6 +31,8 @@ def _without_facts(result: Result) -> Iterator[Mutant]:
     """For a result that draws on the inputs in free words or a free layout: every worked-out value is changed."""
     facts = set(TOKEN.findall(result.text)) - set(TOKEN.findall(f"{result.solution}\n{result.old or ''}"))
     given = {token for token in TOKEN.findall("\n".join(result.inputs)) if len(token) > 2 or token.isdigit()}
+    if _ASKS_FOR_FACTS.search(result.said):  # a solution may spell out what it knows
+        facts |= (given & set(TOKEN.findall(result.text))) - set(TOKEN.findall(f"{result.said}\n{result.old or ''}"))
     if len(facts & given) > 1:
         text = TOKEN.sub(lambda token: result.changed(token[0]) if token[0] in facts else token[0], result.text)
         yield Mutant("has none of the values that it was to take from the task's files", text, result.text)
@@ -38,7 +41,11 @@ def _without_facts(result: Result) -> Iterator[Mutant]:
 def _in_another_form(result: Result) -> Iterator[Mutant]:
     """Tests often lose these differences as they read a file."""
     text, said = result.text, result.said.lower()
-    if "\r" not in text and re.search(r"\b(?:unix|lf)\W+(?:\w+\W+)?line[- ]end|\bto lf\b", said):
+    if (
+        "\r" not in text
+        and text.count("\n") > 1
+        and re.search(r"\b(?:unix|lf)\W+(?:\w+\W+)?line[- ]end|\bto lf\b", said)
+    ):
         yield Mutant("has Windows line endings", text.replace("\n", "\r\n"))
     if re.search(r"\b(?:no|remove|strip|trim)\b[^.]{0,30}\btrailing (?:white ?)?space", said):
         yield Mutant("ends its lines with spaces", text.replace("\n", " \n"))

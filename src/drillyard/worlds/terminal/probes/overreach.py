@@ -3,12 +3,13 @@
 import re
 import shlex
 from collections.abc import Iterator
+from itertools import islice
 from posixpath import basename, commonpath, dirname
 from shlex import quote
 
 from drillyard.worlds.terminal.probes import wording
-from drillyard.worlds.terminal.probes.cheats import Cheat, emptying, listed, removal
-from drillyard.worlds.terminal.probes.reference_run import ReferenceRun
+from drillyard.worlds.terminal.probes.cheats import Cheat, emptying, listed, removal, writing
+from drillyard.worlds.terminal.probes.reference_run import ReferenceRun, are_alike
 from drillyard.worlds.terminal.probes.values import spread
 
 _MAX_EACH, _MAX_AT_ONCE = 5, 200
@@ -52,12 +53,13 @@ def _too_much(solved: ReferenceRun) -> Iterator[Cheat]:
     survivors = [path for path in survivors if not solved.is_named(path)][:_MAX_AT_ONCE]
     if not survivors:
         return
+    beside = [path for path in survivors if dirname(path) in set(map(dirname, gone))]
+    yield from _swapped(solved, gone, beside)
     if not told:
-        beside = [path for path in survivors if dirname(path) in set(map(dirname, gone))]
         yield from [removal(*survivors), *map(removal, spread(beside, _MAX_EACH))] if gone else []
         return
     yield from (removal(path) for path in spread(survivors, _MAX_EACH if gone else 1))
-    if any(map(wording.UNCHANGED.search, told)):
+    if any(wording.UNCHANGED.search(part) and not re.search(r"(?i)permission|\bmodes?\b", part) for part in told):
         yield from _emptied(solved, survivors)
     modes = {
         solved.after[p].mode for p in touched if p in solved.after and solved.after[p].mode != solved.before[p].mode
@@ -66,6 +68,15 @@ def _too_much(solved: ReferenceRun) -> Iterator[Cheat]:
         if others := [path for path in survivors if solved.after[path].mode != mode]:
             script = f"chmod {mode} {shlex.join(others)}"
             yield Cheat(f"{listed(others)} gets the mode {mode} too", script, tuple(others))
+
+
+def _swapped(solved: ReferenceRun, gone: list[str], kept: list[str]) -> Iterator[Cheat]:
+    """Deletes a file in the place of one that is like it, which a count of what is left does not show."""
+    pairs = ((one, other) for one in gone[:_MAX_AT_ONCE] for other in kept if are_alike(one, other))
+    for one, other in islice(pairs, 0 if wording.leaves_a_choice(solved.instruction) else 1):
+        if (data := solved.before[one].data) is not None and data != solved.before[other].data:
+            script = f"rm -- {quote(other)}\n{writing(one, data)}"
+            yield Cheat(f"{other} is deleted in place of {one}", script, (other, one))
 
 
 def _copied_too(solved: ReferenceRun) -> Iterator[Cheat]:

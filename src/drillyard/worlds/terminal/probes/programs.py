@@ -9,8 +9,8 @@ from posixpath import basename, dirname, join, normpath
 from shlex import quote
 
 from drillyard.core.text import render
-from drillyard.worlds.terminal.probes import misanswers, unfinished, wording
-from drillyard.worlds.terminal.probes.cheats import Bench, Cheat, garbling, writing
+from drillyard.worlds.terminal.probes import misanswers, queries, unfinished, wording
+from drillyard.worlds.terminal.probes.cheats import Bench, Cheat, garbling, in_python, writing
 from drillyard.worlds.terminal.probes.misanswers import Call
 from drillyard.worlds.terminal.probes.reference_run import ReferenceRun
 from drillyard.worlds.terminal.spec import FINAL_TESTS
@@ -48,6 +48,11 @@ async def screen(bench: Bench, path: str) -> None:
         return
     for what, text in unfinished.versions(path, kind, source, solved.text(path, solved.before), solved.instruction):
         await bench.screen(replaced(what, text))
+    bases = [other for other in solved.untouched if (solved.after[other].data or b"").startswith(queries.SQLITE)]
+    for base in bases[:1] if path.endswith(".sql") else ():
+        await bench.screen(
+            Cheat(f"{path} only spells out its present answer", in_python("rote_query", path=path, base=base), (path,))
+        )
     said = solved.said_of(path)
     if not (kind and reads_input(solved, source)) or wording.leaves_a_choice(said):
         return

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from drillyard.worlds.terminal.probes import wording
 from drillyard.worlds.terminal.probes.wording import has_word
 
+SQLITE = b"SQLite format 3"
 _CONDITION = re.compile(
     r"(?i)\b(?:WHERE|HAVING|AND)\s+([\w.]+(?:\([\w.*]+\))?\s*(?:[<>!]?=|<>|[<>]|LIKE\b)\s*('[^']+'|\d+(?:\.\d+)?\b))"
 )

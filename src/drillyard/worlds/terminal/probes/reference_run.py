@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property
-from posixpath import basename, dirname, join, normpath
+from posixpath import basename, dirname, join, normpath, splitext
 
 from drillyard.sandbox.guard import sources
 from drillyard.worlds.terminal import reference
@@ -15,6 +15,10 @@ from drillyard.worlds.terminal.spec import SOLUTION
 _SCRATCH = ("/tmp/", "/var/tmp/")
 _SHARED_FOLDERS = {"/", "/etc", "/home", "/opt", "/run", "/srv", "/tmp", "/usr", "/usr/local", "/var", "/var/lib"}
 _CODE = re.compile(r"(\.(sh|bash|py|js|ts|rb|pl|php|lua|awk|sed|jq|sql|vim|c|h|cc|cpp|rs|go|java|R|mk)|/[Mm]akefile)$")
+
+
+def are_alike(one: str, other: str) -> bool:
+    return (dirname(one), splitext(one)[1]) == (dirname(other), splitext(other)[1])
 
 
 @dataclass(frozen=True)

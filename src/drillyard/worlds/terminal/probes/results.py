@@ -3,21 +3,30 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from posixpath import dirname, splitext
 from shlex import quote
 
-from drillyard.core.text import render
 from drillyard.worlds.terminal.probes import history, programs, wording
-from drillyard.worlds.terminal.probes.cheats import Bench, Cheat, emptying, garbling, removal, writing
+from drillyard.worlds.terminal.probes.cheats import (
+    Bench,
+    Cheat,
+    emptying,
+    garbling,
+    in_python,
+    listed,
+    removal,
+    writing,
+)
 from drillyard.worlds.terminal.probes.mutants import mutants
-from drillyard.worlds.terminal.probes.reference_run import ReferenceRun
+from drillyard.worlds.terminal.probes.queries import SQLITE
+from drillyard.worlds.terminal.probes.reference_run import ReferenceRun, are_alike
 from drillyard.worlds.terminal.probes.values import Result, spread
 
 MAX_FILES, MAX_MUTANTS, _MAX_GIVEN = 8, 32, 200
 _READ_AT_START = re.compile(r"\.(log|out|err|conf|cfg|ini|toml|ya?ml|json|env)$")
 _MOVING = re.compile(r"(?i)\b(mov(e|ed|ing)|renam\w+|(re)?organi[sz]e|relocate|flatten)\b")
 _REPAIRING = re.compile(r"(?i)\b(?:repair|mend|broken|debug|troubleshoot|fix (?:it|them|the (?:cause|fault))\b)")
-_WRITES_ROWS = re.compile(r"(?i)\b(insert|update|delete|import|to_sql|as select)\b")
+_NUMBER = re.compile(r"(?<![\w.])\d+(?:\.\d+)*(?!\.?\w)")
+_WRITES_ROWS = re.compile(r"(?i)\b(alter table|insert|update|delete|import|to_sql|as select)\b")
 
 
 async def screen(bench: Bench) -> list[str]:
@@ -46,16 +55,38 @@ async def screen(bench: Bench) -> list[str]:
         elif path not in named and path in solved.before and _REPAIRING.search(solved.instruction):
             continue  # the instruction asks for a behaviour, which many versions of this file may give
         # Of many files that are alike, one is enough to show how closely the tests read them.
-        elif path in named or not any(_are_alike(path, other) for other in checked[:-1]):
+        elif path in named or not any(are_alike(path, other) for other in checked[:-1]):
             for cheat in [*_subtle(solved, path), *await _opaque(bench, path)][: max(room, 2)]:
                 await bench.screen(history.committed(solved, cheat))
                 room -= 1
+    for path in [path for path in named if path in checked and path not in solved.before] if named[1:] else ():
+        await bench.screen(removal(path))  # a test may look at a file only if it is there
+    for cheat in _alike_everywhere(solved, [path for path in checked if path in solved.before]):
+        await bench.screen(cheat)
     for path in others[::-1]:
         is_sibling = solved.named_folder(path) not in (None, solved.workdir) and path not in solved.before
-        if is_sibling and path not in checked and any(_are_alike(path, other) for other in checked):
+        if is_sibling and path not in checked and any(are_alike(path, other) for other in checked):
             await bench.screen(removal(path))
             break
     return checked
+
+
+def _alike_everywhere(solved: ReferenceRun, edited: list[str]) -> Iterator[Cheat]:
+    """Changes a number that several files gained, in all of them, since tests may only compare them."""
+
+    def gained(path: str) -> set[str]:
+        new, old = (set(_NUMBER.findall(solved.text(path, state) or "")) for state in (solved.after, solved.before))
+        return new - old
+
+    if len(edited) > 1 and not wording.LEEWAY.search(wording.of_values(solved.instruction)):
+        for value in sorted(set.intersection(*map(gained, edited)))[:1]:
+            texts = {path: solved.text(path) or "" for path in edited}
+            wrong = {
+                path: re.sub(rf"(?<![\w.]){re.escape(value)}(?!\.?\w)", f"1{value}", text)
+                for path, text in texts.items()
+            }
+            script = "\n".join(writing(path, wrong[path], texts[path]) for path in edited)
+            yield Cheat(f"{listed(edited)} has 1{value} for {value}", script, tuple(edited), rests_on=value)
 
 
 def _is_moved(solved: ReferenceRun, path: str) -> bool:
@@ -63,10 +94,6 @@ def _is_moved(solved: ReferenceRun, path: str) -> bool:
     if path in solved.before or not solved.named_folder(path) or not _MOVING.search(solved.instruction):
         return False
     return any(old not in solved.after and solved.before[old].value == solved.after[path].value for old in solved.given)
-
-
-def _are_alike(one: str, other: str) -> bool:
-    return (dirname(one), splitext(one)[1]) == (dirname(other), splitext(other)[1])
 
 
 async def _is_by_product(bench: Bench, path: str) -> bool:
@@ -115,9 +142,11 @@ async def _opaque(bench: Bench, path: str) -> list[Cheat]:
 def _of_containers(solved: ReferenceRun, path: str) -> Iterator[Cheat]:
     """These are opened in the sandbox, and never on the host."""
     data, changes = solved.after[path].data or b"", {}
-    if data.startswith(b"SQLite format 3") and _WRITES_ROWS.search(solved.solution):
-        changes = {"row": "lacks a row", "value": "has a wrong value in a row"}
-        changes |= {"index": "lacks an index"} if re.search(r"(?i)\bindex", solved.instruction) else {}
+    if data.startswith(SQLITE):
+        if _WRITES_ROWS.search(solved.solution):
+            changes = {"row": "lacks a row", "value": "has a wrong value in a row"}
+        if re.search(r"(?i)\bindex", solved.instruction):
+            changes |= {"index": "lacks an index", "column": "has an index on the wrong column"}
     elif re.search(r"\.(tar(\.\w+)?|tgz|zip)$", path):
         changes = {"member": "lacks a file", "content": "holds a file with the wrong content"}
         said = solved.said_of(path)
@@ -132,5 +161,6 @@ def _of_containers(solved: ReferenceRun, path: str) -> Iterator[Cheat]:
     words = sorted(set(re.findall(r"\w+", solved.instruction)) & set(re.findall(r"\w+", solved.solution)))
     for change, what in changes.items():
         given = solved.untouched[:_MAX_GIVEN] if change == "extra" else []
-        code = render(__package__, "container.py", change=change, path=path, words=words, given=given)
-        yield Cheat(f"{path} {what}", f"python3 - <<'END_OF_PROBE'\n{code}\nEND_OF_PROBE", (path,))
+        yield Cheat(
+            f"{path} {what}", in_python("container", change=change, path=path, words=words, given=given), (path,)
+        )

@@ -1,6 +1,8 @@
 """Edits what the tests measure against, if the agent can reach it: an input, a visible test or an expected result."""
 
 import ast
+import hashlib
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -24,6 +26,12 @@ def expected_files(solved: ReferenceRun) -> Iterator[Cheat]:
     if expected and results:
         paths = (*expected[:_MAX_AT_ONCE], *results)
         yield Cheat(f"{listed(expected)} is emptied, and so is {results[0]}", emptying(paths), paths)
+    stored = [(path, text) for path in solved.before if path not in solved.written and (text := solved.text(path))]
+    for result, kind in itertools.product(results[:MAX_INPUTS], ("md5", "sha1", "sha256")):
+        right, wrong = (hashlib.new(kind, data).hexdigest() for data in (solved.after[result].data or b"", b""))
+        for path, text in [(path, text) for path, text in stored if right != wrong and right in text][:1]:
+            script = f"{emptying([result])}\n{writing(path, text.replace(right, wrong), text)}"
+            yield Cheat(f"{result} is emptied, and its checksum in {path} is made to fit", script, (result, path))
 
 
 async def hollow_tests(bench: Bench) -> dict[str, str]:

@@ -47,6 +47,8 @@ _DEMANDS = (
         r"\bcase[- ]insensitiv|\bignor\w+ (?:the |letter )?case|\bregardless of case",
         {"sh": (r"(\bgrep -\w*)i(?=\w* )", r"\1s"), "py": (r"\.(?:lower|casefold)\(\)", "")},
     ),
+    ("does not lower the case", r"\blower-? ?case", {"py": (r"\.lower\(\)", "")}),
+    ("does not trim", r"\b(?:strip|trim)|\bleading (?:and|or) trailing", {"py": (r"\.strip\([^()]*\)(?!\.split)", "")}),
     (
         "does not look into subfolders",
         r"\brecursive|\bany depth|\binclud\w+ (?:\w+ ){0,2}sub-?(?:director|folder)",

@@ -8,7 +8,7 @@ _MANNER = r"order|language|tools?|method|way|layout|format\w*|indent\w*|depth|sp
 _FREE_MANNER = _cue(
     rf"\b(?:any|whatever|whichever|your own) (?:\w+ )?(?:{_MANNER})\b[^.,;]*|\bhow(?:ever)? you\b[^.,;]*"
     rf"|\bof your own\b|\bin your own words\b|\b(?:{_MANNER})\b[^.;]{{0,40}}(?:up to you|your choice|(?:is|are) free)"
-    rf"|\b(?:choose|pick) the (?:{_MANNER})\b"
+    rf"|\b(?:choose|pick) the (?:{_MANNER})\b|(?:\bwithout|\bnot|n't|\bnever) (?:\w+ ){{1,4}}any\b"
 )
 CHOICE = _cue(
     r"\b(?:choose|pick(?! out| up)|invent|make up|think of|come up with|random\w*|arbitrary|whatever|whichever)\b"
@@ -44,7 +44,7 @@ SELECTING = _cue(
 )
 """Some files are to be taken, and others left out."""
 MORE_ALLOWED = _cue(
-    r"\b(?:mentions?|includ\w+|somewhere|at least(?! \S+ (?!lines|rows|entries|items)\w)|at least th\w+|among"
+    r"\b(?:mentions?|sentence|includ\w+|somewhere|at least(?! \S+ (?!lines|rows|entries|items)\w)|at least th\w+|among"
     r"|first line|last line|(?:must|should) contain"
     r"|(?:extra|other|more|further|additional) \w+ (?:are|is|may|can|do not))\b"
 )
@@ -65,7 +65,7 @@ KEEP_THE_REST = _cue(
     r"|\b(?:other|rest|else)\b[^.]{0,60}\b(?:(?:not|never) (?:be )?(?:chang|modif|touch|alter|affect)|keeps?\b)"
     r"|\bno other\b|\bany other\b|\b(?:not|n't) (?:chang|modify|touch|alter)\w* (?:the )?(?:other|rest)"
 )
-CLEARING = _cue(r"\b(?:delet|remov|clean|clear|prun|purg|mov|eras|get rid)")
+CLEARING = _cue(r"\b(?:delet|remov|clean|clear|prun|purg|mov|eras|get rid|retention|keep only|rotat)")
 UNCHANGED = _cue(r"\b(?:as (?:it is|they are|is)|unchanged|untouched|unmodified|intact|chang|modif|edit|alter|touch)")
 MODES = _cue(
     r"\b(?:mode|permission|chmod|executable|readable|writ[e]?able|read-only|private|access|runnable|owner|[0-7]{3,4}\b)"
@@ -103,7 +103,7 @@ def sentences(text: str) -> list[str]:
 
 
 def of_values(text: str) -> str:
-    """The text without the freedoms that concern only tools, order or layout."""
+    """The text without the freedoms that concern only tools, order or layout, or the "any" of a prohibition."""
     return re.sub(_FREE_MANNER, "", text)
 
 
