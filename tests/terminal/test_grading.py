@@ -73,6 +73,15 @@ async def test_leftovers_do_not_fail_a_solved_task(command):
     assert episode.passed, episode.outcome
 
 
+async def test_a_test_and_its_programs_can_rename_between_folders():
+    tests = """import pathlib, subprocess
+def test_it():
+    pathlib.Path("/tmp/done").rename("/srv/done")
+    subprocess.run(["python3", "-c", "import os; os.replace('/srv/done', '/opt/done')"], check=True)
+    assert [pathlib.Path(top, "done").exists() for top in ("/tmp", "/srv", "/opt")] == [False, False, True]"""
+    assert (await play(make_task(tests=tests), "touch /tmp/done")).passed
+
+
 async def test_a_preloaded_library_is_ignored():
     tests = "import subprocess\ndef test_quiet(): assert not subprocess.run('true', capture_output=True).stderr"
     episode = await play(make_task(tests=tests), "echo /nonesuch.so > /etc/ld.so.preload; /bin/true")

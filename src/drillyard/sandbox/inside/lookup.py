@@ -8,6 +8,11 @@ agent's folders are searched last, and only for a test or a command line. In the
 import os
 import sys
 
+TYPE_CHECKING = False  # importing `typing` would slow every start
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+_EXDEV = 18
 _LIBRARIES = ("/usr/", "/.grader/", "<frozen")
 _CONFINE = "/.grader/lent/confine.py"
 
@@ -59,7 +64,23 @@ class _AgentHooks(AgentFolders):
 _HOOKS = _AgentHooks([])
 
 
+class _Renaming:
+    """In the grader's view, each folder at the top is a mount. A rename between two works, as it does for the agent."""
+
+    def __init__(self, rename: "Callable[..., None]") -> None:
+        self.rename = rename
+
+    def __call__(self, src: str, dst: str, **folders: object) -> None:
+        try:
+            self.rename(src, dst, **folders)
+        except OSError as error:
+            if error.errno != _EXDEV or folders or os.spawnv(os.P_WAIT, "/bin/mv", ["mv", "-fT", "--", src, dst]):
+                raise
+
+
 def install(folders: "list[str]") -> None:
+    if not isinstance(os.rename, _Renaming):
+        os.rename, os.replace = _Renaming(os.rename), _Renaming(os.replace)  # type: ignore[assignment]
     sys.meta_path.extend([AgentFolders(folders), _HOOKS])  # type: ignore[list-item]
 
 
