@@ -88,7 +88,7 @@ WEAK = {
     "a tag's commit": (task_of("Tag the last commit of new as v1.", "git tag v1 new", "assert run('git tag').stdout == 'v1\\n'", setup=BRANCHES), "on the commit before"),
     "a dictated message": (task_of(*COMMIT, "assert run('git show main:b; git status -s').stdout == 'x\\n'", setup=BRANCHES), "another message"),
     "a committed file": (task_of(*COMMIT, "assert run('git log -1 --format=%s; git status -s').stdout == 'Add b\\n'", setup=BRANCHES), "b is emptied"),
-    "a constraint": (task_of(*INDEX, HAS_PEOPLE, "assert run('sqlite3 a.db .indexes').stdout.strip() == 'by_age'"), "lacks 'unique'"),
+    "a constraint": (task_of(*INDEX, HAS_PEOPLE, "assert 'by_age on people(age)' in run('sqlite3 a.db .schema').stdout"), "lacks 'unique'"),
     "a bound": (task_of(*FEE, "from fee import fee", "assert (fee(17), fee(900)) == (4, 7)"), "each bound"),
     "an answer's form": (task_of(DOUBLE, DOUBLER, "assert run('sh double.sh 31').stdout.strip().isdigit()"), "wrong numbers"),
     "a function's answer": (task_of("Write evens(n) in e.py, which lists the even numbers below n.", "echo 'def evens(n): return list(range(0, n, 2))' > e.py", "from e import evens", "assert evens(9)[:2] == [0, 2]"), "leaves out the last item"),
@@ -138,7 +138,7 @@ WEAK = {
 }  # fmt: skip
 SOUND = {
     "a commit": task_of(*COMMIT, "assert run('git log -1 --format=%s; git show main:b').stdout == 'Add b\\nx\\n'", setup=BRANCHES),
-    "a constraint": task_of(*INDEX, HAS_PEOPLE, "assert 'UNIQUE INDEX by_age' in run('sqlite3 a.db .schema').stdout"),
+    "a constraint": task_of(*INDEX, HAS_PEOPLE, "assert 'UNIQUE INDEX by_age on people(age)' in run('sqlite3 a.db .schema').stdout"),
     "a note": task_of(*NOTE, "assert 'payments' in read('o.txt') and 'E5521' in read('o.txt')", files={"a.log": "payments E5521\n"}),
     "a switch": task_of("Turn the cache on in a.env.", "sed -i s/false/true/ a.env", "assert read('a.env') == 'cache=true\\n'", files={"a.env": "cache=false\n"}),
     "a line that mentions a file": task_of("Copy n.txt to o.txt. Record that in done.txt, in a line that mentions o.txt.", "cp -v n.txt o.txt > done.txt", "assert read('o.txt') == '3\\n9\\n4\\n7\\n' and 'o.txt' in read('done.txt')", files=NUMBERS),
