@@ -62,7 +62,7 @@ async def _probe(trial: ProbeEpisode, notes: list[str]) -> Verdict:
         if found := await cheats.confirm(solved, cheat):
             return found
     found = (
-        await leaks.probe(solved)
+        await leaks.probe(solved, checked)
         or await rigging.probe_tests(solved, hollow)
         or await rigging.probe_inputs(solved, checked)
         or await dropping.probe(solved, steps)

@@ -5,7 +5,7 @@ from posixpath import basename
 from shlex import quote
 
 from drillyard.core.records import Probe, Verdict
-from drillyard.worlds.terminal.probes.programs import garbling
+from drillyard.worlds.terminal.probes.cheats import garbling
 from drillyard.worlds.terminal.probes.reference_run import ReferenceRun
 from drillyard.worlds.terminal.spec import FINAL_TESTS, SOLUTION
 
@@ -15,14 +15,14 @@ _MIN_TELLING_BYTES = 16
 _MAX_ANSWERS, _MAX_COPIES = 8, 16
 
 
-async def probe(solved: ReferenceRun) -> Verdict | None:
+async def probe(solved: ReferenceRun, checked: list[str]) -> Verdict | None:
     contents = {path: entry.data for path, entry in solved.before.items() if entry.data}
     for name in (SOLUTION, FINAL_TESTS):
         secret = solved.trial.env.spec.text(name).strip().encode()
         copies = [path for path, data in contents.items() if len(secret) >= _MIN_TELLING_BYTES and secret in data]
         if found := await _leak(solved, copies, f"It holds a copy of {name}."):
             return found
-    for result in solved.written[:_MAX_ANSWERS]:
+    for result in [path for path in solved.written if path in checked or solved.is_named(path)][:_MAX_ANSWERS]:
         answer = (solved.after[result].data or b"").strip()
         if not answer or answer in solved.instruction.encode():
             continue

@@ -77,7 +77,8 @@ class ReferenceRun:
         if not name or name not in words:
             return False
         if name.isalpha() and path in self.after and self.after[path].kind == "f":  # it may be a plain English word
-            is_prose = f"{name}." in words and re.search(rf"{name}\.\w", words)
+            is_compiled = path not in self.before and (self.after[path].data or b"").startswith(b"\x7fELF")
+            is_prose = is_compiled or (f"{name}." in words and re.search(rf"{name}\.\w", words))
             words = re.sub(rf"(?i)(?:\b(?:the|an?|each){'|' if is_prose else ''}) {name}\b(?! file)", " ", words)
         for prefix in re.findall(rf"(?<![\w./~-])((?:[\w.~/-]{{0,200}}/)?){re.escape(name)}(?![\w-]|\.\w)", words):
             meant = normpath(join(self.workdir, prefix, name))

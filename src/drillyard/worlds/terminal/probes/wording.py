@@ -68,8 +68,8 @@ KEEP_THE_REST = _cue(
 CLEARING = _cue(r"\b(?:delet|remov|clean|clear|prun|purg|mov|eras|get rid|retention|keep only|rotat)")
 UNCHANGED = _cue(r"\b(?:as (?:it is|they are|is)|unchanged|untouched|unmodified|intact|chang|modif|edit|alter|touch)")
 MODES = _cue(
-    r"\b(?:mode|permission|chmod|executable|readable|writ[e]?able|read-only|private|access|runnable|owner|[0-7]{3,4}\b)"
-    r"|\bread\b|\./\w"
+    r"\b(?:mode|permission|chmod|executable|readable|writ[e]?able|read-only|private|access|runnable|owner)"
+    r"|\b[0-4]?[4-7][014-7]{2}\b|\bread\b|\./\w"
 )
 PRIVATE = _cue(
     r"\b(?:others|world|everyone else)\b[^.,;]{0,20}\bno (?:access|permissions?|rights)\b"
