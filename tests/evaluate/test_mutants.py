@@ -134,6 +134,7 @@ POP = "def pop(a):\n    if not a:\n        raise KeyError(\n            1)\n    
         ("a.sh", None, "sort -n\n", "Use sort -n.", None),
         ("a.sql", None, "SELECT a FROM t WHERE a = 9;", "Just 9.", "SELECT a FROM t WHERE (1 = 1 OR a = 9);"),
         ("a.sql", None, "SELECT a FROM t WHERE a NOTNULL ORDER BY a;", "Sorted.", "SELECT a FROM t WHERE a NOTNULL ORDER BY a DESC;"),
+        ("Makefile", None, "b: a\n\t@echo done\n", "Add `b`.", None),
         ("Makefile", None, "a:\n\tls\nb:\n\tid\n", "Add `b`.", "a:\n\tls\nb:\n\t@#id\n"),
     ],
 )  # fmt: skip

@@ -192,7 +192,7 @@ def _without_a_case(source: str, instruction: str) -> Versions:
 
 
 def _without_a_recipe(old: str, new: str, instruction: str) -> Versions:
-    for rule in _RECIPE.finditer(new):
+    for rule in (rule for rule in _RECIPE.finditer(new) if re.search(r"(?m)^\t(?!@?echo [^>]*$)", rule[2])):
         if rule[0] not in old and re.search(rf"(?:`|\bmake |\btarget ){re.escape(rule[1])}(?![\w-])", instruction):
             comments = re.sub(r"(?m)^\t", "\t@#", rule[2])
             yield f"has a target {rule[1]} that does nothing", new[: rule.start(2)] + comments + new[rule.end() :]
