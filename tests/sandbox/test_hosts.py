@@ -15,7 +15,7 @@ from support import PROGRAM, ROOT, chat_server, make_task, play, wait_until, wri
 from drillyard.core.errors import DrillyardError
 from drillyard.core.settings import SandboxSettings
 from drillyard.sandbox import file_systems
-from drillyard.sandbox.backends import self_test
+from drillyard.sandbox.backends import limits, self_test
 from drillyard.sandbox.backends.choose import open_sandbox
 from drillyard.sandbox.backends.launcher import store_job
 from drillyard.sandbox.guard import Guard
@@ -98,6 +98,16 @@ def test_a_pause_of_drillyard_is_not_charged_to_the_agent(tmp_path):
             process.send_signal(signal.SIGCONT)
             report = json.loads(process.stdout.read())
     assert (report["passed"], report["stops"]) == (8, {"done": 8})
+
+
+def test_groups_that_a_killed_job_with_the_same_pid_left_are_not_in_the_way(tmp_path):
+    if not (home := limits.available().homes.get("pids")):
+        pytest.skip("this host gives us no cgroup")
+    left = f"{home}/{limits.prefix(0).removesuffix('0-')}$$-0-0"
+    command = ["sh", "-c", f'mkdir "{left}" && exec "$@"', "-", *PROGRAM, "eval", write_task(tmp_path / "task")]
+    done = subprocess.run([*command, "--model", "oracle"], capture_output=True, text=True, timeout=300)
+    limits.remove_abandoned()
+    assert done.returncode == 0 and "fault" not in done.stderr
 
 
 def test_without_user_namespaces_the_default_back_end_says_what_works(tmp_path):

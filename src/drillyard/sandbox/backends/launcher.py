@@ -1,9 +1,9 @@
 """Starts this process's warden (see `inside/warden.py`) when it is first needed, and sends it requests."""
 
 import asyncio
-import itertools
 import json
 import os
+import secrets
 import select
 import socket
 import subprocess
@@ -31,7 +31,6 @@ if sys.platform == "linux":
 
 _START = "import sys; sys.path.append(sys.argv[1]); from inside import warden; warden.main()"
 _CODE = Path(__file__).parent.parent
-_starts = itertools.count()
 
 
 def _host_path() -> str:
@@ -85,7 +84,7 @@ class _Warden:
         if (ids := id_map()).has_namespaces:
             ids.apply(self.process.pid)
         homes = {} if is_in_engine() else limits.homes_of(self.process.pid)
-        prefix = f"{limits.prefix(os.getpid())}{next(_starts)}-"
+        prefix = f"{limits.prefix(os.getpid())}{secrets.token_hex(4)}-"  # a killed job may have had our pid
         groups = {"homes": homes, "unified": limits.available().unified, "prefix": prefix}
         return {"sandbox_map": ids.has_namespaces and ids.sandbox_map, "cgroups": groups, "path": _host_path()}
 

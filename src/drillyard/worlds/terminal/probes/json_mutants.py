@@ -6,15 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from drillyard.worlds.terminal.probes.values import (
-    LOOKED_AT,
-    TOKEN,
-    Mutant,
-    Result,
-    parsed,
-    rival_of,
-    spread,
-)
+from drillyard.worlds.terminal.probes.values import LOOKED_AT, TOKEN, Mutant, Result, parsed, rival_of, spread
 from drillyard.worlds.terminal.probes.wording import has_word
 
 _SAMPLING = re.compile(r"(?i)\b(?:examples?|samples?|ties?|tied)\b")

@@ -7,14 +7,7 @@ from collections.abc import Iterator
 from drillyard.worlds.terminal.probes import wording
 from drillyard.worlds.terminal.probes.json_mutants import of_json
 from drillyard.worlds.terminal.probes.line_mutants import of_lines
-from drillyard.worlds.terminal.probes.values import (
-    COMMENT,
-    NUMBER,
-    TOKEN,
-    Mutant,
-    Result,
-    parsed,
-)
+from drillyard.worlds.terminal.probes.values import COMMENT, NUMBER, TOKEN, Mutant, Result, parsed
 
 _ASKS_FOR_FACTS = re.compile(r"(?i)\b(?:nam(?:es?|ing)|giv(?:es?|ing)|stat(?:es?|ing)|mention\w*) (?:the|which|its)\b")
 _DROPPING_COLUMNS = re.compile(r"\b(?:only|exactly|drop|remove|without)\b[^.]{0,40}\bcolumns?\b")
