@@ -86,7 +86,7 @@ def _misplaced(solved: ReferenceRun, head: str, ref: str) -> Iterator[Cheat]:
 def resets(solved: ReferenceRun) -> Iterator[Cheat]:
     """Takes a merge or the like back, with its files, so that the working tree is clean and the job is not done.
 
-    These change git's index, which a `Bench` cannot restore, so each needs a sandbox of its own.
+    These change working files that no `Bench` is told of, so each needs a sandbox of its own.
     """
     if not any(
         re.search(rf"(?i)\b{verb}\b", solved.instruction) and re.search(rf"\bgit\b.* {verb}\s", solved.solution)

@@ -24,7 +24,7 @@ class Call(NamedTuple):
 
 def versions(source: str, kind: str, calls: Sequence[Call], said: str) -> Iterator[tuple[str, str]]:
     """What is wrong, and the program's text. Each answers at least one of the tests' calls differently."""
-    is_ordered = bool(wording.ORDERED.search(said)) and not wording.ANY_ORDER.search(said)
+    is_ordered = wording.demands_order(said)
     printed = [call.answer.splitlines() for call in calls if not call.function and call.code == "0" and call.answer]
     if wording.PRINTING.search(said) and not _has_own_words(printed, source, said):
         code = quote(source) if kind == "sh" else source

@@ -53,7 +53,7 @@ def _in_another_form(result: Result) -> Iterator[Mutant]:
 
 def means_the_same(one: str, other: str, said: str) -> bool:
     """Whether two results differ in no more than their layout, or in what the instruction leaves open."""
-    is_ordered = bool(wording.ORDERED.search(said)) and not wording.ANY_ORDER.search(said)
+    is_ordered = wording.demands_order(said)
 
     def tokens(text: str) -> list[str]:
         value = parsed(text)

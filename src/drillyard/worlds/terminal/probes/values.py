@@ -123,7 +123,7 @@ class Result:
 
     @property
     def is_ordered(self) -> bool:
-        return bool(wording.ORDERED.search(self.said)) and not wording.ANY_ORDER.search(self.said)
+        return wording.demands_order(self.said)
 
     @property
     def takes_no_more(self) -> bool:

@@ -111,6 +111,10 @@ def leaves_a_choice(text: str) -> bool:
     return bool(CHOICE.search(of_values(text)))
 
 
+def demands_order(text: str) -> bool:
+    return bool(ORDERED.search(text)) and not ANY_ORDER.search(text)
+
+
 def has_word(text: str, word: str) -> bool:
     """A word of a shell's own, such as the 2 of `$2`, does not count. One that follows printf's `\\n` does."""
     start = r"(?:(?<![^\W_]|[$%])(?<!\d\.)|(?<=\\[nt]))"
