@@ -2,11 +2,13 @@
 
 A scheduler may suspend drillyard, and a trainer may block its event loop. The limit is therefore counted in short
 ticks, and a tick that comes late counts only as long as it was meant to be.
+Nor does time count in which the work itself waited for a core.
 """
 
 import asyncio
 import math
 import time
+from collections.abc import Callable
 from types import TracebackType
 from typing import Self
 
@@ -17,7 +19,9 @@ _LATE_S = 0.1
 class Timeout:
     """Used as `asyncio.timeout` is."""
 
-    def __init__(self, limit_s: float) -> None:
+    def __init__(self, limit_s: float, waited_s: Callable[[], float] = float) -> None:
+        """`waited_s` gives a running total. What that gains between ticks is excused."""
+        self._waited_s, self._excused_s = waited_s, math.inf
         self._limit_s, self._inner = limit_s, asyncio.timeout(None)
         self._had_grace = False
         self._counted_s, self._tick_s, self._wound = 0.0, 0.0, -math.inf
@@ -49,6 +53,7 @@ class Timeout:
         if not self.expired():
             self._unwind()
             self._limit_s = self.spent_s + left_s
+            self._excused_s = math.inf
             self._wind(left_s)
 
     def _wind(self, left_s: float) -> None:
@@ -67,6 +72,8 @@ class Timeout:
     def _tick(self) -> None:
         is_late = self._is_late
         self._unwind()
+        before_s, self._excused_s = self._excused_s, self._waited_s()
+        self._counted_s = max(0, self._counted_s - max(0, self._excused_s - before_s))
         if self.left_s > 0:
             self._wind(self.left_s)
         elif is_late and not self._had_grace:  # what we wait for may have ended long ago, and not yet been read

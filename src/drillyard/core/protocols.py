@@ -51,6 +51,10 @@ class Env(ABC):
     async def grade(self) -> Grade:
         """Called once, however the episode stopped."""
 
+    def core_wait_s(self) -> float:
+        """How long the agent's programs have waited for a core that others held. The agent is not charged for it."""
+        return 0
+
     def solution(self) -> AsyncIterator[str] | None:
         """The reference solution's replies, or None if there is none. Each is asked for after the step before it."""
         return None

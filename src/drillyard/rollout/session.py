@@ -80,7 +80,7 @@ class Session:
     async def step(self, reply: Reply) -> Step:
         """Carry a reply out. Only the time spent here is charged to the agent."""
         left_s = self.limits.episode_timeout_s - self._charged_s
-        self._deadline = deadline = Timeout(math.inf if self.env.keeps_time else left_s)
+        self._deadline = deadline = Timeout(math.inf if self.env.keeps_time else left_s, self.env.core_wait_s)
         try:
             with self.timing("step"):
                 async with deadline:

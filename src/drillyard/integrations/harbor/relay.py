@@ -41,11 +41,14 @@ async def relayed_shell(run: Run) -> AsyncIterator[Shell]:
 
 
 class _Relay:
-    """The two methods of a sandbox that a Shell uses."""
+    """The methods of a sandbox that a Shell uses."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
         self.processes: list[_Process] = []
+
+    def core_wait_s(self) -> float:
+        return 0
 
     async def call(self, argv: Sequence[str], timeout_s: float = _CALL_S) -> tuple[int, str]:
         try:

@@ -88,7 +88,7 @@ async def _run_command(place: Workplace, gateway: Gateway, command: str, session
         try:
             async with http.serving(listener, gateway.answer):
                 try:
-                    async with Timeout(place.agent_time_s) as gateway.clock:
+                    async with Timeout(place.agent_time_s, place.sandbox.core_wait_s) as gateway.clock:
                         await asyncio.wait([running])
                 except TimeoutError:
                     place.shell.interrupt()

@@ -11,6 +11,7 @@ import secrets
 import shutil
 import socket
 import sys
+import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from dataclasses import asdict, dataclass, replace
@@ -23,6 +24,7 @@ from drillyard.core.errors import FaultError
 from drillyard.core.settings import SandboxSettings
 from drillyard.sandbox import builtin, file_systems, network, store, user_ids
 from drillyard.sandbox.backends import git_objects, limits, messages, programs, self_test
+from drillyard.sandbox.backends.crowding import Crowding
 from drillyard.sandbox.backends.interface import COPY_S, MAX_OUTPUT_BYTES, Exec, Need, Process, Sandbox
 from drillyard.sandbox.backends.launcher import Ticket, is_in_engine, run_on_store, store_job
 from drillyard.sandbox.backends.pipes import Capture, End, HeadAndTail, feeding, pipe, received_listener
@@ -40,6 +42,7 @@ MAX_IN_MEMORY_MB = 1024
 _MIN_FREE_MB = 256
 _DEADLINE_S = 120  # for our own machinery, on a loaded host
 _MAX_COMPILED_BYTES = 256 << 10
+_LOOK_S = 0.4
 _numbers = itertools.count()
 
 
@@ -75,6 +78,8 @@ class Bubblewrap(Sandbox):
         self._lent_env: Mapping[str, str] = {}
         self._on_host_network = settings.network and not (self.wiring.group or self._has_router)
         self._on_disk = writes_to_disk(is_large=settings.disk_mb > MAX_IN_MEMORY_MB)
+        self._crowding = Crowding(1 if "cpu limit" in self.lacks() else min(1, settings.cpus or 1))
+        self._look: asyncio.Task[None] | None = None
 
     @property
     def _has_router(self) -> bool:
@@ -127,6 +132,8 @@ class Bubblewrap(Sandbox):
 
     async def __aexit__(self, *_: object) -> None:
         self._cancel_background()
+        if self._look:
+            self._look.cancel()
         try:
             if self._life:
                 self._life.kill()
@@ -138,6 +145,17 @@ class Bubblewrap(Sandbox):
                 if item:
                     item.close()
             self._open.clear()
+
+    def core_wait_s(self) -> float:
+        is_due = time.monotonic() - self._crowding.looked_at > _LOOK_S
+        if is_due and (not self._look or self._look.done()):
+            self._look = asyncio.create_task(self._look_at_activity())
+        return self._crowding.waited_s
+
+    async def _look_at_activity(self) -> None:
+        with suppress(FaultError), closing(Ticket(self._request("activity"), [])) as ticket:  # it may have ended
+            seen = await ticket.answer()
+            self._crowding.add(time.monotonic(), seen["cpu_s"], runnable=seen["runnable"])
 
     def _require_room(self) -> None:
         """Asked at the start and again before grading, since on a full disk a right solution may have failed."""
@@ -232,7 +250,7 @@ class Bubblewrap(Sandbox):
             fds = [stdin, *(writer for _, writer in pipes), fault_writer]
             with closing(Ticket(request, fds)) as ticket:
                 try:
-                    async with Timeout(timeout_s):
+                    async with Timeout(timeout_s, self.core_wait_s):
                         code, timed_out = await ticket.wait(), False
                 except TimeoutError:
                     code, timed_out = 137, True
@@ -271,7 +289,7 @@ class Bubblewrap(Sandbox):
         timed_out = False
         try:
             # The clock starts with the first line, so that waiting for the grader to start is not the agent's time.
-            async with Timeout(_DEADLINE_S) as clock:
+            async with Timeout(_DEADLINE_S, self.core_wait_s) as clock:
                 await ticket.wait()
                 while data := await results.read():
                     if not lines.total:

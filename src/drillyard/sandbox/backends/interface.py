@@ -92,6 +92,10 @@ class Sandbox(ABC):
         self._background.append(task := asyncio.create_task(work))
         return task
 
+    def core_wait_s(self) -> float:
+        """How long it has waited for a core that others held. It is counted only while a `Timeout` keeps asking."""
+        return 0
+
     def _cancel_background(self) -> None:
         for task in self._background:
             if not task.cancel() and not task.cancelled():

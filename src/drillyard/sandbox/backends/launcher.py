@@ -169,6 +169,9 @@ class Ticket:
         self._reading = asyncio.Lock()
 
     async def wait(self) -> int:
+        return int((await self.answer())["code"])
+
+    async def answer(self) -> dict[str, Any]:
         async with self._reading:
             if self._answer is None:
                 said = await self._end.read()
@@ -176,7 +179,7 @@ class Ticket:
                 self._end.close()
         if "error" in self._answer:
             raise FaultError(f"The sandbox failed: {self._answer['error']}")
-        return int(self._answer["code"])
+        return self._answer
 
     def kill(self) -> None:
         with suppress(OSError):  # it has ended already

@@ -128,7 +128,7 @@ class Shell:
         """Send a command, if any, and wait for what happens next."""
         assert self._process
         try:
-            async with Timeout(timeout_s):
+            async with Timeout(timeout_s, self._sandbox.core_wait_s):
                 if data is not None:
                     with suppress(BrokenPipeError):  # the `exit` event follows
                         await self._process.write(b"%d\n%s" % (len(data), data))

@@ -14,39 +14,16 @@ import signal
 import socket
 import sys
 import termios
-import time
 import warnings  # noqa: F401 - os.execvpe imports it, at a moment when nothing may be imported
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
-from . import cgroups, enter, files, launch, layers, links, linux, memory, scratch, sockets
+from . import activity, cgroups, enter, files, launch, layers, links, linux, scratch, sockets
+from .box import Box
+from .measuring import Measuring
 
 Request = dict[str, Any]
-_LONGEST_PAUSE_S = 2
-
-
-@dataclass
-class Box:
-    launcher: int
-    """The pid of bubblewrap or Apptainer, whose mount table holds the writable layer."""
-    group: cgroups.Group
-    allowance: scratch.Allowance | None
-    """For what it writes to disk."""
-    folder: str | None
-    """Where it does that."""
-    measured_bytes: int | None
-    """Its memory limit, if no cgroup keeps that."""
-    pidfd: int | None = None
-
-    def init(self) -> int:
-        """A pidfd of the sandbox's process 1."""
-        if self.pidfd is None:
-            if (pid := launch.find_init(self.launcher)) is None:
-                raise ProcessLookupError("the sandbox has ended")
-            self.pidfd = linux.pidfd_open(pid)
-        return self.pidfd
 
 
 class Warden:
@@ -62,8 +39,7 @@ class Warden:
         self._groups = cgroups.Pool(config["cgroups"])
         self._zygotes: dict[str, socket.socket] = {}
         self._scratch = scratch.Scratch(config["path"])
-        self._next_look: float | None = None
-        self._next_weighing = 0.0
+        self._measuring = Measuring(self._boxes.values(), self._scratch, self._on_exit)
 
     def run(self) -> None:
         wake, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -73,44 +49,9 @@ class Warden:
         self._watch(self._channel.fileno(), self._serve)
         while True:
             # One at a time: a handler may close a descriptor whose number the next event would name.
-            for fd, _ in self._poll.poll(None if self._next_look is None else scratch.TICK_S, maxevents=1):
+            for fd, _ in self._poll.poll(self._measuring.pause_s, maxevents=1):
                 self._readers[fd]()
-            if self._next_look is not None and time.monotonic() >= self._next_look:
-                self._look_at_limits()
-
-    def _look_at_limits(self) -> None:
-        self._scratch.look()
-        allowed = [(box, box.allowance) for box in self._boxes.values() if box.allowance]
-        weighed = [box for box in self._boxes.values() if box.measured_bytes]
-        self._next_look = time.monotonic() + scratch.TICK_S if allowed or weighed else None
-        if weighed and time.monotonic() >= self._next_weighing:
-            self._weigh(weighed)
-        for box, allowance in allowed:
-            if self._scratch.take_if_due(allowance):
-                self._measure(box, allowance)
-
-    def _weigh(self, boxes: list[Box]) -> None:
-        def weigh() -> None:
-            memory.enforce({launch.find_init(box.launcher) or 0: box.measured_bytes or 0 for box in boxes})
-
-        def ended(_: int) -> None:  # with many sandboxes, it is done less often
-            self._next_weighing = began + min(_LONGEST_PAUSE_S, 10 * (time.monotonic() - began))
-
-        began = time.monotonic()
-        with suppress(OSError):
-            self._on_exit[enter.fork(weigh, 2)] = ended
-            self._next_weighing = float("inf")
-
-    def _measure(self, box: Box, allowance: scratch.Allowance) -> None:
-        def measure() -> None:
-            with suppress(OSError):  # the sandbox is starting, or has ended
-                self._scratch.enforce(allowance, box.init(), launch.find_init(box.launcher) or 0)
-            os._exit(100)
-
-        try:
-            self._on_exit[enter.fork(measure, 2)] = lambda percent: self._scratch.measured(allowance, percent)
-        except OSError:
-            self._scratch.measured(allowance, 100)
+            self._measuring.look_if_due()
 
     def _discard(self, folder: str | None) -> None:
         if folder:
@@ -199,8 +140,7 @@ class Warden:
                         init = None if child == launcher else linux.pidfd_open(child)
                         measured = request["data_mb"] and request["data_mb"] << 20
                         self._boxes[request["box"]] = Box(launcher, group, allowance, request["folder"], measured, init)
-                        if (allowance or measured) and self._next_look is None:
-                            self._next_look = time.monotonic()
+                        self._measuring.add(self._boxes[request["box"]])
                         opener.write(b".")
                         return
                 except OSError as error:
@@ -282,6 +222,9 @@ class Warden:
             raise ProcessLookupError("the sandbox has ended")
         self._answer(ticket, code=0)
 
+    def _op_activity(self, request: Request, ticket: int, fds: list[int]) -> None:
+        self._answer(ticket, **activity.look(self._boxes[request["box"]].init_pid()))
+
     def _op_share(self, request: Request, ticket: int, fds: list[int]) -> None:
         """Keep a group's shared folders until the ticket is closed."""
 
@@ -293,7 +236,7 @@ class Warden:
 
     def _op_connect(self, request: Request, ticket: int, fds: list[int]) -> None:
         """Keep private networks between sandboxes until the ticket is closed. fds: where to say `ready`, or why not."""
-        pids = [launch.find_init(self._boxes[member["box"]].launcher) for member in request["members"]]
+        pids = [self._boxes[member["box"]].init_pid() for member in request["members"]]
 
         def run() -> None:
             enter.redirect([self._forever, fds[0], fds[0]])
@@ -307,7 +250,7 @@ class Warden:
 
     def _op_route(self, request: Request, ticket: int, fds: list[int]) -> None:
         """Run slirp4netns for a sandbox until the ticket is closed. fds: where it says it is ready, and its log."""
-        pid = launch.find_init(self._boxes[request["box"]].launcher)
+        pid = self._boxes[request["box"]].init_pid()
 
         def run() -> None:
             enter.redirect([self._null, fds[1], fds[1]])

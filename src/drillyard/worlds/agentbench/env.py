@@ -92,6 +92,9 @@ class AgentBenchEnv(FunctionEnv):
     async def grade(self) -> Grade:
         return await self._judge.grade(self._answer)
 
+    def core_wait_s(self) -> float:
+        return self.sandbox.core_wait_s()
+
     def solution(self) -> AsyncIterator[str] | None:
         return self._solve(self._problem.example) if self._problem.example else None
 

@@ -11,6 +11,7 @@ from drillyard.worlds.terminal.spec import FINAL_TESTS, Spec, Stage
 
 # Harbor and Terminal-Bench set no limit where a task names none. These stand in for that.
 _UNSTATED_TIME_S, _UNSTATED_MEMORY_MB, _UNSTATED_DISK_MB = 3600, 8192, 10240
+_CROWDED_S = 3
 _MIN_MEMORY_MB = 64  # the grader needs room too
 
 
@@ -116,10 +117,12 @@ def command_time_s(settings: EnvSettings, *, capped: bool = True) -> float:
     return settings.sandbox.command_timeout_s if is_capped else settings.limits.episode_timeout_s + 1
 
 
-def shortfalls(spec: Spec, settings: EnvSettings, outcome: Outcome) -> Iterator[str]:
+def shortfalls(spec: Spec, settings: EnvSettings, outcome: Outcome, core_wait_s: float) -> Iterator[str]:
     """Notes for the report on what an episode gets less of than its task asks for."""
     if outcome.timed_out:
-        yield "The verifier ran out of its time, which scores 0. If the host was crowded, run again with fewer --jobs."
+        yield "The verifier ran out of its time, which scores 0."
+    if core_wait_s > _CROWDED_S:
+        yield "A failed episode waited for a core. If its tests measure time themselves, run it with fewer --jobs."
     said = spec.config.environment.network_mode or any(stage.agent.network_mode for stage in spec.stages)
     asks = any(_modes(spec, stage)[0] != "no-network" for stage in spec.stages)
     if asks and (said or spec.reward_file != FINAL_TESTS) and not settings.sandbox.network:

@@ -48,6 +48,9 @@ class TerminalEnv(protocol.ShellEnv):
     async def step_calls(self, reply: Reply) -> Step:
         return await self._turn(super().step_calls(reply))
 
+    def core_wait_s(self) -> float:
+        return self.sandbox.core_wait_s()
+
     def command_time_s(self) -> float:
         timeout_s = allowance.command_time_s(self.settings, capped=not self._is_whole_script)
         if len(self.spec.stages) == 1:
@@ -58,7 +61,7 @@ class TerminalEnv(protocol.ShellEnv):
         """A task of several steps goes on to the next when the agent ends one, or has used up its time or turns."""
         if len(self.spec.stages) == 1:
             return await acting
-        async with Timeout(math.inf) as self._turn_clock:
+        async with Timeout(math.inf, self.core_wait_s) as self._turn_clock:
             step = await acting
         self.agent_time_s -= self._turn_clock.spent_s
         self._turns_left -= 1
@@ -77,8 +80,9 @@ class TerminalEnv(protocol.ShellEnv):
             while await self._next_stage():  # as in Harbor, the steps that the agent never reached are graded too
                 continue
             outcome = steps.combined(self.spec.stages, self._outcomes, self.spec.config.multi_step_reward_strategy)
+        waited_s = 0 if outcome.passed else self.core_wait_s()
         facts: dict[str, JsonValue] = {
-            "notes": [*self._setup.notes, *allowance.shortfalls(self.spec, self._given, outcome)],
+            "notes": [*self._setup.notes, *allowance.shortfalls(self.spec, self._given, outcome, waited_s)],
             "rewards": dict(outcome.rewards),
             "tests": dict(outcome.tests),
         }
