@@ -82,6 +82,14 @@ def test_it():
     assert (await play(make_task(tests=tests), "touch /tmp/done")).passed
 
 
+@pytest.mark.parametrize("script", [None, "ln /tmp/done /srv/done; echo $((!$?)) > /logs/verifier/reward.txt"])
+async def test_a_link_that_only_the_graders_view_forbids_is_a_fault(script):
+    tests = "import os\ndef test_it(): os.link('/tmp/done', '/srv/done')"
+    task = make_task(tests=tests, more={"tests/test.sh": script and f"#!/bin/bash\n{script}"})
+    assert (await play(task, "touch /tmp/done")).outcome.cause == "grader cannot run"
+    assert (await play(task)).grade.reward == 0
+
+
 async def test_a_preloaded_library_is_ignored():
     tests = "import subprocess\ndef test_quiet(): assert not subprocess.run('true', capture_output=True).stderr"
     episode = await play(make_task(tests=tests), "echo /nonesuch.so > /etc/ld.so.preload; /bin/true")

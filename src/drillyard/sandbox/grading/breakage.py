@@ -1,9 +1,9 @@
-"""Finds, in what a verifier printed, the signs that it lacked a tool of its own and so tested nothing."""
+"""Finds, in what a verifier printed, the signs that it failed for want of a tool, a host or a feature of ours."""
 
 import re
 from urllib.parse import urlsplit
 
-from drillyard.sandbox.guard import asked_names
+from drillyard.sandbox.guard import Guard, asked_names, sources
 
 _PYTEST_RAN = re.compile(r"= test session starts =|\b\d+ (passed|failed|errors?)\b.* in \d|while loading conftest")
 _NO_COMMAND = re.compile(
@@ -23,6 +23,10 @@ _NO_HOST = re.compile(
 )
 _HOST = re.compile(r"(?:host ?= ?'|resolve '|resolve host: |https?://)([\w-]+(?:\.[\w-]+)*\.[a-z]{2,})")
 _LOCAL = re.compile(r"[^.]*|(.*\.)?(local|localhost|test|internal|invalid|example(\.\w+)?)|(10|172|192\.168)\.[\d.]+")
+_CROSSING = re.compile(r"(?i)cross-device link|os error 18\b|AtomicMoveNotSupportedException")
+_ABOUT_CROSSING = re.compile(
+    r"(?i)cross.device|EXDEV|(?:across|another|different|same|separate) (?:file ?system|mount)"
+)
 _USUAL_TOOLS = re.compile(r"py\.?test|uvx?|python[\d.]*|pip3?|curl|wget|jq|bc|node|np[mx]|bats|git|sudo|sqlite3")
 _MAKES_PROGRAM = re.compile(r"(?i:\b(install|compil|build))|\bPATH\b|/s?bin\b")
 
@@ -56,17 +60,24 @@ def uv_lacked_network(printed: str) -> bool:
     return bool(_OFFLINE_UV.search(printed)) and not pytest_ran(printed)
 
 
-def unreached_hosts(printed: str, sources: str) -> list[str]:
+def crossed_mounts(printed: str, guard: Guard) -> bool:
+    """Whether a rename or a link failed between two top folders, in a task that is not about that."""
+    return bool(_CROSSING.search(printed)) and not _ABOUT_CROSSING.search(
+        f"{guard.instruction} {sources(guard.files, ('.sh', '.py'))}"
+    )
+
+
+def unreached_hosts(printed: str, texts: str) -> list[str]:
     """Hosts on the internet that the verifier's own files name, and that it failed to reach."""
     lines = [line for line in printed.splitlines() if _NO_HOST.search(line)]
     lines += re.findall(r"(?m)^host = '.*", printed) if lines else []  # urllib's error names none, but pytest shows it
-    return [host for host in dict.fromkeys(_HOST.findall("\n".join(lines))) if is_named(f"//{host}", sources)]
+    return [host for host in dict.fromkeys(_HOST.findall("\n".join(lines))) if is_named(f"//{host}", texts)]
 
 
-def is_named(url: str, sources: str) -> bool:
+def is_named(url: str, texts: str) -> bool:
     """Whether a URL's host is one on the internet that the verifier's own files name."""
     host = urlsplit(url).hostname or ""
-    return f"://{host}" in sources and not _LOCAL.fullmatch(host)
+    return f"://{host}" in texts and not _LOCAL.fullmatch(host)
 
 
 def pip_is_the_task(printed: str, instruction: str) -> bool:

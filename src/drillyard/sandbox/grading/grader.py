@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
-from drillyard.core.errors import FaultError
+from drillyard.core.errors import FaultError, Ungradable
 from drillyard.core.shared import Shared
 from drillyard.core.text import printable
 from drillyard.sandbox.backends.interface import Exec, Sandbox
+from drillyard.sandbox.grading import breakage
 from drillyard.sandbox.grading.image_pytest import image_pytest
 from drillyard.sandbox.guard import Guard
 
@@ -50,7 +51,18 @@ async def run_tests(
     compiled = known.compiled(test_file, source.sha256) if source else bytearray()
     run = await sandbox.preloaded_pytest(test_file, guard, compiled, timeout_s=timeout_s, env=env)
     python = known.python(sandbox.image.layers, sandbox.image.env["PATH"])
-    return judge(run or await image_pytest(sandbox, test_file, guard, python, timeout_s, env))
+    outcome = judge(run or await image_pytest(sandbox, test_file, guard, python, timeout_s, env))
+    return unless_ours(outcome, outcome.evidence, guard)
+
+
+def unless_ours(outcome: Outcome, printed: str, guard: Guard) -> Outcome:
+    """Raises Ungradable if the tests failed because the grader's view makes a mount of each top folder."""
+    if not outcome.passed and breakage.crossed_mounts(printed, guard):
+        raise Ungradable(
+            "A program of the tests tried to rename or link a file between two top folders, which are separate "
+            f"mounts for the grader. Run the task with Harbor.\n{outcome.evidence}"
+        )
+    return outcome
 
 
 def judge(run: Exec) -> Outcome:

@@ -19,7 +19,7 @@ from drillyard.sandbox import downloads, network
 from drillyard.sandbox.backends.interface import Sandbox
 from drillyard.sandbox.file import File
 from drillyard.sandbox.grading import breakage, rewards, tools
-from drillyard.sandbox.grading.grader import Outcome
+from drillyard.sandbox.grading.grader import Outcome, unless_ours
 from drillyard.sandbox.guard import LENT, Guard, sources
 from drillyard.sandbox.image import Image
 
@@ -96,7 +96,7 @@ class Prepared:
                 failed = printable(command[:200])
                 raise Ungradable(f"{script} cannot install its tools: `{failed}` fails on this image.\n{evidence}")
         if run.has_verdict and not run.missing:
-            return run.outcome
+            return unless_ours(run.outcome, run.printed, self.verifier.guard)
         untouched = await self._run_untouched()
         if names := ", ".join(sorted(run.missing & untouched.missing)):
             raise Ungradable(
