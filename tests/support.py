@@ -137,3 +137,8 @@ def chat_server(answer):
             yield server
         finally:
             server.shutdown()
+
+
+def workers(parent="self"):
+    children = " ".join(path.read_text() for path in Path(f"/proc/{parent}/task").glob("*/children")).split()
+    return [int(pid) for pid in children if b"runners.processes" in Path(f"/proc/{pid}/cmdline").read_bytes()]

@@ -16,9 +16,9 @@ from drillyard.core.generation import GenerateSettings
 from drillyard.core.settings import CheckSettings, _keys
 from drillyard.evaluate.evaluation import EvalSettings
 from drillyard.policies.scripted import Script
+from drillyard.serve.app import make_app
 from drillyard.serve.catalog import Catalog
 from drillyard.serve.pool import Pool
-from drillyard.serve.server import make_app
 from drillyard.serve.settings import ServeSettings
 from drillyard.train.settings import TrainSettings
 from drillyard.worlds import registry

@@ -3,10 +3,9 @@ import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-from support import ROOT, chat_server, make_task, write_to_a_full_disk
+from support import ROOT, chat_server, make_task, workers, write_to_a_full_disk
 
 from drillyard import (
     DrillyardError,
@@ -19,11 +18,6 @@ from drillyard import (
     load_tasks,
 )
 from drillyard.policies.chat_api import ChatApi
-
-
-def workers():
-    children = (pid for path in Path("/proc/self/task").glob("*/children") for pid in path.read_text().split())
-    return [int(pid) for pid in children if b"runners.processes" in Path(f"/proc/{pid}/cmdline").read_bytes()]
 
 
 async def test_a_killed_worker_is_a_fault_that_is_run_again_and_none_outlives_its_job():

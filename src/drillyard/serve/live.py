@@ -19,8 +19,8 @@ GONE = "There is no such episode. It has ended, was cancelled or lay idle too lo
 
 
 class LiveEpisode:
-    def __init__(self, session: Session, idle_timeout_s: float) -> None:
-        self.id = secrets.token_hex(16)
+    def __init__(self, session: Session, idle_timeout_s: float, prefix: str = "") -> None:
+        self.id = (prefix + secrets.token_hex(16))[:32]
         self.session = session
         self.paid = 0.0
         """The rewards that clients have been told of."""

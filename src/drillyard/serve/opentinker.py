@@ -1,8 +1,6 @@
 """The routes of an OpenTinker environment server, where the client names its episodes."""
 
-import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from fastapi import APIRouter, HTTPException
@@ -16,9 +14,6 @@ from drillyard.serve.catalog import Catalog
 from drillyard.serve.live import GONE, LiveEpisode
 from drillyard.serve.pool import Pool, end
 from drillyard.serve.reference import errors
-
-MAX_JOBS = 1024
-"""Beyond this, the oldest job's statistics are dropped."""
 
 
 class Instance(BaseModel):
@@ -43,74 +38,24 @@ class ActRequest(Instance):
     action: str
 
 
-@dataclass
-class _Tally:
-    """An episode is counted when it ends or is abandoned."""
-
-    samples: int = 0
-    games: int = 0
-    passed: int = 0
-    interactions: int = 0
-    game_steps: int = 0
-    final_reward: float = 0
-    sum_reward: float = 0
-    avg_reward: float = 0
-
-    def add(self, episode: LiveEpisode, final_reward: float) -> None:
-        self.samples += 1
-        self.interactions += episode.turns
-        if grade := episode.grade:  # a fault or an abandoned episode is in no mean
-            self.games += 1
-            self.passed += grade.passed
-            self.game_steps += episode.turns
-            self.final_reward += final_reward
-            self.sum_reward += grade.reward
-            self.avg_reward += grade.reward / max(episode.turns, 1)
-
-    def report(self) -> dict[str, float]:
-        games = max(self.games, 1)
-        return {
-            "total_samples": self.samples,
-            "games_in_step": self.games,
-            "incomplete_samples": self.samples - self.games,
-            "completion_rate": self.games / max(self.samples, 1),
-            "success_rate": self.passed / games,
-            "mean_final_reward": self.final_reward / games,
-            "mean_sum_reward": self.sum_reward / games,
-            "mean_avg_reward": self.avg_reward / games,
-            "mean_game_steps": self.game_steps / games,
-            "total_interactions": self.interactions,
-        }
-
-
-@dataclass
-class _Job:
-    step: _Tally = field(default_factory=_Tally)
-    cumulative: _Tally = field(default_factory=_Tally)
-
-
-def routes(catalog: Catalog, pool: Pool) -> APIRouter:
+def routes(catalog: Catalog, pool: Pool, port: int) -> APIRouter:
+    """`port` tells this catalog's statistics from another's."""
     router = APIRouter(tags=["OpenTinker"])
     instances: dict[tuple[str, str], LiveEpisode] = {}
-    jobs: dict[str, _Job] = {}
-    rotation = itertools.count()
+    ledger = pool.ledger
 
     def settle(key: tuple[str, str], episode: LiveEpisode, final_reward: float = 0) -> None:
         """Forget an instance and count its episode, once."""
         if instances.get(key) is episode:
             del instances[key]
-            job = jobs.setdefault(key[0], _Job())
-            for tally in (job.step, job.cumulative):
-                tally.add(episode, final_reward)
-            if len(jobs) > MAX_JOBS:
-                del jobs[next(iter(jobs))]
+            ledger.count(port, key[0], episode.turns, episode.grade, final_reward)
 
     async def drop(key: tuple[str, str]) -> None:
         while episode := instances.get(key):
             settle(key, episode)
             await end(episode)
 
-    def choose(body: ResetRequest) -> Task:
+    async def choose(body: ResetRequest) -> Task:
         if body.sample_id is not None:
             return catalog.find(body.sample_id, body.split)
         tasks = catalog.split(body.split)
@@ -118,12 +63,12 @@ def routes(catalog: Catalog, pool: Pool) -> APIRouter:
             kinds = {task.labels.get("family", task.id) for task in tasks}
             if not (tasks := [task for task in tasks if kind in (task.id, task.labels.get("family"))]):
                 raise HTTPException(404, f"There is no task_type {kind!r:.200}. {suggest(kind[:200], kinds):.500}")
-        return tasks[(next(rotation) if body.seed is None else body.seed) % len(tasks)]
+        return tasks[(await ledger.next_in_turn(port) if body.seed is None else body.seed) % len(tasks)]
 
     @router.post("/reset", responses=errors(404, 429, 500, 503))
     async def reset(body: ResetRequest) -> dict[str, Any]:
         """Start `sample_id`; or else the task that `seed` picks, or the next in turn, from `split` and `task_type`."""
-        task = choose(body)
+        task = await choose(body)
         await drop(body.key)
         episode = await pool.start(task)
         opening = episode.session.opening
@@ -162,30 +107,30 @@ def routes(catalog: Catalog, pool: Pool) -> APIRouter:
 
     @router.get("/stats")
     async def stats(job_id: str = "default") -> dict[str, Any]:
-        job = jobs.get(job_id, _Job())
-        return {**job.step.report(), "cumulative": job.cumulative.report(), "active_episodes": len(pool)}
+        job, active = await ledger.job(port, job_id), await ledger.places_taken()
+        return {**job.step.report(), "cumulative": job.cumulative.report(), "active_episodes": active}
 
     @router.get("/stats/step")
     async def step_stats(job_id: str = "default") -> dict[str, float]:
         """Of the episodes that ended since the last `/stats/reset`."""
-        return jobs.get(job_id, _Job()).step.report()
+        return (await ledger.job(port, job_id)).step.report()
 
     @router.get("/stats/cumulative")
     async def cumulative_stats(job_id: str = "default") -> dict[str, float]:
-        return jobs.get(job_id, _Job()).cumulative.report()
+        return (await ledger.job(port, job_id)).cumulative.report()
 
     @router.get("/stats/jobs")
     async def list_jobs() -> dict[str, list[str]]:
-        return {"jobs": list(jobs)}
+        return {"jobs": await ledger.jobs(port)}
 
     @router.post("/stats/reset")
     async def reset_step_stats(job_id: str = "default") -> dict[str, str]:
-        jobs.get(job_id, _Job()).step = _Tally()
+        await ledger.reset_step(port, job_id)
         return {"status": "reset", "job_id": job_id}
 
     @router.post("/stats/reset_all")
     async def forget_job(job_id: str = "default") -> dict[str, str]:
-        jobs.pop(job_id, None)
+        await ledger.forget(port, job_id)
         return {"status": "reset", "job_id": job_id}
 
     @router.delete("/stats/job/{job_id}")

@@ -1,4 +1,4 @@
-"""The live episodes of a server: a cap with a queue before it, and whether another could start."""
+"""The live episodes of one process of a server, and whether another could start."""
 
 import asyncio
 import time
@@ -9,32 +9,23 @@ from fastapi import HTTPException
 from drillyard.core.errors import DrillyardError, TaskError
 from drillyard.core.records import Grade, Task
 from drillyard.rollout.runners import Runner
+from drillyard.serve.ledger import Ledger
 from drillyard.serve.live import GONE, LiveEpisode
 from drillyard.serve.settings import ServeSettings
 
-MAX_WAITING = 4096
 _MAX_LATE_GRADES = 1024
 _CLOSING = "The server is shutting down."
 _FRESH_S, _PROBE_WAIT_S = 2, 30
 
 
 class Pool:
-    def __init__(self, settings: ServeSettings) -> None:
-        self.settings = settings
+    def __init__(self, settings: ServeSettings, ledger: Ledger | None = None, prefix: str = "") -> None:
+        """The ids of its episodes start with `prefix`."""
+        self.settings, self.ledger, self._prefix = settings, ledger or Ledger(settings), prefix
         self.runner = Runner()
         self._episodes: dict[str, LiveEpisode] = {}
         self._late_grades: dict[str, Grade] = {}
-        self._places = asyncio.Semaphore(settings.max_episodes)
-        self._waiting = 0
         self.closing = False
-
-    def __len__(self) -> int:
-        """An episode counts until its environment has closed."""
-        return len(self._episodes)
-
-    @property
-    def is_full(self) -> bool:
-        return self._places.locked()
 
     def get(self, episode_id: str) -> LiveEpisode:
         if (episode := self._episodes.get(episode_id)) is None or episode.over:
@@ -54,7 +45,7 @@ class Pool:
         if max_turns and max_turns < (session.limits.max_turns or 0):
             session = self.runner.session(task, settings.with_limits(max_turns=max_turns))
         await self._take_place()
-        episode = LiveEpisode(session, self.settings.idle_timeout_s)
+        episode = LiveEpisode(session, self.settings.idle_timeout_s, self._prefix)
         self._episodes[episode.id] = episode
         episode.owner.add_done_callback(lambda _: self._forget(episode.id))
         await episode.start()
@@ -72,20 +63,11 @@ class Pool:
         await self.runner.__aexit__()
 
     async def _take_place(self) -> None:
-        full = f"All {self.settings.max_episodes} places are taken. Try again, or raise --max-episodes."
-        refusal = HTTPException(429, full, {"Retry-After": "1"})
-        if self._waiting >= MAX_WAITING:
-            raise refusal
-        self._waiting += 1
-        try:
-            async with asyncio.timeout(self.settings.queue_timeout_s):
-                await self._places.acquire()
-        except TimeoutError:
-            raise refusal from None
-        finally:
-            self._waiting -= 1
+        if not await self.ledger.take_place():
+            full = f"All {self.settings.max_episodes} places are taken. Try again, or raise --max-episodes."
+            raise HTTPException(429, full, {"Retry-After": "1"})
         if self.closing:
-            self._places.release()
+            self.ledger.free_place()
             raise HTTPException(503, _CLOSING)
 
     def _forget(self, episode_id: str) -> None:
@@ -93,7 +75,7 @@ class Pool:
             self._late_grades[episode_id] = grade
             if len(self._late_grades) > _MAX_LATE_GRADES:
                 del self._late_grades[next(iter(self._late_grades))]
-        self._places.release()
+        self.ledger.free_place()
 
 
 async def end(*episodes: LiveEpisode) -> None:
@@ -117,8 +99,9 @@ class Health:
         """Why no episode can start now, or None if one can."""
         if self._pool.closing:
             return _CLOSING
+        is_full = await self._pool.ledger.places_taken() >= self._pool.settings.max_episodes
         if not self._probe or self._probe.done():
-            if self._pool.is_full:
+            if is_full:
                 return "Every place is taken."
             if not self._probe or time.monotonic() - self._probed_at > _FRESH_S:
                 self._probe = asyncio.create_task(self._try_an_episode())

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
-from typing import Any, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
 from drillyard.core.errors import FaultError, UsageError
 from drillyard.core.progress import log
@@ -17,9 +17,12 @@ from drillyard.rollout.episode import play
 from drillyard.rollout.options import check_options
 from drillyard.rollout.rewards import Rewards
 from drillyard.rollout.runners.here import Here
-from drillyard.rollout.runners.worker_env import OnWorkers, WorkerPool
+from drillyard.rollout.runners.worker_env import OnWorkers
 from drillyard.rollout.session import Session
 from drillyard.worlds.registry import known_worlds, world
+
+if TYPE_CHECKING:
+    from drillyard.rollout.runners.processes import Processes
 
 T = TypeVar("T")
 _CORES_PER_WORKER = 3
@@ -42,7 +45,7 @@ class Runner:
 
     def __init__(self) -> None:
         self.shared = Shared()
-        self._workers: WorkerPool | None = None
+        self._workers: Processes | None = None
         self._portable_policy: AnyPolicy | None = None
 
     async def __aenter__(self) -> Self:
@@ -80,9 +83,12 @@ class Runner:
         """`job(runner, *args)`, on a worker if `env` has some. All of these and the result must then be picklable."""
         if not (self._workers and _is_portable(env)):
             return await job(self, *args)
-        async with self._workers.lease() as call:
-            result: T = await call("run", job, *args)
+        result: T = await self._workers.run("", job, *args)
         return result
+
+    def whole_episode_workers(self, envs: Iterable[str], settings: EnvSettings) -> int:
+        """How many workers may run all of such an episode. A reward function may keep state, so it has one copy."""
+        return self._workers.count if self._workers and not settings.reward and all(map(_is_portable, envs)) else 0
 
     async def open_policy(self, settings: ModelSettings, *, must_answer: bool = True) -> AnyPolicy:
         """The job's policy. If a worker can open it too, from each episode's settings, the worker plays all of that."""
@@ -103,12 +109,10 @@ class Runner:
 
     async def attempt(self, task: Task, policy: AnyPolicy, settings: EnvSettings, seed: int = 0) -> Episode:
         """One episode. A runner for an outside harness, which sets up and grades by itself, replaces this."""
-        workers = self._workers if policy is self._portable_policy and _is_portable(task.env) else None
-        if not workers or settings.reward:  # a reward function may keep state, so all episodes must meet one copy
+        if not (self._workers and policy is self._portable_policy and self.whole_episode_workers([task.env], settings)):
             return await play(self.session(task, settings), policy, seed)
         try:
-            async with workers.lease(task.digest) as call:
-                episode: Episode = await call("run", _attempt_on_worker, task, settings, seed)
+            episode: Episode = await self._workers.run(task.digest, _attempt_on_worker, task, settings, seed)
         except FaultError as error:
             return Episode(task=task, stop="fault", outcome=Fault(error=str(error)))
         return episode
