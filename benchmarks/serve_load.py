@@ -1,6 +1,6 @@
 """Many clients at once on one `drillyard serve`, some of which vanish. Counts wrong rewards and leaked sandboxes.
 
-    python benchmarks/serve_load.py [--clients 256] [--episodes 5000]
+    python benchmarks/serve_load.py [--clients 256] [--episodes 5000] [--workers 0]
 
 Every episode has a real sandbox with a random number in it. A client reads the number and then answers rightly,
 answers wrongly, or overwrites the file and answers what it wrote. One in ten drops its connection instead, between
@@ -95,7 +95,9 @@ async def measure(url: str, pid: int, problems: Path, args: argparse.Namespace) 
         async with httpx.AsyncClient(**client_options(600)) as client:
             return int((await client.get(f"{url}/health")).json()["active_episodes"])
 
-    await live()  # starts the server's one lasting helper
+    for _ in range(1 + 20 * args.workers):  # so that each process of the server has started its lasting helper
+        async with httpx.AsyncClient(base_url=f"{url}/api/episode", **client_options(600)) as client:
+            await client.post("/cancel", json=(await client.post("/start", json={"sample_id": 0})).json())
     task, before, start = load_tasks(problems).tasks[0], descendants(pid), time.perf_counter()
     await for_each(range(args.episodes), one, jobs=args.clients)
     served = args.episodes / (time.perf_counter() - start)
@@ -116,12 +118,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--clients", type=int, default=256)
     parser.add_argument("--episodes", type=int, default=5000)
+    parser.add_argument("--workers", type=int, default=0)
     parser.add_argument("--idle-timeout", type=float, default=45)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         (problems := Path(folder, "secret.json")).write_text(json.dumps(PROBLEM))
         command = [sys.executable, "-m", "drillyard", "serve", str(problems), "--port", "0", "--json"]
-        with subprocess.Popen([*command, f"--idle-timeout={args.idle_timeout}"], stdout=subprocess.PIPE) as server:
+        command += [f"--idle-timeout={args.idle_timeout}", f"--workers={args.workers}"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
             try:
                 assert server.stdout
                 fine = asyncio.run(measure(json.loads(server.stdout.readline())["url"], server.pid, problems, args))

@@ -39,6 +39,16 @@ job() {
     in_group 0 "${as_user[@]}" env EXPECT=measuring "${pytest[@]}" "${limits[@]}"
 }
 
+# A job of Slurm's own, with its cgroups. It needs the packages slurmctld, slurmd and slurm-client.
+slurm() {
+    local job=(srun --mem 2000 env EXPECT=measuring)
+    export SLURM_CONF=/run/slurm/slurm.conf
+    mkdir /run/slurm && cp tests/vm/{slurm,cgroup}.conf /run/slurm && ip link set lo up && hostname localhost &&
+        systemctl start dbus.socket && slurmctld && slurmd &&
+        "${as_user[@]}" "${job[@]}" grep job_ /proc/self/cgroup &&
+        "${as_user[@]}" "${job[@]}" "${pytest[@]}" "${limits[@]}"
+}
+
 # A kernel that is too old must stop the job, and say why.
 refusal() {
     ! said=$("${as_user[@]}" .venv/bin/python -m drillyard eval examples --model oracle 2>&1) && echo "$said" &&
