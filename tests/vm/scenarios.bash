@@ -43,7 +43,8 @@ job() {
 slurm() {
     local job=(srun --mem 2000 env EXPECT=measuring)
     export SLURM_CONF=/run/slurm/slurm.conf
-    mkdir /run/slurm && cp tests/vm/{slurm,cgroup}.conf /run/slurm && ip link set lo up && hostname localhost &&
+    mkdir /run/slurm && cp tests/vm/{slurm,cgroup}.conf /run/slurm && hostname localhost &&
+        ip link set lo up && ip address add 127.0.0.2/8 dev lo && # or the resolver takes IPv4 to be missing
         systemctl start dbus.socket && slurmctld && slurmd &&
         "${as_user[@]}" "${job[@]}" grep job_ /proc/self/cgroup &&
         "${as_user[@]}" "${job[@]}" "${pytest[@]}" "${limits[@]}"
