@@ -45,6 +45,7 @@ def compose(frame: Draft, parts: Sequence[Part]) -> Draft:
     files: dict[str, str] = dict(frame.files)
     steps, checks, touches, setup = [frame.steps[0]], list(frame.checks), list(frame.touches), frame.setup
     chmods = [f"{part.folder}/{path}" for part in parts if part.wanted for path in part.draft.chmods]
+    carried = [f"{part.folder}/{path}" for part in parts if part.wanted for path in part.draft.carried]
     for part in parts:
         files |= _within(part.folder, part.draft.files)
         if part.wanted:
@@ -54,9 +55,8 @@ def compose(frame: Draft, parts: Sequence[Part]) -> Draft:
             setup += f"cd {WORKDIR}/{part.folder}\n{part.draft.setup.strip()}\n" if part.draft.setup else ""
     steps += [f"cd {WORKDIR}\n{step}" for step in frame.steps[1:]]
     names = sorted(part.family for part in parts)
-    return dataclasses.replace(
-        frame, files=files, steps=steps, checks=checks, touches=touches, setup=setup, parts=names, chmods=chmods
-    )
+    frame = dataclasses.replace(frame, parts=names, chmods=chmods, carried=carried)
+    return dataclasses.replace(frame, files=files, steps=steps, checks=checks, touches=touches, setup=setup)
 
 
 def _within(folder: str, files: Mapping[str, str]) -> dict[str, str]:

@@ -48,6 +48,8 @@ class Draft:
     """The families that a composed task draws on."""
     chmods: Sequence[str] = ()
     """The paths whose mode and group the checks judge. Unless the task is easy, those of other files must stay."""
+    carried: Sequence[str] = ()
+    """Paths besides `files` that hold what was given: the set-up makes them, or the task moves it there."""
     erases: bool = False
     """Whether something must be gone. An easy task then allows no new file but a backup of one that stays."""
 
@@ -80,7 +82,10 @@ def _tests(draft: Draft, is_easy: bool) -> str:
     kept = {path: text for path, text in draft.files.items() if not any(fnmatchcase(path, t) for t in draft.touches)}
     modes = {str(folder): "755" for path in kept for folder in PurePosixPath(path).parents[:-1]}
     modes |= {path: mode_of(path) for path in kept} | dict.fromkeys(draft.chmods, "")
-    edited = {} if is_easy else {path: mode_of(path) for path in draft.files if path not in (*kept, *draft.chmods)}
+    # An edit may make its file executable, and no more.
+    touched = {path: {mode_of(path), "755"} for path in draft.files} | {path: {mode_of(path)} for path in draft.carried}
+    touched |= {str(folder): {"755"} for path in touched for folder in PurePosixPath(path).parents[:-1]}
+    edited = {} if is_easy else {path: sorted(allowed) for path, allowed in touched.items() if path not in modes}
     values = {"workdir": WORKDIR, "draft": draft, "kept": kept, "edited": edited, "apart": source_of("apart")}
     return render(__package__, "test_final_state.py", is_easy=is_easy, modes={} if is_easy else modes, **values) + "\n"
 

@@ -28,6 +28,7 @@ def compress_logs(rng: Random) -> Draft:
             "    assert gzip.decompress(data(f'{path}.gz')).decode() == text and not os.path.lexists(path)"
         ],
         touches=[*rotated, *(f"{path}.gz" for path in rotated)],
+        carried=[f"{path}.gz" for path in rotated],
     )
 
 
@@ -78,6 +79,7 @@ def restore_from_backup(rng: Random) -> Draft:
             f"assert [packed(data(f'backups/{{day}}.tgz')) for day in {days!r}] == {backups!r}",
         ],
         touches=[f"conf/{lost}", *(f"backups/{day}.tgz" for day in days)],
+        carried=[f"conf/{lost}", *(f"backups/{day}.tgz" for day in days)],
     )
 
 
@@ -101,4 +103,5 @@ def unpack_nested(rng: Random) -> Draft:
             f"assert outer.namelist() == [{inner!r}] and packed(outer.read({inner!r})) == {contents!r}",
         ],
         touches=[outer, f"{target}/*"],
+        carried=[outer],
     )

@@ -144,6 +144,7 @@ def read_then_rename(rng: Random) -> Draft:
         steps=[f"cat {note}", f"mv {old} {new}"],
         checks=[f"assert read({new!r}) == {files[old]!r}", f"assert not os.path.lexists({old!r})"],
         touches=[old, new],
+        carried=[new],
     )
 
 

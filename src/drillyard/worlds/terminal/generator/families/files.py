@@ -54,6 +54,7 @@ def mirror_folder(rng: Random) -> Draft:
         steps=[f"diff -rq {source} {mirror}", f"rm {mirror}/{removed} && cp -r {source}/. {mirror}/"],
         checks=[f"assert tree({mirror!r}) == {current | {own: stale[own]}!r}"],
         touches=[f"{mirror}/{path}" for path in (*current, removed)],
+        carried=[f"{mirror}/{path}" for path in current],
     )
 
 
@@ -77,6 +78,7 @@ def normalise_names(rng: Random) -> Draft:
         steps=[f"ls {folder}", f"for f in {folder}/*; do {rename}; done"],
         checks=[f"assert tree({folder!r}) == {wanted!r}"],
         touches=[f"{folder}/*"],
+        carried=[f"{folder}/{name}" for name in wanted],
     )
 
 
@@ -146,6 +148,7 @@ def sort_by_extension(rng: Random) -> Draft:
         steps=[f"ls {inbox}", f'(cd {inbox} && for f in *.*; do mkdir -p "${{f##*.}}" && mv "$f" "${{f##*.}}"; done)'],
         checks=[f"assert tree({inbox!r}) == {wanted!r}"],
         touches=[f"{inbox}/{path}" for path in (*loose, *wanted) if path not in plain],
+        carried=[f"{inbox}/{path}" for path in wanted],
     )
 
 

@@ -92,6 +92,7 @@ def cut_release(rng: Random) -> Draft:
             f"assert run('cd dist && sha256sum -c SHA256SUMS').removeprefix('./') == '{archive}: OK\\n'",
         ],
         touches=[common.GIT, "VERSION", "CHANGES", "package.json", "source.txt", f"dist/{archive}", "dist/SHA256SUMS"],
+        carried=["source.txt"],
     )
 
 
@@ -161,6 +162,7 @@ def git_commit_some(rng: Random) -> Draft:
             f"assert {{path: read(path) for path in {list(edits)!r}}} == {edits!r}",
         ],
         touches=[common.GIT, *edits],
+        carried=[new],
     )
 
 
@@ -235,6 +237,7 @@ def git_revert(rng: Random) -> Draft:
         steps=["git log --oneline -- service.conf", "git revert --no-edit $(git log -1 --format=%h -- service.conf)"],
         checks=[prints("git log -1 --format=%P%n%T", history.head, tree_id(reverted)), CLEAN],
         touches=[common.GIT, "service.conf", *notes],
+        carried=notes,
     )
 
 

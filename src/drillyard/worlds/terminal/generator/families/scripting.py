@@ -69,7 +69,8 @@ def write_column_script(rng: Random) -> Draft:
 def write_retry_script(rng: Random) -> Draft:
     script, code = pick(rng, "retry.sh", "again.sh", "persist.sh"), rng.randint(3, 40)
     tries, fixed = rng.randint(3, 5), rng.random() < 0.5
-    flaky = f'#!/bin/sh\necho "$#:$1" >> calls\necho tried\nn=$(wc -l < calls)\n[ $n -ge $2 ] || exit $(({code} + n))\n'
+    flaky = '#!/bin/sh\necho "$#:$1" >> calls\necho tried\necho warned >&2\n'
+    flaky += f"n=$(wc -l < calls)\n[ $n -ge $2 ] || exit $(({code} + n))\n"
     usage, count = ("COMMAND [ARG...]", f"{tries}") if fixed else ("N COMMAND [ARG...]", "N")
     trials = {
         f"./{script} {'' if fixed else most} ./flaky 'a  b;' {needed} ''": (
@@ -91,8 +92,10 @@ def write_retry_script(rng: Random) -> Draft:
         checks=[
             f"with scratch({files!r}, {script!r}) as sh:\n"
             f"    for call, wanted in {trials!r}.items():\n"
-            "        code, printed = sh(f': > calls; PATH=$PWD/bin:$PATH {call}')\n"
-            "        assert (code, lines('calls')) == wanted and printed.splitlines().count('tried') == len(wanted[1])"
+            "        code, printed = sh(f': > calls; PATH=$PWD/bin:$PATH {call} 2> errors')\n"
+            "        assert (code, lines('calls')) == wanted\n"
+            "        assert printed.splitlines().count('tried') == len(wanted[1])\n"
+            "        assert (printed + read('errors')).splitlines().count('warned') == len(wanted[1])"
         ],
         touches=[script],
     )

@@ -44,6 +44,7 @@ def sqlite_deduplicate(rng: Random) -> Draft:
             f"{sorted((oldest[contacts[n - 1][1].lower()], body) for n, body in notes)!r}",
         ],
         touches=[path],
+        carried=[path],
     )
 
 
@@ -74,6 +75,7 @@ def sqlite_import(rng: Random) -> Draft:
             f"assert schema({path!r}) == {{'items': ['cents', 'name*', 'stock']}}",
         ],
         touches=[path],
+        carried=[path],
     )
 
 
@@ -109,6 +111,7 @@ def sqlite_migrate(rng: Random) -> Draft:
             f"assert query({path!r}, 'PRAGMA user_version') == [({limit // 50 + 1},)]",
         ],
         touches=[path],
+        carried=[path],
     )
 
 
@@ -136,4 +139,5 @@ def sqlite_report(rng: Random) -> Draft:
             f"assert query({path!r}, 'SELECT * FROM loans') == {loans!r}",
         ],
         touches=[path, report],
+        carried=[path],
     )
