@@ -16,7 +16,8 @@ from drillyard.worlds.terminal import reference
 from drillyard.worlds.terminal.generator import GENERATOR, grammar
 from drillyard.worlds.terminal.generator.family import all_families
 from drillyard.worlds.terminal.generator.grammar import make_task, tasks
-from drillyard.worlds.terminal.generator.grammar.steps import Code
+from drillyard.worlds.terminal.generator.grammar.growing import Program
+from drillyard.worlds.terminal.generator.grammar.steps import Code, Shape, Step
 from drillyard.worlds.terminal.generator.inside import source_of
 from drillyard.worlds.terminal.generator.inside.results import compare, records_in
 from drillyard.worlds.terminal.spec import Spec
@@ -113,6 +114,14 @@ def test_a_rare_mistake_gives_the_right_result_on_some_inputs_and_another_on_oth
     for seed in range(200):
         make_task("script-2", seed)
     assert shown_by == {name: {True, False} for name in ("against-mean", "rounding", "rate", "share")}
+
+
+def test_further_inputs_are_graded_only_if_the_instruction_settles_their_result():
+    sort = Step("sort", "", Code("", "rows = sorted(rows, key=lambda r: r['n'])"), Shape(), leaves_ties="n")
+    reading = Step("read", "", Code("", "rows = given"), Shape(), optional=False)
+    program = Program.reading([{"given": [{"n": n} for n in (3, 1, 2)]}], [[0]], [reading, sort])
+    settled = [program.settles({"given": [{"n": n} for n in values]}) for values in ((5, 4), (4, 5, 4), ())]
+    assert settled == [True, False, False]
 
 
 async def test_an_edited_input_fails_though_the_result_is_right():

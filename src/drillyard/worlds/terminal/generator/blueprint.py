@@ -35,6 +35,8 @@ class Blueprint:
     """Bash that the build runs in the working folder."""
     entrypoint: str = ""
     """Bash that runs whenever the sandbox starts."""
+    known_modes: bool = True
+    """Whether the build sets the modes of `files`, since a task's folder may have been copied under any umask."""
     before_tests: str = ""
     """Bash that runs as root among the agent's own processes, where the tests are not, just before grading."""
 
@@ -66,7 +68,8 @@ class Blueprint:
         lines += [f"COPY files/ {WORKDIR}/"] if self.files else []
         lines += ["COPY start.sh /opt/start.sh", 'ENTRYPOINT ["/opt/start.sh"]'] if self.entrypoint else []
         lines.append(f"WORKDIR {WORKDIR}")
-        lines += ['SHELL ["/bin/bash", "-ec"]', "RUN <<'SETUP'", self.setup.strip(), "SETUP"] if self.setup else []
+        setup = (("chmod -R u=rwX,go=rX .\n" if self.known_modes and self.files else "") + self.setup).strip()
+        lines += ['SHELL ["/bin/bash", "-ec"]', "RUN <<'SETUP'", setup, "SETUP"] if setup else []
         return "\n".join(lines) + "\n"
 
 

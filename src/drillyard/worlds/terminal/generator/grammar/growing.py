@@ -137,7 +137,22 @@ class Program:
 
     def rows_of(self, scope: Scope) -> Any:
         """Its result on an input that it was not grown on."""
-        return replace(self, start=Run.on([scope])).run_of(self.codes()).rows(0)
+        return self.on([scope]).run.rows(0)
+
+    def on(self, scopes: Sequence[Scope]) -> "Program":
+        """The same steps on other inputs."""
+        other = replace(self, start=Run.on(scopes), misses=())
+        return replace(other, run=other.run_of(self.codes()))
+
+    def settles(self, scope: Scope) -> bool:
+        """Whether its words give just one result, and some records, for an input that it was not grown on."""
+        run = Run.on([scope])
+        for step in self.steps:
+            rows = (run.rows(0) or []) if step.leaves_ties else []
+            if len({row[step.leaves_ties] for row in rows}) < len(rows):
+                return False
+            run = run.then(step.code.python, self.files)
+        return bool(run.rows(0))
 
     @property
     def files(self) -> dict[str, str]:

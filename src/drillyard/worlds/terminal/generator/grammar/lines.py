@@ -99,11 +99,12 @@ def lines(rng: Random, depth: int, hard: bool) -> Callable[[], Blueprint]:
             instruction=f"Read {source}, {', then '.join(step.words for step in program.steps[1:])}. Save as {target}.",
             files=files,
             steps=[solution(program.codes())],
-            tests=tests_of({"the_result": check}, {f"{WORKDIR}/{source}": files[source]}),
+            tests=tests_of({"the_result": check}, {f"{WORKDIR}/{source}": files[source]}, modes=False),
             metadata={"composition": names},
             wrong={name: solution(program.codes([miss])) for name, miss in one_miss_a_step(rng, program).items()},
             right={"in-python": f"{writing('/tmp/solve.py', other)}\npython3 -S /tmp/solve.py"},
             undo=f"rm -f {target}",
+            known_modes=False,
         )
 
     return attempt

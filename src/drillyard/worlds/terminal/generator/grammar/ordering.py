@@ -90,6 +90,10 @@ def _has_ties(c: Context, column: Column) -> bool:
     return any(len({row[column.name] for row in rows}) < len(rows) for rows in c.inputs)
 
 
+def _open_ties(c: Context, column: Column) -> str | None:
+    return None if _has_ties(c, column) else column.name
+
+
 def _sorting(c: Context, column: Column, down: bool) -> tuple[str, Code, list[Code], bool]:
     """Words, code and mistakes for a sort that settles every tie, and whether it falls back on the earlier order."""
     name, key, is_number = column.name, [one for one in c.shape.key if one != column.name], column.kind == "number"
@@ -133,7 +137,7 @@ def sort(c: Context) -> Step:
     words, code, mistakes, stable = _sorting(c, column, c.flip())
     words = c.say(f"Sort the records {words}.", f"Order what is left {words}.")
     shape = replace(c.shape, ordered=True)
-    return Step("sort", words, code, shape, mistakes, follows_order=stable, leaves_ties=not _has_ties(c, column))
+    return Step("sort", words, code, shape, mistakes, follows_order=stable, leaves_ties=_open_ties(c, column))
 
 
 def top(c: Context) -> Step:
@@ -160,7 +164,7 @@ def top(c: Context) -> Step:
         [code(sorted_, count + 1), *(code(mistake, count) for mistake in mistakes)],
         fact=Fact(f"keep_per_{within}" if within else "keep", count, count + 1),
         follows_order=stable,
-        leaves_ties=not _has_ties(c, column),
+        leaves_ties=_open_ties(c, column),
     )
 
 

@@ -1,18 +1,14 @@
 """Finds further inputs for a script's tests, which show mistakes that few inputs do, such as halves rounded to even."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from typing import Any
 
-from drillyard.worlds.terminal.generator.grammar.growing import Program, Run
+from drillyard.worlds.terminal.generator.grammar.growing import Program
 from drillyard.worlds.terminal.generator.grammar.sources import Sample
 from drillyard.worlds.terminal.generator.grammar.steps import Code
 
 
-def showing_rare_mistakes(program: Program, samples: Iterable[Sample]) -> Iterator[tuple[Sample, Any]]:
-    """Those of `samples` that show a rare mistake which no graded input so far shows, each with its right result."""
-    if any(step.leaves_ties for step in program.steps):  # the instruction might not settle another input's result
-        return
+def showing_rare_mistakes(program: Program, samples: Iterable[Sample]) -> Iterator[Sample]:
+    """Those of `samples` that show a rare mistake which no graded input so far shows."""
     right = program.codes()
     wrong = [
         [*right[:index], Code("", python), *right[index + 1 :]]
@@ -20,11 +16,12 @@ def showing_rare_mistakes(program: Program, samples: Iterable[Sample]) -> Iterat
         for python in step.rare_mistakes
     ]
     unshown = [codes for codes in wrong if program.agrees(program.run_of(codes), program.groups[0])]
+    # Where the instruction is a set of examples, a program that fits them all has made no mistake.
+    unshown = [c for c in unshown if not any(program.agrees(program.run_of(c), shown) for shown in program.groups[1:])]
     untried = iter(samples)
     while unshown and (sample := next(untried, None)):
-        other = replace(program, start=Run.on([sample.scope]))
-        other = replace(other, run=other.run_of(right))
+        other = program.on([sample.scope])
         left = [codes for codes in unshown if other.agrees(other.run_of(codes), [0])]
-        if other.run.rows(0) and len(left) < len(unshown):
+        if len(left) < len(unshown) and program.settles(sample.scope):
             unshown = left
-            yield sample, other.run.rows(0)
+            yield sample

@@ -19,6 +19,8 @@ from drillyard.worlds.terminal.generator.grammar.topics import Topic
 from drillyard.worlds.terminal.generator.grammar.untidy import Untidiness
 
 _LOAD_FILES = 'files = {path.as_posix(): path.read_bytes() for path in pathlib.Path().rglob("*") if path.is_file()}'
+LARGE = 200
+"""An input of this many records comes in ten more files than one that the agent is shown, if it comes in several."""
 _SEPARATORS = {",": "commas", ";": "semicolons", "|": "`|`"}
 
 
@@ -45,6 +47,8 @@ class Source:
     load: str = _LOAD_FILES
     """Python that reads an input's `scope` from the sandbox."""
     tidying: Sequence[Step] = ()
+    in_pieces: bool = False
+    """Whether an input is several files, loose or in an archive."""
 
 
 @dataclass(frozen=True)
@@ -171,6 +175,7 @@ def _json_lines(rng: Random, topic: Topic, typed: str, rough: float) -> _Format:
 
 
 def _pieces(rng: Random, rows: Sequence[Row], count: int) -> list[Sequence[Row]]:
+    count += 10 * (len(rows) >= LARGE)
     cuts = [0, *sorted(rng.sample(range(1, len(rows)), count - 1)), len(rows)]
     return [rows[start:end] for start, end in pairwise(cuts)]
 
@@ -196,7 +201,7 @@ def _parts(topic: Topic, form: _Format) -> tuple[Step, Packer, str]:
     pattern = f"part-*.{form.extension}"
 
     def pack(rng: Random, rows: Sequence[Row]) -> dict[str, bytes]:
-        pieces = dict(zip(range(1, 9), _pieces(rng, rows, rng.randint(2, 5)), strict=False))
+        pieces = dict(enumerate(_pieces(rng, rows, rng.randint(2, 5)), 1))
         files = {pattern.replace("*", f"{n:02}"): form.write(rng, piece).encode() for n, piece in pieces.items()}
         return files | {pattern.replace("*", "01") + ".bak": form.write(rng, topic.records(rng, 6)).encode()}
 
@@ -295,7 +300,8 @@ def text_files(rng: Random, topic: Topic, untidy: Sequence[Untidiness], rough: f
     form = rng.choices((_table, _log, _json_lines), (5, 4, 2))[0](rng, topic, _typed(topic, untidy), rough)
     packing = rng.choice((_parts, _rotated, _tar, _zip)) if rng.random() < 1.5 * rough else _one_file
     gather, pack, look = packing(topic, form)
-    return Source((gather, form.step), _sampler(topic, untidy, pack), look, tidying=[one.step for one in untidy])
+    tidying, sample = [one.step for one in untidy], _sampler(topic, untidy, pack)
+    return Source((gather, form.step), sample, look, tidying=tidying, in_pieces=packing is not _one_file)
 
 
 def database(rng: Random, topic: Topic, untidy: Sequence[Untidiness], rough: float) -> Source:

@@ -81,8 +81,8 @@ class Step:
     """Whether it reads the order of the records, as a running total does, and does not just pass it on."""
     rare_mistakes: Sequence[str] = ()
     """The Python of mistakes that few inputs show. A step joins without their showing; see `rare.py`."""
-    leaves_ties: bool = False
-    """Whether its words settle no ties, because the inputs that it was drawn for have none."""
+    leaves_ties: str | None = None
+    """A column whose ties its words do not settle, because the inputs that it was drawn for have none."""
 
     def said(self) -> str:
         if not self.fact:

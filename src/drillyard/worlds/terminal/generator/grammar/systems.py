@@ -202,7 +202,8 @@ def history(rng: Random, folder: str) -> System:
 
     def before(scope: Scope) -> State:
         tips = {branch: subject for branch, subject, *_ in scope["commits"]}
-        return {s[-6:-1]: [f"refs/heads/{b}"] if tips[b] == s else [] for b, s, *_ in scope["commits"]}
+        refs = {s[-6:-1]: [f"refs/heads/{b}"] if tips[b] == s else [] for b, s, *_ in scope["commits"]}
+        return refs | {"checkout": ["main", "644"]}
 
     def code(revisions: str, in_python: str) -> Code:
         trailers = "%x09".join(f"%(trailers:key={key},valueonly,separator=)" for key in ("Minutes", "Reviews"))
@@ -226,8 +227,10 @@ def history(rng: Random, folder: str) -> System:
     )
     probe = f"""with workspace({{}}, "{folder}") as top:
     log = apart("git log --all --decorate=full --format='%s|%D'", top).out
+    checkout = apart("git branch --show-current; git status --porcelain; stat -c %a * | sort -u", top).out.split()
 pairs = [line.rpartition("|")[::2] for line in log.splitlines()]
-return {{subject[-6:-1]: sorted(re.findall(r"refs/[^,]+", refs)) for subject, refs in pairs}}"""
+found = {{subject[-6:-1]: sorted(re.findall(r"refs/[^,]+", refs)) for subject, refs in pairs}}
+return found | {{"checkout": checkout}}"""
     tagging = (
         'awk \'NR == FNR {want["[" $1 "]"]; next} $NF in want {print "create refs/tags/PREFIX" '
         "substr($NF, 2, 5), $1}' - <(git log --all --format='%H %s') | git update-ref --stdin"

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
+from itertools import islice
 from random import Random
 from typing import Protocol, TypeVar
 
@@ -38,7 +39,7 @@ _UNSHOWN = filters.blocklist, filters.frequent, filters.period, columns.lookup, 
 _INFERABLE = [operator for operator in OPERATORS if operator not in _UNSHOWN]
 _HIDDEN, _EXAMPLES = range(2), range(2, 10)
 _LAST_STEPS, _ENDINGS = 4, 5
-_SPARE_INPUTS = 60
+_SPARE_INPUTS, _LARGE_INPUTS = 60, 10
 _FOLDERS = "data", "export", "incoming", "dump", "snapshot"
 _RESULTS = "report", "result", "summary", "digest", "review"
 
@@ -197,17 +198,18 @@ def _python_script(drawn: _Drawn, report: Report, codes: Sequence[Code], last: s
 
 
 def _as_script(
-    rng: Random, drawn: _Drawn, report: Report, path: str, given: Mapping[str, bytes], spare: Iterable[Sample] = ()
+    rng: Random, drawn: _Drawn, report: Report, path: str, given: Mapping[str, bytes], more: Iterable[Sample]
 ) -> Blueprint:
     """All but the instruction of a task whose answer is a script. The reference ends by writing it.
 
-    Those of the `spare` inputs that show a rare mistake are graded too.
+    It is graded on the hidden inputs and on `more`.
     """
     program = drawn.program
     graded = [(drawn.samples[index], program.run.rows(index)) for index in _HIDDEN]
+    graded += [(sample, program.rows_of(sample.scope)) for sample in more]
     cases = [
         ({name: base64.b64encode(data).decode() for name, data in sample.files.items()}, report.wanted(rows))
-        for sample, rows in (*graded, *showing_rare_mistakes(program, spare))
+        for sample, rows in graded
     ]
     check = render(
         __package__, "script_test.py", path=path, cases=json.dumps(cases), layout=report.layout, shape=program.shape
@@ -245,7 +247,10 @@ def script(rng: Random, depth: int, hard: bool, broken: bool = False) -> Callabl
         given = _given(drawn.program, store, folder, shown.files)
         apart = copy(rng)  # so that the search moves no later draw
         spare = (source.sample(apart, 35 + 8 * depth) for _ in range(_SPARE_INPUTS))
-        made = _as_script(rng, drawn, report, path, given, spare)
+        more = list(showing_rare_mistakes(drawn.program, spare))
+        large = (source.sample(apart, sources.LARGE) for _ in range(_LARGE_INPUTS if source.in_pieces else 0))
+        more += islice((sample for sample in large if drawn.program.settles(sample.scope)), 1)
+        made = _as_script(rng, drawn, report, path, given, more)
         values = {"path": path, "folder": folder, "input": drawn.input, "output": report.step.words, "broken": broken}
         return replace(
             made,
@@ -276,6 +281,19 @@ def _broken(rng: Random, drawn: _Drawn, report: Report, hard: bool) -> str:
     return _python_script(drawn, report, codes) if rng.random() < 0.3 else _shell_script(codes)
 
 
+def _settled_by_examples(rng: Random, drawn: _Drawn, size: int) -> list[Sample]:
+    """Inputs that show a rare mistake, unless they would also fail a program that fits all the examples."""
+    more = list(showing_rare_mistakes(drawn.program, (drawn.source.sample(rng, size) for _ in range(_SPARE_INPUTS))))
+    if more:
+        scopes = [sample.scope for sample in (*drawn.samples, *more)]
+        groups = range(len(drawn.samples), len(scopes)), _EXAMPLES
+        try:
+            require_examples_settle(rng, replace(drawn.program.on(scopes), groups=groups), _INFERABLE)
+        except Unfit:
+            return []
+    return more
+
+
 def infer(rng: Random, depth: int, hard: bool) -> Callable[[], Blueprint]:
     path = f"{WORKDIR}/make-{rng.choice(_RESULTS)}"
 
@@ -290,7 +308,7 @@ def infer(rng: Random, depth: int, hard: bool) -> Callable[[], Blueprint]:
             printed = evaluate(report.python, scope)["text"].replace("\r\n", "\n").rstrip("\n")
             given[f"{WORKDIR}/examples/{number}/output.{report.extension}"] = f"{printed}\n".encode()
             given |= _given(drawn.program, None, f"{WORKDIR}/examples/{number}/input", samples[index].files)
-        made = _as_script(rng, drawn, report, path, given)
+        made = _as_script(rng, drawn, report, path, given, _settled_by_examples(copy(rng), drawn, 22 + 4 * depth))
         values = {"count": f"{depth} steps" if depth > 1 else "one step", "ordered": drawn.program.shape.ordered}
         return replace(
             made,

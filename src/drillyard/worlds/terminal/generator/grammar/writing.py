@@ -4,6 +4,7 @@ import hashlib
 import re
 import textwrap
 from collections.abc import Mapping, Sequence
+from pathlib import PurePosixPath
 from random import Random
 
 from drillyard.core.text import render
@@ -43,9 +44,11 @@ def one_miss_a_step(rng: Random, program: Program) -> dict[str, Miss]:
     }
 
 
-def tests_of(checks: Mapping[str, str], kept: Mapping[str, bytes], probe: str = "") -> str:
+def tests_of(checks: Mapping[str, str], kept: Mapping[str, bytes], probe: str = "", modes: bool = True) -> str:
     """`checks` are the bodies of tests, by name. `kept` are the files that must stay as they are, by path."""
     digests = {path: hashlib.sha256(data).hexdigest()[:16] for path, data in kept.items()}
-    body = render(__package__, "tests.py", checks=checks, digests=digests, probe=textwrap.indent(probe, "    "))
+    folders = {str(folder): 0o755 for path in kept for folder in PurePosixPath(path).parents[:-2]}
+    values = {"digests": digests, "modes": folders | dict.fromkeys(kept, 0o644) if modes else {}}
+    body = render(__package__, "tests.py", checks=checks, probe=textwrap.indent(probe, "    "), **values)
     shared = [source_of("results"), *([source_of("apart")] if "apart(" in body else [])]
     return "\n\n".join([*shared, imports_of(body), body]) + "\n"
