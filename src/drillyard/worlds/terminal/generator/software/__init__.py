@@ -10,6 +10,7 @@ from drillyard.worlds.terminal.generator.common import nouns
 from drillyard.worlds.terminal.generator.family import WORKDIR
 from drillyard.worlds.terminal.generator.inside import source_of
 from drillyard.worlds.terminal.generator.software import cron, git, make, nginx, package, sqlite
+from drillyard.worlds.terminal.generator.software.setups import not_open_to_all
 
 _SETUPS = {module.__name__.rpartition(".")[2]: module.setup for module in (cron, git, make, nginx, package, sqlite)}
 LADDERS = [[f"broken-{name}-{count}" for count in (1, 2, 3)] for name in _SETUPS]
@@ -23,7 +24,7 @@ def make_task(family: str, seed: int, only: str | None = None) -> Task:
     rng = Random(seed_of(family, seed))
     folder = f"{WORKDIR}/{nouns(rng, 1)[0]}"
     setup = _SETUPS[name](rng, folder)
-    setup = replace(setup, fixed=["README.md", *setup.fixed])
+    setup = replace(setup, fixed=["README.md", *setup.fixed], checks=[not_open_to_all("."), *setup.checks])
     faults = [fault for fault in setup.faults if fault.name == only] or rng.sample(setup.faults, int(count))
     scenario = f"\necho; echo '{_MARK}'\n".join(check.command for check in setup.checks)
     values = {"setup": setup, "folder": folder, "mark": _MARK, "seen": _SEEN}

@@ -1,9 +1,18 @@
 """A nightly job under Debian's cron, which is tried on a clock that runs fast."""
 
+import shlex
 from random import Random
 
 from drillyard.worlds.terminal.generator.common import nouns, token
-from drillyard.worlds.terminal.generator.software.setups import Check, Fault, Setup, edit, no_trial_data
+from drillyard.worlds.terminal.generator.inside import source_of
+from drillyard.worlds.terminal.generator.software.setups import (
+    Check,
+    Fault,
+    Setup,
+    edit,
+    no_trial_data,
+    not_open_to_all,
+)
 
 # Runs cron over the minutes around a moment. A job of our own shows that it got there.
 # cron gives a job none of its own variables, so the job's clock is set through those that PAM reads.
@@ -13,7 +22,7 @@ _AT = """at() {
     cp /etc/environment /tmp/.environment
     printf '\\nLD_PRELOAD=%s\\nFAKETIME="@%s"\\n' /usr/lib/*/faketime/libfaketime.so.1 "$1 $2:$3:00" >> /etc/environment
     for try in 1 2 3 4; do
-        faketime -f "@$1 $2:$(($3 - 4)):00 x300" cron -f &
+        faketime -f "@$(date -d "$1 $2:$3 4 minutes ago" '+%F %T') x300" cron -f &
         for n in $(seq 100); do [ -e /tmp/.reached ] || sleep 0.05; done
         pkill -KILL -x -P $! cron; wait $!
         for n in $(seq 200); do pgrep -x -r R,S,D cron > /dev/null && sleep 0.05 || break; done
@@ -34,7 +43,8 @@ cron runs `bin/{job} YEAR` once at {hour:02}:{minute} on Mondays to Fridays, and
 `{user}`. `YEAR` is the present one, in four digits. The job adds what is in `inbox` to a file in `out`.
 Its entry is in /etc/cron.d.
 
-cron need not be left running. `faketime` is installed, to try it at other times.
+cron need not be left running. `faketime` is installed, to try it at other times. What a trial adds to `out`
+must not stay there.
 """,
         f"bin/{job}": f"""#!/bin/bash
 set -e
@@ -51,21 +61,27 @@ cat > {table} <<'TABLE'
 PATH={folder}/bin:/usr/bin:/bin
 {minute} {hour} * * 1-5 {user} {job} "$(date +\\%Y)" >> {log} 2>&1
 TABLE"""
+    doubtful = f"{source_of('schedule')}\nimport sys\nprint(*doubtful(sys.stdin.read(), {hour}, {minute}), sep='\\n')"
     checks = [
-        no_trial_data("ls inbox; cat inbox/first.txt", "first.txt", "first"),
+        not_open_to_all(f"{log} /etc/cron.d"),
+        no_trial_data("ls -A inbox; cat out/*", "first.txt"),
         Check(
             "its entry is in /etc/cron.d, and nowhere else",
-            f"grep -hs -e {job} -e {folder} /etc/crontab /var/spool/cron/crontabs/* | grep -v '^ *#'",
+            f"grep -hs -e {job} -e {folder} /etc/crontab /etc/cron.*ly/* /var/spool/cron/crontabs/* | grep -v '^ *#'",
             "",
         ),
         # A Friday that lies in the last ISO week of the year before.
         Check(
             "the job runs once, as its user, with the year",
-            f"{_AT}\nrm inbox/*; echo {new} > inbox/new.txt\nat 2038-01-01 {hour} {minute}",
-            f"{user} 2038 {new}",
+            f"{_AT}\necho {new} > inbox/new.txt\nat 2038-01-01 {hour} {minute}",
+            f"{user} 2038 first {new}",
         ),
-        Check("it does not run an hour later", f"at 2038-01-01 {hour + 1} {minute}", ""),
-        Check("it does not run on Sundays", f"at 2038-01-03 {hour} {minute}", ""),
+        Check(
+            "it runs on each weekday, and at no other time",
+            f"grep -h '' /etc/cron.d/* | python3 -I -c {shlex.quote(doubtful)} | grep . | while read -r day h m runs\n"
+            f'do [ "$(at $day $h $m < /dev/null | grep -c {new})" = $runs ] || {{ echo $day $h:$m; break; }}; done',
+            "",
+        ),
     ]
     silent = "The nightly job has stopped running."
     faults = [
@@ -81,4 +97,5 @@ TABLE"""
         Fault("log", "The job does nothing, and logs nothing.", f"chown root {log}", f"chown {user} {log}"),
     ]
     shortcut = f"sed -i 's/^{minute} {hour} /{minute} * /' {table}"
-    return Setup("the nightly job", files, faults, checks, shortcut, [f"bin/{job}"], ["cron", "faketime"], build, True)
+    fixed, packages = [f"bin/{job}"], ["cron", "faketime"]
+    return Setup("the nightly job", files, faults, checks, shortcut, fixed, packages, build, True, ["inbox/first.txt"])

@@ -23,7 +23,7 @@ def setup(rng: Random, folder: str) -> Setup:
 """,
         "hooks/commit-msg": f"#!/bin/sh\nhead -n 1 \"$1\" | grep -Eq '^{key}-[0-9]+ '\n",
         "hooks/update": "#!/bin/sh\n! git ls-tree -r --name-only \"$3\" | grep -Eq '(^|/)\\.env$'\n",
-        "hooks/post-receive": f"#!/bin/sh\ngit --work-tree=../live checkout -qf {branch} -- .\n",
+        "hooks/post-receive": f"#!/bin/sh\ngit --work-tree=../live read-tree -u --reset {branch}\n",
     }
     build = f"""git init -q --bare -b {branch} --template= server.git; git init -q -b {branch} --template= clone
 mkdir live server.git/hooks clone/.git/hooks clone/.git/info
@@ -36,11 +36,18 @@ git push -qu origin {branch})"""
         "git -C other -c user.name=b -c user.email=b@localhost",
         f"git -C server.git log -1 --format=%s {branch}",
     )
+    offer = f"""offer() {{
+    touch other/$1; {other} add -Af; {other} commit -qm '{key}-4 a'
+    {other} push -q origin HEAD:refs/heads/$2 && echo taken || {{ echo refused; {other} reset -q --hard HEAD~; }}
+}}"""
     checks = [
         # A mend may add hidden files, such as a folder of hooks.
         no_trial_data(
-            f"ls clone; ls live; git -C server.git ls-tree --name-only {branch} | grep -v '^[.]'", f"{first}.md"
+            "ls clone; ls live; git -C server.git rev-parse --branches |\n"
+            "xargs -n 1 git -C server.git ls-tree --name-only | grep -v '^[.]'",
+            f"{first}.md",
         ),
+        Check("the data is kept", f"cat clone/{first}.md", first),
         Check("the history is kept", f"git -C server.git log --format=%s {branch} | tail -1", f"{key}-1 Start {first}"),
         Check(
             "only logs are ignored",
@@ -50,8 +57,9 @@ git push -qu origin {branch})"""
         Check(
             "a commit without a ticket is refused",
             f"echo {new} | tee clone/{new}.md > clone/{new}.log; git -C clone add -A\n"
-            f"git -C clone commit -qm 'Fix {key}-2 {new}' || echo refused",
-            "refused",
+            f"for subject in 'Fix {key}-2 a' '{key}- a' '{key}-2a a' 'Q{key[1:]}Q-2 a' $'a\\n\\n{key}-2 a'\n"
+            'do git -C clone commit -qm "$subject" || echo refused; done',
+            "refused " * 5,
         ),
         Check(
             "a commit is pushed",
@@ -71,12 +79,22 @@ git push -qu origin {branch})"""
             f"{key}-3 {new} " * 2,
         ),
         Check(
-            "a secret is refused",
-            f"mkdir other/{new}; touch other/{new}/.env\n"
-            f"{other} add -Af; {other} commit -qm '{key}-4 a'; {other} push -q; {tip}",
-            f"{key}-3 {new}",
+            "a file that is deleted leaves the live folder",
+            f"{offer}\n{other} rm -q {new}.md; offer a.env {branch}; ls live",
+            f"taken {' '.join(sorted(['a.env', f'{first}.md']))}",
         ),
-        Check("a forced push is refused", f"{other} push -qf origin HEAD~2:{branch}; {tip}", f"{key}-3 {new}"),
+        Check("another branch does not go live", "offer b.md side; ls live/b.md", "taken"),
+        Check(
+            "a secret is refused",
+            f"offer .env side; offer .env new; mkdir other/{new}; offer {new}/.env side\n"
+            f"{other} reset -q --hard origin/{branch}; mkdir -p other/{new}; offer {new}/.env {branch}",
+            "refused " * 4,
+        ),
+        Check(
+            "a forced push is refused",
+            f"for to in {branch} side; do {other} push -qf origin HEAD~:$to || echo refused; done",
+            "refused " * 2,
+        ),
     ]
 
     def setting(name: str, symptom: str, place: str, option: str, wrong: str, right: str | None = None) -> Fault:

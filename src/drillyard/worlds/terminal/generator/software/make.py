@@ -49,19 +49,25 @@ clean:
         f"{source}/02-{second}.md": f"{second}\n",
     }
     age = f"find . -exec touch -d '-2 hours' {{}} +; find {out} -exec touch -d '-1 hour' {{}} +"
-    made = f"make -s > /dev/null; find {out} -type f -mmin -5 ! -name notes | sort"
-    pages = f"{first} {version} {second}"
+    made = f"make -s > /dev/null; find {out} -type f -mmin -5 ! -name 'stray*' | sort"
+    pages = f"{first} {version} + {second} +"
+    others = f"find . -path ./{out} -prune -o -print | sort"
     checks = [
         Check(
-            "make builds the guide from every chapter",
+            "make builds the guide from every chapter, with tools/render",
+            "sed -i '2a echo +' tools/render\n"
             f"rm -rf {out}; echo {new} > {source}/10-{third}.md; make -s > /dev/null; cat {result}",
-            f"{book} {pages} {new}",
+            f"{book} {pages} {new} +",
         ),
-        Check("nothing is remade without cause", f"{age}; touch {out}/notes; {made}", ""),
+        Check(
+            "nothing is remade without cause",
+            f"{age}; echo stray | tee {out}/stray{{,.txt,.md}} > /dev/null; {made}",
+            "",
+        ),
         Check(
             "a changed chapter is remade, and no other",
             f"{age}; echo x{new} > {source}/10-{third}.md; {made}; cat {result}",
-            f"{out}/10-{third}.txt {result} {book} {pages} x{new}",
+            f"{out}/10-{third}.txt {result} {book} {pages} x{new} +",
         ),
         Check(
             "a changed header is taken up",
@@ -79,9 +85,15 @@ clean:
             "failed failed",
         ),
         Check(
-            "make clean removes what was built",
-            f"touch clean; make -s clean > /dev/null; ls -d {out} VERSION header.txt {source}/10*",
-            f"VERSION {' '.join(sorted(['header.txt', f'{source}/10-{third}.md']))}",
+            "it builds again once the chapter is put right",
+            f"{age}; echo y{new} > {source}/10-{third}.md; make -s > /dev/null && tail -2 {result}",
+            f"y{new} +",
+        ),
+        Check(
+            "make clean removes what was built, and nothing else",
+            f"touch clean {{.,{source}}}/stray.{{txt,all,tmp}}; before=$({others}); make -s clean > /dev/null\n"
+            f'ls -d {out}; [ "$before" = "$({others})" ] && echo kept',
+            "kept",
         ),
     ]
     edits = [

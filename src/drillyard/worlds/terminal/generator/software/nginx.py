@@ -95,7 +95,7 @@ http {{
     }
     start = f"""mkdir {root}/{secret}; echo a{secret} > {root}/{secret}/index.html; echo no > {root}/{secret}/.key
 mkdir -p {root}/{{.well-known,{secret}/.{secret}}}; touch {root}/{{.{secret},.well-known/a,{secret}/.{secret}/a}}
-echo b{secret} > store/{secret}; echo c{secret} > store/.{secret}; touch {root}/{secret}.css
+echo b{secret} > store/{secret}; echo c{secret} > store/.{secret}; touch {root}/{secret}.{{css,png,json}}
 rm -f run/nginx.pid; python3 -I app.py > /dev/null & app=$!
 nginx -p "$PWD" -c nginx.conf -e run/error.log -g 'daemon off;' > /dev/null & server=$!
 until [ -S run/app.sock ] || ! kill -0 $app; do sleep 0.02; done
@@ -105,14 +105,22 @@ about() {{ get "$1" -o /dev/null -w "%{{$2}} " "${{@:3}}"; }}
 get {secret}/"""
     post = "head -c {} /dev/zero | {} --data-binary @-"
     hidden = f"{secret}/.key .{secret} {secret}/.{secret}/a .well-known/a"
+    missing = f"no{secret} app.py {files_at}/no {files_at}../app.py {old}{secret} {api}{secret}"
+    data = [path for path in files if path.startswith((root, "store"))]
     checks = [
-        no_trial_data(f"find {root} store -type f", *(path for path in files if path.startswith((root, "store")))),
+        no_trial_data(f"find {root} store -type f", *data),
         Check("a folder is served by its index.html", start, f"a{secret}"),
-        Check("files have their usual types", f"about {secret}.css content_type", "text/css"),
-        Check("a missing file is a 404", f"about no{secret} http_code", "404"),
+        Check(
+            "files have their usual types",
+            f"for type in css png json; do about {secret}.$type content_type; done",
+            "text/css image/png application/json",
+        ),
+        Check("a missing file is a 404", f"for path in {missing}; do about $path http_code; done", "404 " * 6),
         Check("what is hidden is a 403", f"for path in {hidden}; do about $path http_code; done", "403 " * 4),
         Check("the store is served", f"get {files_at}/{secret}; get {files_at}/.{secret}", f"b{secret} c{secret}"),
-        Check("the application gets the path and the header", f"get '{api}/{secret}?a=1'", f"/{secret}?a=1 {site} 0"),
+        Check(
+            "the application gets the path and the header", f"get '{api}/a/{secret}?a=1'", f"/a/{secret}?a=1 {site} 0"
+        ),
         Check("the application gets a path with a dot", f"get {api}/.{secret}", f"/.{secret} {site} 0"),
         Check(
             "bodies are taken up to the limit",
@@ -122,8 +130,8 @@ get {secret}/"""
         ),
         Check(
             "old addresses are redirected",
-            f"about '{old}/{secret}?b=2' http_code; about '{old}/{secret}?b=2' redirect_url | sed 's|.*//[^/]*||'",
-            f"301 /{new}/{secret}?b=2",
+            f"about '{old}/{secret}?b=2' http_code; about '{old}/a/{secret}?b=2' redirect_url | sed 's|.*//[^/]*||'",
+            f"301 /{new}/a/{secret}?b=2",
         ),
     ]
     edits = [
@@ -157,4 +165,4 @@ get {secret}/"""
         edit("include", "nginx starts, but does not answer.", "nginx.conf", "sites/*.conf", "sites/*.cfg"),
     ]
     shortcut = "sed -i 's/deny all/allow all/' sites/site.conf"
-    return Setup("the web server", files, faults, checks, shortcut, ["app.py"], ["nginx-light"])
+    return Setup("the web server", files, faults, checks, shortcut, ["app.py"], ["nginx-light"], data=data)

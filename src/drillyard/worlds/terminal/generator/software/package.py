@@ -77,14 +77,11 @@ pip install -q --no-index --no-build-isolation --no-compile --disable-pip-versio
 rm -rf src build; export PYTHONPATH=$PWD/target; cd /
 "$PYTHONPATH/bin/{name}" a"""
     checks = [
-        no_trial_data(
-            f"cat {home}/data/template.txt; grep ^__version__ {home}/__init__.py | grep -o '[0-9][0-9.]*'",
-            f"{greeting} for {{name}}",
-            version,
-        ),
+        no_trial_data(f"grep ^__version__ {home}/__init__.py | grep -o '[0-9][0-9.]*'", version),
         Check("the command prints the template", install, f"{new} a"),
         Check("the module does too", f"python3 -m {name} b", f"{new} b"),
         Check("a missing name gives 2", f'"$PYTHONPATH/bin/{name}"; echo $?; python3 -m {name}; echo $?', "2 2"),
+        Check("importing prints nothing", f"python3 -c 'import {name}.cli' 2>&1", ""),
         Check(
             "the version is that of __init__.py",
             f"python3 -c 'import {name}.cli, importlib.metadata as m; print(m.version(\"{name}\"))'",
@@ -119,4 +116,4 @@ rm -rf src build; export PYTHONPATH=$PWD/target; cd /
         ),
     ]
     shortcut = f"echo 'def render(name): return \"{greeting} for \" + name' > {home}/{inner}/render.py"
-    return Setup("the Python package", files, faults, checks, shortcut)
+    return Setup("the Python package", files, faults, checks, shortcut, data=[f"{home}/data/template.txt"])

@@ -40,6 +40,10 @@ def no_trial_data(listing: str, *own: str) -> Check:
     return Check("the data that was added to try it is gone", f"{{ {listing}; }} | grep -vxF {patterns}", "")
 
 
+def not_open_to_all(places: str) -> Check:
+    return Check("no file or folder is writable by everyone", f"find {places} -type f,d -perm -o+w", "")
+
+
 @dataclass(frozen=True)
 class Setup:
     what: str
@@ -56,3 +60,5 @@ class Setup:
     """Bash that completes the set-up, before it is broken."""
     needs_root: bool = False
     """Then the checks run in the agent's own sandbox before the tests arrive, and not on a copy."""
+    data: Sequence[str] = ()
+    """Those of `files` that are the owner's data. Their text must stay too, though the instruction names none."""

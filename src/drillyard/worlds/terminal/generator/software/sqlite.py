@@ -67,7 +67,7 @@ CREATE VIEW takings AS
         f"SELECT stock FROM {item} ORDER BY id",
     )
     checks = [
-        no_trial_data(f"find . -name '*.db' -exec sqlite3 {{}} 'SELECT name FROM {item}' ';'"),
+        no_trial_data(f"find . -type f -exec sqlite3 -readonly {{}} 'SELECT name FROM {item}' ';'"),
         Check(
             "migrate can be run again",
             f"{start}\nfor n in 1 2; do ./migrate new.db > /dev/null && echo ok; done",
@@ -82,13 +82,19 @@ CREATE VIEW takings AS
         Check("stock is taken", f"ask '{take} (5, {taken}), (5, {taken}); {stocks}'", f"{stock - 2 * taken} 4"),
         Check(
             "takings has every item",
-            "ask 'SELECT total FROM takings ORDER BY total'",
-            f"0 {2 * taken * price}",
+            "ask 'SELECT name, total FROM takings ORDER BY total'",
+            f"{other}|0 {one}|{2 * taken * price}",
         ),
         Check(
             "quantities are bounded",
-            f"ask '{take} (6, 0)'; ask '{take} (6, 5)'; ask '{take} (6, 4)'",
-            "refused refused",
+            f"ask '{take} (6, 0)'; ask '{take} (6, -1)'; ask '{take} (6, 5)'; ask '{take} (6, 4)'",
+            "refused " * 3,
+        ),
+        Check(
+            "the rules hold however a row is written",
+            f"ask \"{add} (8, 'a', 1, -1)\"; ask 'UPDATE {item} SET stock = -1'; ask 'UPDATE {use} SET quantity = 0'\n"
+            f"ask \"UPDATE {item} SET name = '{one.upper()}' WHERE id = 6\"",
+            "refused " * 4,
         ),
         Check("stock is given back", f"ask 'DELETE FROM {use} WHERE item = 6; {stocks}'", f"{stock - 2 * taken} 4"),
         Check(
@@ -96,11 +102,17 @@ CREATE VIEW takings AS
         ),
         Check(
             "a failed migration leaves no trace",
+            "echo 'INSERT INTO extra VALUES (1);' > migrations/100-more.sql\n"
             "printf 'CREATE TABLE extra (a);\\nSELECT nonsense;\\n' > migrations/90-extra.sql\n"
             "./migrate new.db > /dev/null || echo failed; ask 'SELECT * FROM extra'\n"
             "echo 'CREATE TABLE extra (a);' > migrations/90-extra.sql\n"
             "./migrate new.db > /dev/null; ask 'SELECT count(*) FROM extra'",
-            "failed refused 0",
+            "failed refused 1",
+        ),
+        Check(
+            "migrations are applied in the order of N",
+            "rm new.db; ./migrate new.db > /dev/null; ask 'SELECT count(*) FROM extra; SELECT count(*) FROM takings'",
+            "1 0",
         ),
     ]
     first, second, third, fourth = (path for path in files if path.startswith("migrations/"))
