@@ -40,6 +40,20 @@ async def test_a_server_is_up_when_its_start_returns(sandbox, script):
     assert (await sh(sandbox, "curl -fs localhost")).code == 0
 
 
+async def test_a_step_that_begins_while_the_processes_are_read_is_waited_for(sandbox):
+    # Each look runs `cat` on the arguments of `tail`. In the fifth, this `cat` ends the pause before that is read.
+    cat = """#!/bin/sh
+    if grep -q tail "$1"; then echo >> /looks; [ $(wc -l < /looks) != 5 ] || { pkill -x sleep; /bin/sleep 0.05; }; fi
+    exec /bin/cat "$@"
+    """
+    await sandbox.exec(
+        ["sh", "-c", 'printf %s "$0" > /usr/local/bin/cat; chmod +x /usr/local/bin/cat', cat], timeout_s=60
+    )
+    script = "seq 10 | xargs -n 1 true; tail -f /etc/passwd & sleep 10; python3 -m http.server 80"
+    await services.start(sandbox, ["sh", "-c", script])
+    assert (await sh(sandbox, "curl -fs localhost")).code == 0
+
+
 async def test_a_service_that_prints_a_lot_is_not_held_up(sandbox):
     started = await services.start(sandbox, ["sh", "-c", "seq 300000; echo last"])
     assert await started.ended(60)

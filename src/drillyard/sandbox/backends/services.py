@@ -26,15 +26,20 @@ _SCRIPTS: dict[Restart, str] = {
     "on-failure": 'n=0; until "$@"; do code=$?; [ $((n += 1)) -lt 10 ] || exit $code; sleep 0.$n; done',
     "always": 'n=0; while :; do "$@"; code=$?; [ $((n += 1)) -lt 10 ] || exit $code; sleep 0.$n; done',
 }
-# The status line of every other thread, followed by the arguments of those that may be waiting on purpose.
-_THREADS = """for f in /proc/[0-9]*/task/*/stat; do
+# The status line of every other thread, followed by the arguments of those that may be waiting on purpose. It fails if
+# a thread came or went meanwhile, since a script that is between two steps would look idle.
+_THREADS = """set -- /proc/[0-9]*/task/*/stat
+for f; do
     read -r line <"$f" || continue
     case $line in
         "$$ "*) ;;
         *" (sleep) "* | *" (tail) "*) printf '%s\\t' "$line"; cat "${f%stat}cmdline"; echo ;;
         *) printf '%s\\t\\n' "$line" ;;
     esac
-done 2>/dev/null"""
+done 2>/dev/null
+listed=$*
+set -- /proc/[0-9]*/task/*/stat
+[ "$listed" = "$*" ]"""
 _THREAD = re.compile(r"(?m)^(\d+) \(.*\) (\w) (?:\S+ ){10}(\d+) (\d+) [^\t\n]*\t(.*)$")
 
 
@@ -108,7 +113,7 @@ async def _settle(sandbox: Sandbox, started: Started, patience_s: float) -> None
     before: set[_Thread] = set()
     pauses: set[int] = set()
     while left_s > 0:
-        threads = await _threads(sandbox)
+        threads, complete = await _threads(sandbox)
         pausing = {thread for thread in threads if thread.pauses}
         threads -= pausing
         pauses |= {thread.id for thread in pausing}
@@ -117,7 +122,7 @@ async def _settle(sandbox: Sandbox, started: Started, patience_s: float) -> None
         if at_its_end := any(_KEEPS_ALIVE.fullmatch(thread.command) for thread in threads):
             left_s = min(left_s, _BACKGROUND_S)
         will_go_on = pausing and not at_its_end and (len(pauses) < _MAX_SLEEPS or looked_at - began < patience_s)
-        if threads == before and not will_go_on and not any(thread.running for thread in threads):
+        if complete and threads == before and not will_go_on and not any(thread.running for thread in threads):
             return
         before = threads
         await started.ended(0)
@@ -131,12 +136,13 @@ def _counted_s(before: set[_Thread], now: set[_Thread], passed_s: float) -> floa
     return min(passed_s, max(passed_s / 10, sum(gains) / _TICKS_PER_S)) if gains else passed_s
 
 
-async def _threads(sandbox: Sandbox) -> set[_Thread]:
+async def _threads(sandbox: Sandbox) -> tuple[set[_Thread], bool]:
     done = await sandbox.exec(["/bin/sh", "-c", _THREADS], timeout_s=_SETTLE_S)
-    return {
+    threads = {
         _Thread(int(number), state in "RD", int(user) + int(system), command.replace("\0", " ").strip())
         for number, state, user, system, command in _THREAD.findall(done.stdout.decode(errors="replace"))
     }
+    return threads, not done.code
 
 
 async def wait_healthy(
