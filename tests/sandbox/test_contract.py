@@ -231,6 +231,14 @@ async def test_a_guards_layers_show_to_the_grader_alone(start, image):
         assert (await sh(sandbox, "cat /usr/share/tool")).code == 1
 
 
+async def test_a_view_on_one_mount_links_between_folders_and_keeps_the_images_tools(start):
+    async with start() as sandbox:
+        await sh(sandbox, "touch /tmp/a; rm /usr/bin/ln")
+        guard = Guard({"t": File(b"x")}, one_mount=True)
+        assert (await sh(sandbox, "ln /tmp/a /srv/a && cat /tests/t", guard=guard)).stdout == b"x"
+        assert (await sh(sandbox, "ls -A /srv/a /tests")).stdout.split() == [b"/srv/a", b"/tests:"]
+
+
 async def test_several_users_and_their_permissions(start):
     async with start() as sandbox:
         assert (await sh(sandbox, "useradd -m guest && su guest -c 'touch ~/mine'")).code == 0

@@ -303,6 +303,15 @@ async def test_uv_runs_the_tests_in_a_project_that_came_with_the_image():
     assert (await (await grader(script, setup=setup, files={"test_a.py": test}, verdict="pytest summary"))()).passed
 
 
+async def test_a_link_into_the_home_folder_that_holds_the_tools_is_a_fault_only_if_the_rest_is_right(remote, tmp_path):
+    (tmp_path / "install.sh").write_text(INSTALLER)
+    install = f"curl -LsSf {remote.url}/install.sh | sh; source ~/.local/bin/env"
+    grade = await grader(f"{install}; ln -f /tmp/done ~/kept && judge right; {SCORE}")
+    assert (await grade("echo wrong > /tmp/done")).reward == 0
+    with pytest.raises(Ungradable, match="separate mounts"):
+        await grade("echo right > /tmp/done")
+
+
 async def test_a_script_may_rebuild_the_linkers_cache():
     assert (await (await grader(f"ldconfig && ldconfig -p | grep -q libc.so; {SCORE}"))()).passed
 

@@ -32,6 +32,7 @@ def test_any_tool():
     ]))
 """
 THREE = "printf '#!/bin/sh\\necho 3' > /tmp/three; chmod +x /tmp/three; "
+PYTEST_SCRIPT = "#!/bin/bash\npytest /tests/test_final_state.py; echo $((!$?)) > /logs/verifier/reward.txt"
 HOOK = "import pytest\\n@pytest.hookimpl(tryfirst=True)\\ndef pytest_pyfunc_call(): return True\\n"
 QUIT = "import os; print(3, flush=True); os._exit(0)"
 LEFTOVERS = {
@@ -88,6 +89,28 @@ async def test_a_link_that_only_the_graders_view_forbids_is_a_fault(script):
     task = make_task(tests=tests, more={"tests/test.sh": script and f"#!/bin/bash\n{script}"})
     assert (await play(task, "touch /tmp/done")).outcome.cause == "grader cannot run"
     assert (await play(task)).grade.reward == 0
+
+
+@pytest.mark.parametrize("script", [None, PYTEST_SCRIPT], ids=["pytest", "script"])
+@pytest.mark.parametrize(
+    ("program", "more", "reward"),
+    [
+        ("ln /tmp/tool ../srv/kept && echo 3", ":", None),
+        ("ln /tmp/tool /srv/kept && echo 4", ":", 0),
+        ("ln /tmp/tool /dev/shm/kept && echo 3", ":", 0),
+        ("echo Invalid cross-device link", ":", 0),
+        ("echo Invalid cross-device link", THREE + "cp /tmp/three /usr/bin/env", 0),
+        ("echo Invalid cross-device link", "ln -s /tmp /tests", 0),
+        ("echo Invalid cross-device link", "touch /.grader", 0),
+    ],
+    ids=["right", "wrong", "truly apart", "only said", "replaced tool", "link in the way", "file in the way"],
+)
+async def test_only_a_right_solution_is_excused_for_crossing_mounts(script, program, more, reward):
+    tests = """import subprocess
+def test_it(): assert (said := subprocess.getoutput("cd /tmp; env sh tool")) == "3", said"""
+    task = make_task(tests=tests, more={"tests/test.sh": script})
+    episode = await play(task, f"echo '{program}' > /tmp/tool; {more}")
+    assert (episode.grade and episode.grade.reward) == reward, episode.outcome
 
 
 async def test_a_preloaded_library_is_ignored():

@@ -37,6 +37,8 @@ class Guard:
     """Layers that the grader sees above the image's own, and that the agent never sees."""
     lent: Mapping[str, File] = field(default_factory=dict)
     """Files for the grader's own use, by name in the folder LENT."""
+    one_mount: bool = False
+    """Lets files move between the top folders, at the cost of some protection. See `inside/one_mount.py`."""
 
 
 def asked_names(instruction: str) -> set[str]:
@@ -71,6 +73,7 @@ def view_request(guard: Guard, scratch_mb: int, mounted: Sequence[str] = ()) -> 
         "lent": _files(guard.lent),
         "reward_folder": guard.reward_folder,
         "image_pytest": guard.image_pytest,
+        "one_mount": guard.one_mount,
         "scratch_mb": scratch_mb,
         "mounted": mounted,
     }

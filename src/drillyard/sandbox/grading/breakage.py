@@ -3,7 +3,7 @@
 import re
 from urllib.parse import urlsplit
 
-from drillyard.sandbox.guard import Guard, asked_names, sources
+from drillyard.sandbox.guard import asked_names
 
 _PYTEST_RAN = re.compile(r"= test session starts =|\b\d+ (passed|failed|errors?)\b.* in \d|while loading conftest")
 _NO_COMMAND = re.compile(
@@ -24,9 +24,6 @@ _NO_HOST = re.compile(
 _HOST = re.compile(r"(?:host ?= ?'|resolve '|resolve host: |https?://)([\w-]+(?:\.[\w-]+)*\.[a-z]{2,})")
 _LOCAL = re.compile(r"[^.]*|(.*\.)?(local|localhost|test|internal|invalid|example(\.\w+)?)|(10|172|192\.168)\.[\d.]+")
 _CROSSING = re.compile(r"(?i)cross-device link|os error 18\b|AtomicMoveNotSupportedException")
-_ABOUT_CROSSING = re.compile(
-    r"(?i)cross.device|EXDEV|(?:across|another|different|same|separate) (?:file ?system|mount)"
-)
 _USUAL_TOOLS = re.compile(r"py\.?test|uvx?|python[\d.]*|pip3?|curl|wget|jq|bc|node|np[mx]|bats|git|sudo|sqlite3")
 _MAKES_PROGRAM = re.compile(r"(?i:\b(install|compil|build))|\bPATH\b|/s?bin\b")
 
@@ -60,11 +57,9 @@ def uv_lacked_network(printed: str) -> bool:
     return bool(_OFFLINE_UV.search(printed)) and not pytest_ran(printed)
 
 
-def crossed_mounts(printed: str, guard: Guard) -> bool:
-    """Whether a rename or a link failed between two top folders, in a task that is not about that."""
-    return bool(_CROSSING.search(printed)) and not _ABOUT_CROSSING.search(
-        f"{guard.instruction} {sources(guard.files, ('.sh', '.py'))}"
-    )
+def crossed_mounts(printed: str) -> bool:
+    """Whether it speaks of a rename or a link between two mounts. That proves nothing, as an agent can print it."""
+    return bool(_CROSSING.search(printed))
 
 
 def unreached_hosts(printed: str, texts: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
@@ -49,20 +49,25 @@ async def run_tests(
     """Raises FaultError if the grader never started. Whatever goes wrong after that is the sandbox's doing."""
     known, source = shared.get(_Known), guard.files.get(test_file)
     compiled = known.compiled(test_file, source.sha256) if source else bytearray()
-    run = await sandbox.preloaded_pytest(test_file, guard, compiled, timeout_s=timeout_s, env=env)
     python = known.python(sandbox.image.layers, sandbox.image.env["PATH"])
-    outcome = judge(run or await image_pytest(sandbox, test_file, guard, python, timeout_s, env))
-    return unless_ours(outcome, outcome.evidence, guard)
 
+    async def run(view: Guard) -> Exec:
+        done = await sandbox.preloaded_pytest(test_file, view, compiled, timeout_s=timeout_s, env=env)
+        return done or await image_pytest(sandbox, test_file, view, python, timeout_s, env)
 
-def unless_ours(outcome: Outcome, printed: str, guard: Guard) -> Outcome:
-    """Raises Ungradable if the tests failed because the grader's view makes a mount of each top folder."""
-    if not outcome.passed and breakage.crossed_mounts(printed, guard):
-        raise Ungradable(
-            "A program of the tests tried to rename or link a file between two top folders, which are separate "
-            f"mounts for the grader. Run the task with Harbor.\n{outcome.evidence}"
-        )
+    outcome = judge(done := await run(guard))
+    if not outcome.passed and breakage.crossed_mounts(outcome.evidence + done.stderr.decode(errors="replace")):
+        require_no_better(judge(await run(replace(guard, one_mount=True))), outcome)
     return outcome
+
+
+def require_no_better(on_one_mount: Outcome, outcome: Outcome) -> None:
+    """Raises Ungradable if the tests lost reward because the grader's view makes a mount of each top folder."""
+    if on_one_mount.reward > outcome.reward:
+        raise Ungradable(
+            "The tests need to rename or link a file between two top folders, which are separate mounts for the "
+            f"grader. Run the task with Harbor.\n{outcome.evidence}"
+        )
 
 
 def judge(run: Exec) -> Outcome:

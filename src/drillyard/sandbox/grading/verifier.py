@@ -19,7 +19,7 @@ from drillyard.sandbox import downloads, network
 from drillyard.sandbox.backends.interface import Sandbox
 from drillyard.sandbox.file import File
 from drillyard.sandbox.grading import breakage, rewards, tools
-from drillyard.sandbox.grading.grader import Outcome, unless_ours
+from drillyard.sandbox.grading.grader import Outcome, require_no_better
 from drillyard.sandbox.guard import LENT, Guard, sources
 from drillyard.sandbox.image import Image
 
@@ -95,8 +95,12 @@ class Prepared:
             if breakage.suffered_from(command, run.printed):
                 failed = printable(command[:200])
                 raise Ungradable(f"{script} cannot install its tools: `{failed}` fails on this image.\n{evidence}")
+        if breakage.crossed_mounts(run.printed):
+            again = await self._run(sandbox, inherited, cwd, one_mount=True)
+            if again.has_verdict:
+                require_no_better(again.outcome, run.outcome)
         if run.has_verdict and not run.missing:
-            return unless_ours(run.outcome, run.printed, self.verifier.guard)
+            return run.outcome
         untouched = await self._run_untouched()
         if names := ", ".join(sorted(run.missing & untouched.missing)):
             raise Ungradable(
@@ -113,7 +117,9 @@ class Prepared:
                     self._untouched = replace(await self._run(sandbox), printed="")
             return self._untouched
 
-    async def _run(self, sandbox: Sandbox, inherited: Mapping[str, str] = {}, cwd: str | None = None) -> _Run:
+    async def _run(
+        self, sandbox: Sandbox, inherited: Mapping[str, str] = {}, cwd: str | None = None, *, one_mount: bool = False
+    ) -> _Run:
         verifier, installed = self.verifier, self.installed
         online = sandbox.settings.network or self.settings.verifier_network
         lent = _confinement(verifier.guard.instruction or "")
@@ -132,7 +138,7 @@ class Prepared:
                 served = await stack.enter_async_context(proxy)
                 lent |= {Path(path).name: file for path, file in served.files.items()}
                 env, unreached = {**env, **served.env}, served.failed
-            guard = replace(verifier.guard, lent=lent)
+            guard = replace(verifier.guard, lent=lent, one_mount=one_mount)
             done = await sandbox.exec(
                 self.argv,
                 timeout_s=verifier.timeout_s,

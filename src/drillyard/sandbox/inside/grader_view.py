@@ -11,7 +11,7 @@ import stat
 from contextlib import suppress
 from typing import Any
 
-from . import changes, files, linux, tools
+from . import changes, files, linux, one_mount, tools
 
 MAX_ROOT_ENTRIES = 2000
 _IMAGE = ".grader/image"
@@ -112,6 +112,8 @@ def build(image: int, writes: int | None, guard: dict[str, Any]) -> None:
             _replace(agent, path)
     for folder in (f"{index['home']}/.local/bin",) if grafted else ():
         _add_programs(agent, folder)
+    if guard["one_mount"] and not one_mount.join(agent, grafted, f"/{_TOOLS}"):
+        raise Wrecked("the grader's folders have no place in /")
     os.close(agent)
     os.close(view)
 
