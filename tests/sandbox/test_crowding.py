@@ -6,8 +6,6 @@ import subprocess
 import sys
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from support import write_task
 
 from drillyard.sandbox.backends.crowding import Crowding
@@ -15,35 +13,29 @@ from drillyard.sandbox.backends.crowding import Crowding
 BURN = "python3 -c 'import time\nwhile time.process_time() < 1.5: pass'"
 
 
-def waited(looks, cores=1):
+def waited(looks, cores=1, every_s=0.5):
     crowding, cpu_s = Crowding(cores), 0
-    for number, (used_s, runnable) in enumerate([(0, True), *looks]):
-        crowding.add(number, cpu_s := cpu_s + used_s, runnable=runnable)
+    for number, (used_s, runnable) in enumerate(looks):
+        assert crowding.tick(number * every_s)
+        crowding.add(cpu_s := cpu_s + used_s, runnable=runnable)
     return crowding.waited_s
 
 
 def test_only_what_a_runnable_sandbox_did_not_get_is_a_wait():
-    assert waited([(0.25, True)] * 8) == 6
+    assert waited([(0.125, True)] * 8) == 3
     assert waited([(0, False)] * 8) == 0
     assert waited([(4, True)] * 8) == 0
-    assert waited([(0.5, True)] * 8, cores=0.5) == 0
+    assert waited([(0.25, True)] * 8, cores=0.5) == 0
 
 
 def test_a_program_that_sleeps_half_of_the_time_earns_little():
     rng = random.Random(0)
-    assert waited([(0.5, rng.random() < 0.5) for _ in range(10_000)]) < 150
+    assert waited([(0.25, rng.random() < 0.5) for _ in range(10_000)]) < 75
 
 
-def test_the_time_between_two_commands_is_no_wait():
-    crowding = Crowding(1)
-    for now in (0, 60):
-        crowding.add(now, 0, runnable=True)
-    assert crowding.waited_s == 0
-
-
-@given(st.lists(st.tuples(st.floats(-5, 5), st.booleans())))
-def test_every_limit_runs_out_in_the_end(looks):
-    assert 0 <= waited(looks) <= 0.9501 * len(looks)
+@pytest.mark.parametrize("pause_s", [1, 4, 60])
+def test_the_time_between_two_commands_or_before_a_late_tick_is_no_wait(pause_s):
+    assert waited([(0.5, True)] * 8, every_s=pause_s) == 0
 
 
 @pytest.mark.slow

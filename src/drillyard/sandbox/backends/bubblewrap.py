@@ -42,7 +42,6 @@ MAX_IN_MEMORY_MB = 1024
 _MIN_FREE_MB = 256
 _DEADLINE_S = 120  # for our own machinery, on a loaded host
 _MAX_COMPILED_BYTES = 256 << 10
-_LOOK_S = 0.4
 _numbers = itertools.count()
 
 
@@ -147,15 +146,14 @@ class Bubblewrap(Sandbox):
             self._open.clear()
 
     def core_wait_s(self) -> float:
-        is_due = time.monotonic() - self._crowding.looked_at > _LOOK_S
-        if is_due and (not self._look or self._look.done()):
+        if self._crowding.tick(time.monotonic()) and (not self._look or self._look.done()):
             self._look = asyncio.create_task(self._look_at_activity())
         return self._crowding.waited_s
 
     async def _look_at_activity(self) -> None:
         with suppress(FaultError), closing(Ticket(self._request("activity"), [])) as ticket:  # it may have ended
             seen = await ticket.answer()
-            self._crowding.add(time.monotonic(), seen["cpu_s"], runnable=seen["runnable"])
+            self._crowding.add(seen["cpu_s"], runnable=seen["runnable"])
 
     def _require_room(self) -> None:
         """Asked at the start and again before grading, since on a full disk a right solution may have failed."""

@@ -97,7 +97,7 @@ class Layer:
     async def _run_steps(self, sandbox: Bubblewrap, lent: downloads.Lent) -> None:
         left_s = self.timeout_s
         for step in self.steps:
-            async with Timeout(math.inf) as watch:
+            async with Timeout(math.inf, sandbox.core_wait_s) as watch:
                 await self._run_step(step, sandbox, lent, left_s)
             left_s -= watch.spent_s
 

@@ -57,7 +57,7 @@ class ProbeEpisode:
     async def solves_in_time(self, usual_s: float, script: str | None = None) -> bool:
         """For a solution that may wait for ever, since something that it needs is gone."""
         try:
-            async with Timeout(20 + 5 * usual_s):
+            async with Timeout(20 + 5 * usual_s, self.env.core_wait_s):
                 await self.solve(script)
         except TimeoutError:
             return False
