@@ -1,12 +1,14 @@
 """A server that is spread over workers answers as one process does, whichever worker a request reaches."""
 
 import asyncio
+import errno
 import json
 import os
 import signal
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+import httpx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -79,13 +81,44 @@ async def test_a_killed_worker_loses_only_its_own_episodes_and_is_replaced(image
         assert (await start(client)).is_success and len(workers()) == 2
 
 
-async def test_workers_end_with_a_killed_server(tmp_path):
+async def test_a_worker_is_replaced_though_the_first_try_fails(image, monkeypatch):
+    def out_of_memory(*_, **__):
+        monkeypatch.undo()
+        raise OSError(errno.ENOMEM, "Cannot allocate memory")
+
+    async with spread() as client:
+        monkeypatch.setattr("subprocess.Popen", out_of_memory)
+        os.kill(killed := workers()[0], signal.SIGKILL)
+        await until(lambda: not os.path.exists(f"/proc/{killed}"))
+        await until(lambda: len(workers()) == 2)
+        assert len(await one_on_each(client)) == 2
+
+
+async def test_an_episode_is_counted_before_its_client_hears_that_it_ended(image, tmp_path):
     with program(write_task(tmp_path / "task"), "--workers", 2) as process:
+        async with httpx.AsyncClient(base_url=process.at["url"], timeout=120, trust_env=False) as client:
+            assert (await client.post("/reset", json={})).is_success
+            process.send_signal(signal.SIGSTOP)
+            last_step = asyncio.create_task(client.post("/step", json={"action": DONE}))
+            answered, _ = await asyncio.wait([last_step], timeout=1.5)
+            process.send_signal(signal.SIGCONT)
+            assert (await last_step).json()["done"] and not answered
+
+
+async def test_every_fault_is_logged(image, caplog):
+    async with server(Split(None, TaskSet((make_task(setup="RUN false"),))), workers=1) as client:
+        assert [(await start(client)).status_code for _ in range(2)] == [500, 500]
+    assert caplog.text.count("Fault: ") == 2
+
+
+async def test_a_killed_server_leaves_no_worker_and_no_file(tmp_path):
+    (temporary := tmp_path / "t").mkdir()
+    with program(write_task(tmp_path / "task"), "--workers", 2, env={**os.environ, "TMPDIR": temporary}) as process:
         pids = workers(process.pid)
         process.kill()
         await asyncio.to_thread(process.wait)
         await until(lambda: not any(Path(f"/proc/{pid}/exe").exists() for pid in pids))
-    assert len(pids) == 2
+    assert len(pids) == 2 and not any(temporary.iterdir())
 
 
 @given(st.sampled_from(["/step", "/api/episode/step"]), st.binary() | st.text().map(str.encode))

@@ -135,6 +135,7 @@ def routes(catalog: Catalog, pool: Pool, *, solutions: bool) -> APIRouter:
     @router.post("/episode/cancel", responses=errors(404))
     async def cancel(body: EpisodeRequest) -> dict[str, str]:
         await end(pool.get(body.episode_id))
+        await pool.ledger.catch_up()
         return {"status": "cancelled", "episode_id": body.episode_id}
 
     @router.post("/episode/grade", responses=errors(404, 409, 500))

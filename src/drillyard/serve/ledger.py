@@ -44,6 +44,9 @@ class Ledger:
         self._taken -= 1
         self._places.release()
 
+    async def catch_up(self) -> None:
+        """A worker's calls are taken in order. So once this returns, every worker sees what the earlier ones did."""
+
     async def places_taken(self) -> int:
         return self._taken
 

@@ -20,12 +20,10 @@ def listening(host: str, port: int, count: int) -> Iterator[list[socket.socket]]
     """`count` sockets on one port, among which the kernel deals the connections."""
     with ExitStack() as stack:
         first = stack.enter_context(_listen(host, port))  # alone at first, or it could join another server's sockets
-        if count == 1:
-            yield [first]
-            return
+        if count > 1:
+            first.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
         port = first.getsockname()[1]
-        first.close()
-        yield [stack.enter_context(_listen(host, port, shared=True)) for _ in range(count)]
+        yield [first, *(stack.enter_context(_listen(host, port, shared=True)) for _ in range(count - 1))]
 
 
 def _listen(host: str, port: int, *, shared: bool = False) -> socket.socket:

@@ -88,6 +88,7 @@ def routes(catalog: Catalog, pool: Pool, port: int) -> APIRouter:
         step, reward = await episode.step(body.action)
         if episode.grade:
             settle(body.key, episode, reward)
+            await ledger.catch_up()
         info = {
             "raw_reward": reward,
             "action_taken": step.action,
@@ -103,6 +104,7 @@ def routes(catalog: Catalog, pool: Pool, port: int) -> APIRouter:
             return {"status": "finalized"}
         await episode.finish()
         settle(body.key, episode, reward := episode.pay())
+        await ledger.catch_up()
         return {"status": "finalized", "reward": reward, "info": final_info(episode)}
 
     @router.get("/stats")

@@ -4,7 +4,6 @@ import asyncio
 import json
 import zlib
 from collections.abc import Sequence
-from pathlib import Path
 
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -36,7 +35,7 @@ def owner(path: str, body: bytes, workers: int) -> int | None:
 
 
 class Peers:
-    def __init__(self, own: int, sockets: Sequence[Path]) -> None:
+    def __init__(self, own: int, sockets: Sequence[str]) -> None:
         self._own, self._sockets = own, sockets
         self._callers: dict[int, Caller] = {}
 

@@ -4,15 +4,15 @@ It also holds every socket open, so that connections wait while it replaces a wo
 """
 
 import asyncio
+import os
 import socket
 import tempfile
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
-from drillyard.core.errors import DrillyardError, FaultError
+from drillyard.core.errors import DrillyardError, cause_of
 from drillyard.core.progress import log
 from drillyard.rollout.runners import Runner
 from drillyard.rollout.runners.calls import Caller, answer_calls
@@ -33,9 +33,8 @@ class _Plan:
     catalogs: Sequence[Catalog]
     settings: ServeSettings
     token: str | None
-    ledger: Path
-    peers: Sequence[Path]
-    """These sockets lie in a folder that only we can enter."""
+    handles: Sequence[int]
+    """Of the ledger's socket, and then of each worker's."""
 
 
 @asynccontextmanager
@@ -47,17 +46,12 @@ async def on_workers(
 ) -> AsyncIterator[None]:
     """Each catalog has a listener for each worker."""
     async with AsyncExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="drillyard-")))
-        peers = [folder / str(number) for number in range(len(listeners[0]))]
-        plan = _Plan(catalogs, settings.model_copy(update={"workers": 0}), token, folder / "ledger", peers)
+        private = [stack.enter_context(_private_listener()) for _ in range(1 + len(listeners[0]))]
+        (for_ledger, *for_peers), handles = zip(*private, strict=True)
+        plan = _Plan(catalogs, settings.model_copy(update={"workers": 0}), token, handles)
         keeping = partial(keep_for_worker, Ledger(settings))
-        stack.enter_context(at := _listen(plan.ledger))
-        stack.callback((await asyncio.start_unix_server(keeping, sock=at)).close)
-        said: set[str] = set()
-        workers = [
-            _Worker(plan, number, [stack.enter_context(_listen(path)), *ports], said)
-            for number, (path, *ports) in enumerate(zip(peers, *listeners, strict=True))
-        ]
+        stack.callback((await asyncio.start_unix_server(keeping, sock=for_ledger)).close)
+        workers = [_Worker(plan, number, own) for number, own in enumerate(zip(for_peers, *listeners, strict=True))]
         stack.push_async_callback(lambda: asyncio.gather(*(worker.aclose() for worker in workers)))
         await asyncio.gather(*(worker.start() for worker in workers))
         for worker in workers:
@@ -65,22 +59,31 @@ async def on_workers(
         yield
 
 
-def _listen(path: Path) -> socket.socket:
-    listener = socket.socket(socket.AF_UNIX)
-    try:
-        listener.bind(str(path))
-    except OSError as error:
-        listener.close()
-        raise DrillyardError(f"Cannot make a socket in {path.parent}: {error}. Set TMPDIR to /tmp.") from None
-    listener.listen(2048)
-    return listener
+@contextmanager
+def _private_listener() -> Iterator[tuple[socket.socket, int]]:
+    """A socket, and the handle through which alone it can be reached. Its file is gone, so none is ever left behind."""
+    with socket.socket(socket.AF_UNIX) as listener:
+        with tempfile.TemporaryDirectory(prefix="drillyard-") as folder:
+            try:
+                listener.bind(path := f"{folder}/socket")
+            except OSError as error:
+                raise DrillyardError(f"Cannot make a socket in {folder}: {error}. Set TMPDIR to /tmp.") from None
+            listener.listen(2048)
+            handle = os.open(path, os.O_PATH)
+        try:
+            yield listener, handle
+        finally:
+            os.close(handle)
 
 
 class _Worker:
-    def __init__(self, plan: _Plan, number: int, listeners: Sequence[socket.socket], said: set[str]) -> None:
-        self._plan, self._number, self._said = plan, number, said
+    def __init__(self, plan: _Plan, number: int, listeners: Sequence[socket.socket]) -> None:
+        self._plan, self._number = plan, number
         self._fds = [listener.fileno() for listener in listeners]
-        self._process = Process(said, self._fds)
+        self._process = self._spawn()
+
+    def _spawn(self) -> Process:
+        return Process(fds=[*self._fds, *self._plan.handles])
 
     async def start(self) -> None:
         await self._process.call("start", "run", _start, self._plan, self._number, self._fds)
@@ -89,11 +92,19 @@ class _Worker:
         while True:
             await asyncio.wait([self._process.listener])
             log.warning("A worker process ended, and its episodes are lost. Another takes its place.")
-            await self._process.aclose()
-            await asyncio.sleep(_RESTART_S)
-            self._process = Process(self._said, self._fds)
-            with suppress(FaultError):
-                await self.start()
+            while not await self._replace():
+                continue
+
+    async def _replace(self) -> bool:
+        await self.aclose()
+        await asyncio.sleep(_RESTART_S)
+        try:
+            self._process = self._spawn()
+            await self.start()
+        except Exception as error:  # whatever it is, to give up would leave this worker's connections waiting for ever
+            log.warning("The new worker did not start, and is tried again: %s", cause_of(error))
+            return False
+        return True
 
     async def aclose(self) -> None:
         await self._process.aclose()
@@ -101,11 +112,12 @@ class _Worker:
 
 async def _start(runner: Runner, plan: _Plan, number: int, fds: Sequence[int]) -> None:
     """In a worker, which then answers until its runner is closed."""
-    from_peers, *listeners = sockets = [socket.socket(fileno=fd) for fd in fds]
-    for listener in sockets:
-        listener.set_inheritable(False)
-    ledger = ledger_behind(Caller(asyncio.open_unix_connection(plan.ledger)))
-    pool, peers = Pool(plan.settings, ledger, id_prefix(number)), Peers(number, plan.peers)
+    for fd in (*fds, *plan.handles):
+        os.set_inheritable(fd, False)
+    from_peers, *listeners = [socket.socket(fileno=fd) for fd in fds]
+    to_ledger, *to_peers = [f"/proc/self/fd/{handle}" for handle in plan.handles]
+    ledger = ledger_behind(Caller(asyncio.open_unix_connection(to_ledger)))
+    pool, peers = Pool(plan.settings, ledger, id_prefix(number)), Peers(number, to_peers)
     apps = [
         make_app(catalog, pool, plan.token, port, partial(peers.router, port))
         for port, catalog in enumerate(plan.catalogs)

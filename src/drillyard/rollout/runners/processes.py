@@ -30,15 +30,15 @@ _CLOSE_S = 120
 class Process(Caller):
     """Its calls are those of `Worker.call`."""
 
-    def __init__(self, said: set[str], fds: Sequence[int] = ()) -> None:
-        """It inherits `fds`. A line of its log is shown unless it is in `said`, since other workers may say it too."""
+    def __init__(self, show: Callable[[int, str], None] = log.log, fds: Sequence[int] = ()) -> None:
+        """`show` is given the level and the text of each line of its log. It inherits `fds`."""
         ours, theirs = socket.socketpair()
         with theirs:
             argv = [sys.executable, "-c", _START, *sys.path]
             self._process = subprocess.Popen(
                 argv, stdin=theirs.fileno(), stdout=2, pass_fds=fds, start_new_session=True
             )
-        super().__init__(asyncio.open_connection(sock=ours), partial(_show, said))
+        super().__init__(asyncio.open_connection(sock=ours), show)
         self.listener.add_done_callback(lambda _: self._process.poll())
         self.episodes = 0
 
@@ -48,12 +48,6 @@ class Process(Caller):
         self._process.kill()
         await asyncio.wait([self.listener])
         self._process.wait()
-
-
-def _show(said: set[str], level: int, line: str) -> None:
-    if line not in said:
-        said.add(line)
-        log.log(level, "%s", line)
 
 
 class Processes:
@@ -96,13 +90,19 @@ class Processes:
         if not about or loads[place] >= min(loads) + _IMBALANCE:
             place = loads.index(min(loads))
         if place not in self._processes:
-            self._processes[place] = Process(self._said)
+            self._processes[place] = Process(self._show_once)
         process = self._processes[place]
         process.episodes += 1
         try:
             yield partial(process.call, uuid.uuid4().hex)
         finally:
             process.episodes -= 1
+
+    def _show_once(self, level: int, line: str) -> None:
+        """Every worker may have the same to say."""
+        if line not in self._said:
+            self._said.add(line)
+            log.log(level, line)
 
 
 class _Forwarding(logging.Handler):
@@ -111,7 +111,7 @@ class _Forwarding(logging.Handler):
         self._send = partial(asyncio.get_running_loop().call_soon_threadsafe, send, writer, None)
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._send((record.levelno, record.getMessage()))
+        self._send((record.levelno, self.format(record)))
 
 
 async def _serve(channel: socket.socket) -> None:
