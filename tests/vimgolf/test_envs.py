@@ -1,4 +1,7 @@
 import asyncio
+import os
+import signal
+import subprocess
 
 import pytest
 from support import check_task, seen
@@ -78,6 +81,22 @@ async def test_the_keys_of_one_reply_have_a_deadline():
     settings = EnvSettings(sandbox=SandboxSettings(command_timeout_s=0.3))
     episode = await run_episode(golf(), Script(":sleep 1<CR>" * 99 + "ddZZ"), settings=settings)
     assert not episode.passed and "ran too long" in episode.grade.evidence
+
+
+async def test_time_in_which_vim_could_not_run_is_not_counted():
+    settings = EnvSettings(sandbox=SandboxSettings(command_timeout_s=1.5))
+    task, find = golf(type=f"t{os.getpid()}"), ["pgrep", "-f", f"^vim .* in.t{os.getpid()}$"]
+    episode = asyncio.create_task(run_episode(task, Script(":sleep 800m<CR>ddZZ"), settings=settings))
+    while not (vim := subprocess.run(find, capture_output=True, check=False).stdout.strip()) and not episode.done():
+        await asyncio.sleep(0.02)
+    both = [int(subprocess.check_output(["ps", "-o", "ppid=", "-p", vim])), int(vim)]
+    await asyncio.sleep(0.3)
+    for pid in both:  # as a scheduler suspends a job
+        os.kill(pid, signal.SIGSTOP)
+    await asyncio.sleep(1.6)
+    for pid in reversed(both):
+        os.kill(pid, signal.SIGCONT)
+    assert (await episode).passed
 
 
 @pytest.mark.parametrize("keys", [":%!tail -1<CR>", ":!sed -i 1d %<CR><CR>:e!<CR>", ":%d|r !echo two<CR>ggdd", "Vj!tail -1<CR>", ":%d|r out.txt|1d<CR>", "Vjc<C-R>=trim(system('echo two'))<CR><Esc>"])  # fmt: skip

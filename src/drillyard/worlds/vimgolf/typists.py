@@ -5,7 +5,7 @@ Each belongs to an asyncio task, which closes it once it has been idle for a whi
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
@@ -30,6 +30,7 @@ class Typist:
         self.in_step = True
         """True if every line that the typist was sent has been answered."""
         self._ready: asyncio.Future[Process] = asyncio.get_running_loop().create_future()
+        self._core_wait_s: Callable[[], float] = float
         self._expiry: asyncio.TimerHandle | None = None
         self.keeper = asyncio.create_task(self._keep())
 
@@ -39,6 +40,7 @@ class Typist:
                 typist, vimrc = (
                     (Path(__file__).parent / "inside" / name).read_text() for name in ("typist.py", "vimrc")
                 )
+                self._core_wait_s = sandbox.core_wait_s
                 self._ready.set_result(await sandbox.spawn(["python3", "-ISc", typist, vimrc, str(_MAX_BYTES)]))
                 try:
                     await asyncio.Event().wait()
@@ -54,7 +56,7 @@ class Typist:
         self.in_step = False
         process, line = await asyncio.shield(self._ready), bytearray()
         with suppress(TimeoutError, BrokenPipeError):
-            async with Timeout(2 * self.settings.command_timeout_s + _SLACK_S):
+            async with Timeout(2 * self.settings.command_timeout_s + _SLACK_S, self._core_wait_s):
                 await process.write(" ".join(field.hex() for field in fields).encode() + b"\n")
                 while not line.endswith(b"\n") and len(line) < 8 * _MAX_BYTES and (data := await process.read()):
                     line += data

@@ -47,6 +47,8 @@ class Vim:
         self.name, self.key_limit_s, self.max_bytes = name, key_limit_s, max_bytes
         self.drawn = bytearray()
         self.code: int | None = None
+        self.spent_s = self.asleep_s = 0.0
+        """Vim's own clock, on which every limit is kept. It runs only while Vim computes or sleeps."""
         self.master, self.terminal = os.openpty()
         termios.tcsetwinsize(self.terminal, (24, 80))
         self.recent = b""
@@ -61,7 +63,7 @@ class Vim:
 
     def press(self, keys: list[bytes], timeout_s: float) -> bool:
         """False if Vim had to be stopped. It is killed only if Ctrl-C does not help."""
-        deadline = time.monotonic() + timeout_s
+        deadline = self.spent_s + timeout_s
         start = 0
         while start < len(keys) and self.code is None:
             end = self.end_of_run(keys, start)
@@ -69,7 +71,7 @@ class Vim:
             start = end
             if not self.settle(deadline, self.key_limit_s):
                 os.write(self.master, b"\x03")
-                if not self.settle(time.monotonic() + timeout_s, self.key_limit_s):
+                if not self.settle(self.spent_s + timeout_s, self.key_limit_s):
                     self.kill()
                 return False
         # Some waits end by themselves, as after Esc or at a matching bracket. The next key may cut them short, but what
@@ -95,11 +97,11 @@ class Vim:
             self.code = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
 
     def settle(self, deadline: float, limit_s: float, *, for_good: bool = False) -> bool:
-        """Wait until Vim wants a key or has ended. Only time that it computes or sleeps counts towards `limit_s`."""
+        """Wait until Vim wants a key or has ended. False if `deadline` comes first, or `limit_s` passes."""
         if self.code is not None:
             return True
-        started, asleep_s, pause_s = self.cpu_s(), 0.0, _FIRST_PAUSE_S
-        while time.monotonic() < deadline:
+        deadline, pause_s = min(deadline, self.spent_s + limit_s), _FIRST_PAUSE_S
+        while self.spent_s < deadline:
             if select.select([self.master], [], [], pause_s)[0]:
                 data = os.read(self.master, 65536)
                 self.recent = (self.recent + data)[-200:]
@@ -107,8 +109,9 @@ class Vim:
                 del self.drawn[: -self.max_bytes]
                 pause_s = _FIRST_PAUSE_S  # Vim draws just before it waits
             else:
-                asleep_s += pause_s if self.stat()[0] == b"S" else 0
+                self.asleep_s += 0 if self.stat()[0] in b"RD" else pause_s
                 pause_s = min(pause_s * 2, _LAST_PAUSE_S)
+            self.spent_s = self.cpu_s() + self.asleep_s
             # In this order: it took the key, then it blocked, and not because we had left its output unread.
             waits = (
                 not self.has_data(self.terminal) and self.waits_for_input() and not (for_good and self.wait_is_timed())
@@ -119,8 +122,6 @@ class Vim:
             if ended:
                 self.code = os.waitstatus_to_exitcode(status)
                 return True
-            if self.cpu_s() - started + asleep_s > limit_s:
-                break
         return False
 
     @staticmethod
@@ -193,7 +194,7 @@ def main() -> None:
             with open(path, "wb") as file:
                 file.write(text)
         vim = Vim(name.decode(), float(key_limit_s), max_bytes)
-        vim.report(stopped=not vim.settle(time.monotonic() + 60, 60))
+        vim.report(stopped=not vim.settle(60, 60))
         for order, *keys in lines:
             if order == b"end":
                 break
