@@ -102,9 +102,9 @@ async def test_files_folders_and_links_go_in_and_come_out(start, tmp_path):
 
 
 async def test_a_write_that_fails_is_a_fault(start):
-    async with start(disk_mb=1) as sandbox:
+    async with start() as sandbox:
         with pytest.raises(FaultError, match="Could not copy"):
-            await sandbox.write_files({"/large": File(bytes(5 << 20))})
+            await sandbox.write_files({"/proc/new": File(b"text")})
 
 
 async def test_a_service_runs_as_its_compose_file_says(backend):
