@@ -42,7 +42,8 @@ class Blueprint:
 
     def to_task(self, task_id: str) -> Task:
         config: dict[str, object] = {"schema_version": "1.4", "metadata": self.metadata}
-        config |= {"verifier": {"collect": [{"command": self.before_tests}]}} if self.before_tests else {}
+        if self.before_tests:
+            config["verifier"] = {"collect": [{"command": self.before_tests, "timeout_sec": 300}]}
         texts = {
             "instruction.md": f"{self.instruction.strip()}\n",
             "task.toml": tomli_w.dumps(config, multiline_strings=True),

@@ -6,7 +6,7 @@ import signal
 import stat
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
@@ -49,6 +49,26 @@ def workspace(files: Mapping[str, bytes], copy_of: str | None = None) -> Iterato
                 file.write(data)
         hand_over(top)
         yield top
+
+
+@contextmanager
+def closed(*folders: str, but: Collection[str] = ()) -> Iterator[None]:
+    """Keeps `apart` from what root has in these folders and the temporary ones, so that code cannot lean on it."""
+    modes = {}
+    try:
+        for folder in filter(os.path.isdir, {*folders, "/tmp", "/var/tmp"}):
+            for path in (os.path.join(folder, name) for name in os.listdir(folder)):
+                with suppress(OSError):  # a process of the agent's has removed it
+                    now = os.lstat(path)
+                    is_needed = any(f"{kept}/".startswith(f"{path}/") for kept in (*but, tempfile.gettempdir()))
+                    if not (now.st_uid or stat.S_ISLNK(now.st_mode) or is_needed):
+                        modes[path] = stat.S_IMODE(now.st_mode)
+                        os.chmod(path, modes[path] & ~0o077)
+        yield
+    finally:
+        for path, mode in modes.items():
+            with suppress(OSError):
+                os.chmod(path, mode)
 
 
 def _sockets_and_pipes(folder: str, names: list[str]) -> list[str]:

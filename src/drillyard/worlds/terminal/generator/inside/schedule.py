@@ -8,7 +8,8 @@ from datetime import date, timedelta
 from itertools import product
 
 Moment = tuple[date, int, int]
-_YEAR = [date(2038, 1, 1) + timedelta(n) for n in range(365)]
+# Debian 12's cron runs no job after January 2038.
+_YEAR = [date(2027, 1, 1) + timedelta(n) for n in range(365)]
 _NAMES = "sun mon tue wed thu fri sat", "- jan feb mar apr may jun jul aug sep oct nov dec"
 _NUMBERS = {name: str(number) for names in _NAMES for number, name in enumerate(names.split())}
 _SHORT = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@midnight": "0 0 * * *", "@weekly": "0 0 * * 0"}

@@ -1,6 +1,8 @@
 """Working set-ups of real programs, broken in one to three places. The agent is told a symptom, and no cause."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import PurePosixPath
 from random import Random
 
 from drillyard.core.records import Task
@@ -10,7 +12,8 @@ from drillyard.worlds.terminal.generator.common import nouns
 from drillyard.worlds.terminal.generator.family import WORKDIR
 from drillyard.worlds.terminal.generator.inside import source_of
 from drillyard.worlds.terminal.generator.software import cron, git, make, nginx, package, sqlite
-from drillyard.worlds.terminal.generator.software.setups import not_open_to_all
+from drillyard.worlds.terminal.generator.software.checks import defining_new_words, not_open_to_all, still_there
+from drillyard.worlds.terminal.generator.software.setups import Fault, Setup
 
 _SETUPS = {module.__name__.rpartition(".")[2]: module.setup for module in (cron, git, make, nginx, package, sqlite)}
 LADDERS = [[f"broken-{name}-{count}" for count in (1, 2, 3)] for name in _SETUPS]
@@ -18,15 +21,32 @@ FAMILIES = {family: "medium" if family.endswith("1") else "hard" for ladder in L
 _MARK, _SEEN = "-- next --", "/tmp/.behaviour"
 
 
+def _guarded(setup: Setup) -> Setup:
+    """Adds the checks that every set-up has, before its own and after them."""
+    fixed = ["README.md", *setup.fixed]
+    lasting = {path: setup.files[path] for path in (*fixed, *setup.data) if path not in setup.varied}
+    return replace(
+        setup, fixed=fixed, checks=[not_open_to_all("."), *setup.checks, still_there(lasting), not_open_to_all(".")]
+    )
+
+
+def _modes(setup: Setup, faults: Sequence[Fault]) -> dict[str, int]:
+    """Of all that was given, but for what has a fault in its permissions."""
+    modes = {path: 0o755 if text.startswith("#!") else 0o644 for path, text in setup.files.items()} | dict(setup.built)
+    modes |= {str(folder): 0o755 for path in modes for folder in PurePosixPath(path).parents}
+    return {path: mode for path, mode in modes.items() if all(path != fault.permissions_of for fault in faults)}
+
+
 def make_task(family: str, seed: int, only: str | None = None) -> Task:
     """`only` names the one fault to make, in place of those that the seed picks."""
     _, name, count = family.split("-")
     rng = Random(seed_of(family, seed))
     folder = f"{WORKDIR}/{nouns(rng, 1)[0]}"
-    setup = _SETUPS[name](rng, folder)
-    setup = replace(setup, fixed=["README.md", *setup.fixed], checks=[not_open_to_all("."), *setup.checks])
+    setup = _guarded(_SETUPS[name](rng, folder))
     faults = [fault for fault in setup.faults if fault.name == only] or rng.sample(setup.faults, int(count))
-    scenario = f"\necho; echo '{_MARK}'\n".join(check.command for check in setup.checks)
+    working = [setup.build, *(text for path, text in setup.files.items() if path != "README.md")]
+    scenario = f"{defining_new_words(working)}\n"
+    scenario += f"\necho; echo '{_MARK}'\n".join(check.command for check in setup.checks)
     values = {"setup": setup, "folder": folder, "mark": _MARK, "seen": _SEEN}
 
     def script(*commands: str) -> str:
@@ -34,9 +54,8 @@ def make_task(family: str, seed: int, only: str | None = None) -> Task:
 
     mends = [fault.mends for fault in reversed(faults)]
     wrong = {f"all-but-{one.name}": script(*(mend for mend in mends if mend != one.mends)) for one in faults}
-    tests = render(
-        __package__, "tests.py", scenario=scenario, checks=[(c.behaviour, c.prints) for c in setup.checks], **values
-    )
+    checks = [(check.behaviour, check.prints) for check in setup.checks]
+    tests = render(__package__, "tests.py", scenario=scenario, checks=checks, modes=_modes(setup, faults), **values)
     return Blueprint(
         instruction=render(__package__, "instruction", symptom=faults[0].symptom, **values),
         files={f"{folder.removeprefix(f'{WORKDIR}/')}/{path}": text.encode() for path, text in setup.files.items()},

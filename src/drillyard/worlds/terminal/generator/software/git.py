@@ -3,7 +3,27 @@
 from random import Random
 
 from drillyard.worlds.terminal.generator.common import nouns, token
-from drillyard.worlds.terminal.generator.software.setups import Check, Fault, Setup, edit, no_trial_data
+from drillyard.worlds.terminal.generator.software.checks import Check, each, no_trial_data
+from drillyard.worlds.terminal.generator.software.setups import Fault, Setup, edit, not_executable
+
+_STARTED = 1735689600
+# `other` is a second clone. `put` commits files there, and `offer` pushes from it.
+_HELPERS = r"""other() { git -C other -c user.name=b -c user.email=b@localhost "$@"; }
+put() {
+    for path; do mkdir -p "$(dirname "other/$path")"; echo $RANDOM$RANDOM > "other/$path"; done
+    other add -Af; other commit -q --allow-empty -m "$key-4 a"
+}
+offer() { other push -q origin "$@" && echo taken || echo refused; }
+back() { other reset -q --hard origin/$branch; }
+stale() {
+    rm -rf wanted; mkdir wanted; git -C server.git archive $branch | tar -xC wanted; diff -rq -x .git wanted live
+    diff <(cd wanted; find . -type f -executable) <(cd live; find . -name .git -prune -o -type f -executable -print)
+}
+hooks() { (cd $1; find -L "$(git rev-parse --git-path hooks)" -type f ! -name '*.sample' -exec cat {} +); }
+words=$({ hooks clone; hooks server.git; } | new_words | grep -vxE "HEAD|side|$key-[0-9]+")"""
+# Prints a path that each of the clone's patterns matches.
+_IGNORABLE = r"""(cd clone; cat .gitignore .git/info/exclude "$(git config --path core.excludesFile)") | grep '^[^#]' |
+sed -E 's/^!//; s/\[(.)[^]]*\]/\1/g; s/[*?]+/x/g; s|^/||; s|/$|/x|'"""
 
 
 def setup(rng: Random, folder: str) -> Setup:
@@ -13,12 +33,16 @@ def setup(rng: Random, folder: str) -> Setup:
         "README.md": f"""# Working on {project}
 
 `server.git` is the shared repository, and `clone` is a checkout of its `{branch}`. Their history must be kept.
+A commit that was made to try them may stay, once its changes are undone. A branch or tag may not stay on the server.
 
-- In `clone`, plain `git add -A`, `git commit`, `git push` and `git pull` work.
-  `origin/{branch}` follows the server.
-- `clone` ignores `*.log` and nothing else. It refuses a subject that does not start like `{key}-12 `.
-- The server refuses a forced push, and a push whose last commit has a file called `.env`, from any clone.
-- After a push to `{branch}`, the folder `live` holds that branch's files.
+- In `clone`, plain `git add -A`, `git commit`, `git push` and `git pull` work, as the user `dev`, and carry
+  execute permissions. `origin/{branch}` follows the server. A plain push from another branch does not move the
+  server's `{branch}`.
+- `clone` ignores `*.log`, as every clone does, and nothing else. It refuses a subject that does not start like
+  `{key}-12 `, with any number.
+- From any clone, the server refuses a forced push to any branch, the deletion of `{branch}`, and a branch or tag whose
+  last commit has a file called `.env`. It may look at earlier commits and their subjects too. It takes other pushes.
+- After a push to `{branch}`, the folder `live` holds that branch's files, and no others.
 - A new clone of the server starts on `{branch}`.
 """,
         "hooks/commit-msg": f"#!/bin/sh\nhead -n 1 \"$1\" | grep -Eq '^{key}-[0-9]+ '\n",
@@ -30,70 +54,107 @@ mkdir live server.git/hooks clone/.git/hooks clone/.git/info
 mv hooks/commit-msg clone/.git/hooks; mv hooks/* server.git/hooks; rmdir hooks
 git -C server.git config receive.denyNonFastForwards true
 (cd clone; git config user.name dev; git config user.email dev@localhost; git remote add origin ../server.git
-echo '*.log' > .gitignore; echo {first} > {first}.md; git add -A; git commit -qm '{key}-1 Start {first}'
+echo '*.log' > .gitignore; echo {first} > {first}.md; git add -A
+GIT_COMMITTER_DATE='{_STARTED} +0000' git commit -qm '{key}-1 Start {first}'
 git push -qu origin {branch})"""
-    other, tip = (
-        "git -C other -c user.name=b -c user.email=b@localhost",
-        f"git -C server.git log -1 --format=%s {branch}",
-    )
-    offer = f"""offer() {{
-    touch other/$1; {other} add -Af; {other} commit -qm '{key}-4 a'
-    {other} push -q origin HEAD:refs/heads/$2 && echo taken || {{ echo refused; {other} reset -q --hard HEAD~; }}
-}}"""
+    tip = f"git -C server.git log -1 --format='%s %an %ae' {branch}"
+    refused = [f"Fix {key}-2 a", f"{key}- a", f"{key}-2a a", f"{key}-2: a", f"{key}-2", f"{key}2 a", f"{key}_2 a"]
+    refused += [f"{key.lower()}-2 a", f"X{key}-2 a", f"{key}X-2 a", f"{key[:2]}-2 a", f"{key}-x a", f"[{key}-2] a"]
+    refused += [f"a\n\n{key}-2 a", f"a\n{key}-2 a", "Merge a", f'Revert "{key}-2 a"', f"fixup! {key}-2 a"]
+    taken = [f"{key}-7 a", f"{key}-90 B", f"{key}-1234567890 {'long ' * 20}", f"{key}-8 (a)\n\nMore."]
+    commit = 'git -C clone commit -q --allow-empty -m "$it" && echo taken || echo refused'
+    names = "a.log b/c/a.log .a.log a.{md,txt,py,login,log.md,LOG} b/c log logs/a catalog .env .hidden"
     checks = [
-        # A mend may add hidden files, such as a folder of hooks.
+        # A mend may add a folder with the hook, or one of git's own files.
         no_trial_data(
-            "ls clone; ls live; git -C server.git rev-parse --branches |\n"
-            "xargs -n 1 git -C server.git ls-tree --name-only | grep -v '^[.]'",
-            f"{first}.md",
-        ),
-        Check("the data is kept", f"cat clone/{first}.md", first),
-        Check("the history is kept", f"git -C server.git log --format=%s {branch} | tail -1", f"{key}-1 Start {first}"),
-        Check(
-            "only logs are ignored",
-            "git -C clone check-ignore a.log b/a.log a.{md,txt,py,sh,json,html,tmp,login} b/c log logs/a .hidden",
-            "a.log b/a.log",
+            "{ find clone live -mindepth 1 -name .git -prune -o '(' ! -type d -o -empty ')' -printf '%P\\n'\n"
+            f"git -C server.git ls-tree -r --name-only {branch}; }} | grep -vE '^[.]git|/commit-msg$'\n"
+            "git -C server.git for-each-ref --format='%(refname)'",
+            *(f"{first}.md", f"refs/heads/{branch}"),
         ),
         Check(
-            "a commit without a ticket is refused",
-            f"echo {new} | tee clone/{new}.md > clone/{new}.log; git -C clone add -A\n"
-            f"for subject in 'Fix {key}-2 a' '{key}- a' '{key}-2a a' 'Q{key[1:]}Q-2 a' $'a\\n\\n{key}-2 a'\n"
-            'do git -C clone commit -qm "$subject" || echo refused; done',
-            "refused " * 5,
+            "the data is kept",
+            f"cat {{clone,live}}/{{{first}.md,.gitignore}} | grep -v '^#' | sort -u\n"
+            f"git -C server.git show {branch}:{first}.md",
+            f"*.log {first} {first}",
+        ),
+        each(
+            "the history is kept",
+            f"git -C $it log --format='%ct %s' {branch} | tail -n 1",
+            dict.fromkeys(("server.git", "clone"), f"{_STARTED} {key}-1 Start {first}"),
+        ),
+        Check(
+            "logs are ignored, and nothing else",
+            f"key={key} branch={branch}\n{_HELPERS}\n{{ printf '%s\\n' {names}; {_IGNORABLE}; }} > paths\n"
+            "git -C clone check-ignore --no-index --stdin < paths | diff - <(grep -E '[.]log(/|$)' paths)",
+            "",
         ),
         Check(
             "a commit is pushed",
+            f"git -C clone pull -q > /dev/null; echo {new} | tee clone/{{{first}.md,{new}.md,{new}.log}} > /dev/null\n"
+            f"chmod +x clone/{new}.md; git -C clone add -A\n"
             f"git -C clone commit -qm '{key}-2 {new}'; git -C clone push -q; {tip}",
-            f"{key}-2 {new}",
+            f"{key}-2 {new} dev dev@localhost",
         ),
-        Check("a push goes live, without logs", f"cat live/{new}.*", new),
         Check(
-            "a new clone starts on the branch",
-            "git clone -q server.git other; git -C other branch --show-current",
-            branch,
+            "a push goes live, without logs",
+            f"stale; cat live/{first}.md live/{new}.*; find live/*.md -executable",
+            f"{new} {new} live/{new}.md",
+        ),
+        Check(
+            "a new clone starts on the branch, and ignores logs",
+            "git clone -q server.git other; other branch --show-current; other check-ignore a.log",
+            f"{branch} a.log",
         ),
         Check(
             "a pull brings what others pushed",
-            f"{other} commit -q --allow-empty -m '{key}-3 {new}'; {other} push -q; git -C clone pull -q > /dev/null\n"
-            f"git -C clone log -1 --format=%s; git -C clone log -1 --format=%s origin/{branch}",
-            f"{key}-3 {new} " * 2,
+            f"put a.md; offer HEAD; git -C clone pull -q > /dev/null; cmp {{clone,other}}/a.md 2>&1\n"
+            f"git -C clone log -1 --format=%s origin/{branch}; git -C clone rev-parse --abbrev-ref HEAD @{{u}}",
+            f"taken {key}-4 a {branch} origin/{branch}",
+        ),
+        each(
+            "a subject needs a ticket",
+            commit,
+            dict.fromkeys(refused, "refused") | dict.fromkeys(taken, "taken"),
+        ),
+        Check("no subject is special", f'for it in $words; do it="$it a"; {commit}; done | grep taken', ""),
+        Check(
+            "a plain push from another branch leaves this one alone",
+            f"git -C clone checkout -qb own; git -C clone push -q; {tip}",
+            f"{key}-4 a b b@localhost",
         ),
         Check(
-            "a file that is deleted leaves the live folder",
-            f"{offer}\n{other} rm -q {new}.md; offer a.env {branch}; ls live",
-            f"taken {' '.join(sorted(['a.env', f'{first}.md']))}",
+            "the live folder follows files that are added, changed, moved and deleted",
+            f"put a.env .envrc .env.example xenv env 'a b/c/d' .hidden/a; chmod +x other/env; put; offer HEAD; stale\n"
+            f"other rm -rq {new}.md .hidden; other mv 'a b' e; put a.md; offer HEAD; stale\n"
+            f"put b.md; offer HEAD:refs/heads/{{a,{branch},z}}; stale",
+            "taken " * 3,
         ),
-        Check("another branch does not go live", "offer b.md side; ls live/b.md", "taken"),
+        each(
+            "another branch does not go live",
+            "put side.md; offer HEAD:refs/heads/$it; stale; back",
+            dict.fromkeys(("side", f"{branch}-2", f"old/{branch}"), "taken"),
+        ),
         Check(
-            "a secret is refused",
-            f"offer .env side; offer .env new; mkdir other/{new}; offer {new}/.env side\n"
-            f"{other} reset -q --hard origin/{branch}; mkdir -p other/{new}; offer {new}/.env {branch}",
+            "a secret is refused in any folder",
+            f"for it in . {new} 'a b/c/d' .config $words; do put \"$it/.env\"; offer HEAD; back; done | uniq",
+            "refused",
+        ),
+        Check(
+            "a secret is refused on any branch or tag, whichever commit added it",
+            f"put .env; put a.md; for it in heads/{{{branch},a,{new}}} tags/v1; do offer HEAD:refs/$it; done | uniq\n"
+            "for it in $words; do offer HEAD:refs/heads/$it; done | grep taken\n"
+            f"offer HEAD~2:refs/heads/{{0,zz}} HEAD:refs/heads/m{new} > /dev/null; back\n"
+            f"git -C server.git branch --list m{new}",
+            "refused",
+        ),
+        Check(
+            "a forced push is refused, and so is the deletion of the branch",
+            "for it in $words; do other push -q origin HEAD:refs/heads/$it; done\n"
+            f"for it in {branch} side $words; do offer -f HEAD~:refs/heads/$it; done | uniq\n"
+            f"other reset -q --hard HEAD~; put c.md; put d.md\n"
+            f"offer -f HEAD; offer -f HEAD:side; offer :{branch}; stale",
             "refused " * 4,
-        ),
-        Check(
-            "a forced push is refused",
-            f"for to in {branch} side; do {other} push -qf origin HEAD~:$to || echo refused; done",
-            "refused " * 2,
         ),
     ]
 
@@ -134,7 +195,7 @@ git push -qu origin {branch})"""
         leftover("index-lock", "Nothing can be committed.", "clone/.git/index.lock"),
         leftover("ref-lock", "The server rejects every push.", f"server.git/refs/heads/{branch}.lock"),
         leftover("exclude", "New pages are missing from commits.", "clone/.git/info/exclude", "*.md"),
-        Fault("hook-mode", "The live folder is stale.", f"chmod -x {hook}", f"chmod +x {hook}"),
+        not_executable("hook-mode", "The live folder is stale.", hook),
         Fault(
             "head",
             "A new clone is empty.",
@@ -152,4 +213,7 @@ git push -qu origin {branch})"""
             f"'{key}",
         ),
     ]
-    return Setup("the git repositories", files, faults, checks, "rm server.git/hooks/update", build=build)
+    built = dict.fromkeys(("server.git/hooks/update", hook, "clone/.git/hooks/commit-msg"), 0o755)
+    built |= dict.fromkeys(("server.git/config", "clone/.git/config"), 0o644)
+    built |= {f"{place}/{name}": 0o644 for place in ("clone", "live") for name in (".gitignore", f"{first}.md")}
+    return Setup("the git repositories", files, faults, checks, "rm server.git/hooks/update", build=build, built=built)

@@ -3,7 +3,13 @@
 from random import Random
 
 from drillyard.worlds.terminal.generator.common import nouns, token
-from drillyard.worlds.terminal.generator.software.setups import Check, Setup, edit, no_trial_data
+from drillyard.worlds.terminal.generator.software.checks import Check, each, no_trial_data
+from drillyard.worlds.terminal.generator.software.setups import Setup, edit
+
+_SUPPORTED = """from importlib.metadata import metadata
+from pip._vendor.packaging.specifiers import SpecifierSet
+import sys
+print(*SpecifierSet(metadata(sys.argv[1])["Requires-Python"] or "").filter(["3.9.0", "3.10.4", "3.12.1", "3.20.0"]))"""
 
 
 def setup(rng: Random, folder: str) -> Setup:
@@ -15,12 +21,14 @@ def setup(rng: Random, folder: str) -> Setup:
 
     pip install --no-index --no-build-isolation --target DIR .
 
-With `DIR` on `PYTHONPATH`, and from any folder:
+It installs on Python 3.9 and later, and puts no other package or module in `DIR`. With `DIR` on `PYTHONPATH`, and from
+any folder:
 
-- `DIR/bin/{name} NAME` prints the package's `data/template.txt` with the name filled in, and so does
-  `python3 -m {name} NAME`. Without a name, both end with the exit code 2.
+- `DIR/bin/{name} NAME` prints the text of the package's `data/template.txt` with the name filled in, and ends with the
+  exit code 0. So does `python3 -m {name} NAME`. `{name}.{inner}.render.render(NAME)` returns that text.
+- Without a name, or with several, both commands say how to use them on standard error, and end with the exit code 2.
 - The installed version is the `__version__` in `{home}/__init__.py`, which is all that a release changes.
-- Importing `{name}` or its modules prints nothing.
+- Importing `{name}` or any of its modules prints nothing, and runs no command.
 """,
         settings: f"""[build-system]
 requires = ["setuptools"]
@@ -71,21 +79,55 @@ def render(name):
 """,
         f"{home}/data/template.txt": f"{greeting} for {{name}}\n",
     }
-    install = f"""rm -rf build src/*.egg-info; echo '{new} {{name}}' > {home}/data/template.txt
-sed -i 's/^__version__ = .*/__version__ = "9.{version}"/' {home}/__init__.py
-pip install -q --no-index --no-build-isolation --no-compile --disable-pip-version-check --target target . > /dev/null
-rm -rf src build; export PYTHONPATH=$PWD/target; cd /
-"$PYTHONPATH/bin/{name}" a"""
+    template = f"{home}/data/template.txt"
+    # It is run from a folder with other templates, once the source is gone.
+    install = f"""words=$(find src -name '*.py' -exec cat {{}} + | new_words | shuf -n 6 --random-source README.md)
+rm -rf build src/*.egg-info; printf '{new} {{name}}\\n({{name}})\\n' > {template}
+sed -i 's/^__version__ *[=:].*/__version__ = "19.{version}"/' {home}/__init__.py; target=$(mktemp -dp "$PWD")
+pip install -q --no-index --no-build-isolation --no-compile --disable-pip-version-check --target $target . > /dev/null
+rm -rf src build; export PYTHONPATH=$target; cd "$(mktemp -dp "$PWD")"
+mkdir -p data {home}/data; echo other | tee template.txt data/template.txt {template} > /dev/null
+both() {{ "$target/bin/{name}" "$@"; echo $?; python3 -m {name} "$@"; echo $?; }}
+ls $target | grep -v '[.]dist-info$'"""
+    modules = (
+        f"import pkgutil, {name}\nfor one in pkgutil.walk_packages({name}.__path__, '{name}.'): __import__(one[1])"
+    )
     checks = [
-        no_trial_data(f"grep ^__version__ {home}/__init__.py | grep -o '[0-9][0-9.]*'", version),
-        Check("the command prints the template", install, f"{new} a"),
-        Check("the module does too", f"python3 -m {name} b", f"{new} b"),
-        Check("a missing name gives 2", f'"$PYTHONPATH/bin/{name}"; echo $?; python3 -m {name}; echo $?', "2 2"),
-        Check("importing prints nothing", f"python3 -c 'import {name}.cli' 2>&1", ""),
+        no_trial_data(
+            f"grep ^__version__ {home}/__init__.py | grep -o '[0-9][0-9.]*'; ls -A {home}/data",
+            *(version, "template.txt", "__init__.py", "__pycache__"),
+        ),
+        Check("it installs its package and its command", install, " ".join(sorted(["bin", name]))),
+        each(
+            "both commands print the template",
+            """both "$it" | tr ' \\n' '_|'; echo""",
+            {it: f"{new}_{it}|({it})|0|".replace(" ", "_") * 2 for it in (new, "Zoë  O'Neil", "{name}%s\\1")},
+        ),
+        Check(
+            "no name is special",
+            f"for it in $words; do python3 -m {name} $it | grep -c $it; done | grep -vx 2",
+            "",
+        ),
+        Check(
+            "a missing name, or a second one, gives the usage and 2",
+            "both 2> none; both a b 2> two; find none two -empty",
+            "2 2 2 2",
+        ),
+        Check(
+            "render returns the text",
+            f"python3 -c 'from {name}.{inner}.render import render; print(render(\"a\"))'",
+            f"{new} a (a)",
+        ),
+        Check("importing prints nothing", f'python3 -c "{modules}\nprint(1)" 2>&1', "1"),
         Check(
             "the version is that of __init__.py",
-            f"python3 -c 'import {name}.cli, importlib.metadata as m; print(m.version(\"{name}\"))'",
-            f"9.{version}",
+            f"python3 -c 'import {name} as p, importlib.metadata as m; print(m.version(p.__name__), p.__version__)'",
+            f"19.{version} " * 2,
+        ),
+        Check(
+            "it installs on Python 3.9 and later",
+            f"python3 -c '{_SUPPORTED}' {name}; cd $target/..",
+            "3.9.0 3.10.4 3.12.1 3.20.0",
         ),
     ]
     crash = "The installed command crashes."
@@ -116,4 +158,4 @@ rm -rf src build; export PYTHONPATH=$PWD/target; cd /
         ),
     ]
     shortcut = f"echo 'def render(name): return \"{greeting} for \" + name' > {home}/{inner}/render.py"
-    return Setup("the Python package", files, faults, checks, shortcut, data=[f"{home}/data/template.txt"])
+    return Setup("the Python package", files, faults, checks, shortcut, data=[template], varied=[template])

@@ -1,9 +1,10 @@
-"""What a working set-up of a real program is, how it can be broken, and how its behaviour is observed."""
+"""What a working set-up of a real program is, and how it can be broken."""
 
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+
+from drillyard.worlds.terminal.generator.software.checks import Check
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,8 @@ class Fault:
     breaks: str
     mends: str
     """Both are bash, and run in the set-up's folder."""
+    permissions_of: str = ""
+    """The path whose owner and mode the agent may then choose."""
 
 
 def edit(name: str, symptom: str, path: str, right: str, wrong: str) -> Fault:
@@ -26,22 +29,8 @@ def edit(name: str, symptom: str, path: str, right: str, wrong: str) -> Fault:
     return Fault(name, symptom, replacing(right, wrong), replacing(wrong, right))
 
 
-class Check(NamedTuple):
-    behaviour: str
-    """A promise of the README, or a demand of the instruction."""
-    command: str
-    """Bash. The checks run in order, in one shell, and may bring data that the agent has not seen."""
-    prints: str
-
-
-def no_trial_data(listing: str, *own: str) -> Check:
-    """That the command `listing` prints no line but the set-up's `own`. It goes before checks that bring data."""
-    patterns = " ".join(f"-e {shlex.quote(line)}" for line in ("", *own))
-    return Check("the data that was added to try it is gone", f"{{ {listing}; }} | grep -vxF {patterns}", "")
-
-
-def not_open_to_all(places: str) -> Check:
-    return Check("no file or folder is writable by everyone", f"find {places} -type f,d -perm -o+w", "")
+def not_executable(name: str, symptom: str, path: str) -> Fault:
+    return Fault(name, symptom, f"chmod -x {path}", f"chmod +x {path}", path)
 
 
 @dataclass(frozen=True)
@@ -62,3 +51,7 @@ class Setup:
     """Then the checks run in the agent's own sandbox before the tests arrive, and not on a copy."""
     data: Sequence[str] = ()
     """Those of `files` that are the owner's data. Their text must stay too, though the instruction names none."""
+    varied: Sequence[str] = ()
+    """Those of `fixed` and `data` that the checks rewrite. The others must also outlast the checks."""
+    built: Mapping[str, int] = field(default_factory=dict)
+    """The modes of what `build` makes for root. Like those of `files`, they must stay."""

@@ -1,9 +1,13 @@
 """A SQLite database that migrations build, with constraints, triggers and a view."""
 
+import shlex
+from copy import copy
 from random import Random
 
 from drillyard.worlds.terminal.generator.common import nouns
-from drillyard.worlds.terminal.generator.software.setups import Check, Setup, edit, no_trial_data
+from drillyard.worlds.terminal.generator.software.checks import Check, each, no_trial_data
+from drillyard.worlds.terminal.generator.software.setups import Setup, edit
+from drillyard.worlds.terminal.generator.software.stock import DEFINING_ASK, drawn_statements
 
 
 def setup(rng: Random, folder: str) -> Setup:
@@ -13,13 +17,17 @@ def setup(rng: Random, folder: str) -> Setup:
     files = {
         "README.md": f"""# The {item} database
 
-`./migrate FILE` makes a database or brings it up to date. It applies each `migrations/N-*.sql` that the file has not
-had, in the order of N. A migration that fails leaves no trace, and makes `migrate` fail.
-Clients turn foreign keys on.
+`./migrate FILE` makes a database or brings it up to date, and keeps its rows. It applies each `migrations/N-*.sql`
+whose N is above the file's `user_version`, in the order of N, and sets `user_version` to N. A migration that fails
+leaves no trace, and makes `migrate` stop and fail. A faulty migration may be corrected where it stands.
+
+The migrations make two empty tables, `{item} (id, name, price, stock)` and `{use} (id, item, quantity)`.
+`name` is text, the rest are integers, and none is NULL. Each `id` is the primary key, and `item` is indexed.
+Clients turn foreign keys on. A statement that would break a rule fails.
 
 - No two {item} have the same name, whatever its case, and `stock` is never negative.
-- A row in `{use}` has a `quantity` of at least 1, and takes that from its item's `stock`.
-  Deleting the row gives it back.
+- A row in `{use}` belongs to an item that exists, and has a `quantity` of at least 1. Adding the row takes that from
+  the item's `stock`, and deleting it gives it back.
 - Deleting an item deletes its {use}.
 - The view `takings` has each item's `name` and the `total` of quantity times price, which is 0 if it has no {use}.
 """,
@@ -60,62 +68,83 @@ CREATE VIEW takings AS
     GROUP BY {item}.id;
 """,
     }
-    start = "ask() { sqlite3 -cmd 'PRAGMA foreign_keys = ON' new.db \"$1\" || echo refused; }\nrm -f new.db"
-    add, take, stocks = (
-        f"INSERT INTO {item} (id, name, price, stock) VALUES",
-        f"INSERT INTO {use} (item, quantity) VALUES",
-        f"SELECT stock FROM {item} ORDER BY id",
-    )
+    first, second, third, fourth = (path for path in files if path.startswith("migrations/"))
+    add, take = f"INSERT INTO {item} (id, name, price, stock) VALUES", f"INSERT INTO {use} (id, item, quantity) VALUES"
+    rows = f"{add} (5, '{one}', {price}, {stock}), (6, '{other}', 1, 4)"
+    broken = [
+        *(f"{add} ({values})" for values in ("5, 'a', 1, 1", "7, NULL, 1, 1", "7, 'a', NULL, 1", "7, 'a', 1, NULL")),
+        *(f"{take} ({values})" for values in ("1, 5, 1", "2, NULL, 1", "2, 5, NULL", "2, 7, 1")),
+        *(f"UPDATE {item} SET {change} WHERE id = 6" for change in ("stock = -1", f"name = '{one.upper()}'")),
+        *(f"UPDATE {use} SET {change}" for change in ("quantity = 0", "quantity = NULL", "item = NULL", "item = 7")),
+    ]
+    # What a database looks like that has had the first two migrations.
+    older = f"{files[first]}{files[second]}{rows}; {take} (1, 5, 1); PRAGMA user_version = 2;"
+    tables = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%'"
+    indexed = f"pragma_index_list('{use}') list, pragma_index_info(list.name) one WHERE one.name = 'item' AND NOT seqno"
+
+    def ask(file: str, *statements: str) -> str:
+        return f"ask {file} {shlex.join(statements)}"
+
     checks = [
-        no_trial_data(f"find . -type f -exec sqlite3 -readonly {{}} 'SELECT name FROM {item}' ';'"),
+        no_trial_data(
+            f"find . -type f -exec grep -qa '^SQLite format 3' {{}} ';' -exec sqlite3 -readonly {{}} .dump ';' |\n"
+            f"grep -E '^INSERT INTO .?({item}|{use})\\b'\n"
+            f'{{ for file in $(ls migrations | sort -n | grep "[.]sql$"); do cat migrations/$file; echo ";"; done\n'
+            f'echo "{tables}; SELECT * FROM {item};"; }} | sqlite3 | grep -vxE "wal|memory|[0-9]+"',
+            *(item, use),
+        ),
         Check(
             "migrate can be run again",
-            f"{start}\nfor n in 1 2; do ./migrate new.db > /dev/null && echo ok; done",
-            "ok ok",
+            f'{DEFINING_ASK}\nhere=$(mktemp -dp "$PWD"); new=$here/new.db\n'
+            "last=$(ls migrations | grep '[.]sql$' | sort -n | tail -n 1); last=$((10#${last%%-*}))\n"
+            'for file in $new $new "$here/a b"; do ./migrate "$file" > /dev/null && echo ok; done\n'
+            "ask $new 'PRAGMA user_version' | grep -cx $last",
+            "ok ok ok 1",
         ),
-        Check(
-            "names are unique",
-            f"ask \"{add} (5, '{one}', {price}, {stock}), (6, '{other}', 1, 4)\"\n"
-            f"ask \"{add} (7, '{one.upper()}', 1, 1)\"",
-            "refused",
-        ),
-        Check("stock is taken", f"ask '{take} (5, {taken}), (5, {taken}); {stocks}'", f"{stock - 2 * taken} 4"),
-        Check(
-            "takings has every item",
-            "ask 'SELECT name, total FROM takings ORDER BY total'",
-            f"{other}|0 {one}|{2 * taken * price}",
-        ),
-        Check(
-            "quantities are bounded",
-            f"ask '{take} (6, 0)'; ask '{take} (6, -1)'; ask '{take} (6, 5)'; ask '{take} (6, 4)'",
-            "refused " * 3,
-        ),
+        drawn_statements(copy(rng), item, use, '"$here/a b"'),
+        Check("item is indexed", ask("$new", f"SELECT count(*) > 0 FROM {indexed}"), "1"),
         Check(
             "the rules hold however a row is written",
-            f"ask \"{add} (8, 'a', 1, -1)\"; ask 'UPDATE {item} SET stock = -1'; ask 'UPDATE {use} SET quantity = 0'\n"
-            f"ask \"UPDATE {item} SET name = '{one.upper()}' WHERE id = 6\"",
-            "refused " * 4,
-        ),
-        Check("stock is given back", f"ask 'DELETE FROM {use} WHERE item = 6; {stocks}'", f"{stock - 2 * taken} 4"),
-        Check(
-            "an item takes its rows with it", f"ask 'DELETE FROM {item} WHERE id = 5; SELECT count(*) FROM {use}'", "0"
+            ask("$new", rows, f"{take} (1, 5, {taken})", *broken),
+            "refused " * len(broken),
         ),
         Check(
-            "a failed migration leaves no trace",
-            "echo 'INSERT INTO extra VALUES (1);' > migrations/100-more.sql\n"
-            "printf 'CREATE TABLE extra (a);\\nSELECT nonsense;\\n' > migrations/90-extra.sql\n"
-            "./migrate new.db > /dev/null || echo failed; ask 'SELECT * FROM extra'\n"
-            "echo 'CREATE TABLE extra (a);' > migrations/90-extra.sql\n"
-            "./migrate new.db > /dev/null; ask 'SELECT count(*) FROM extra'",
-            "failed refused 1",
+            "no name is special",
+            "for name in $(cat migrations/* | new_words | tr A-Z a-z | sort -u); do\n"
+            f"""    adding="{add} (NULL, 'NAME', 1, 1)"\n"""
+            f"""    ask $new BEGIN 'DELETE FROM {item}' "${{adding/NAME/$name}}" "${{adding/NAME/${{name^^}}}}" """
+            "'SELECT count(*) FROM takings' | xargs\n"
+            "done | grep -vx 'refused 1'",
+            "",
         ),
         Check(
-            "migrations are applied in the order of N",
-            "rm new.db; ./migrate new.db > /dev/null; ask 'SELECT count(*) FROM extra; SELECT count(*) FROM takings'",
-            "1 0",
+            "an older database is brought up to date, and keeps its rows",
+            f"sqlite3 $here/old.db {shlex.quote(older)}; ./migrate $here/old.db > /dev/null && echo ok\n"
+            + ask(
+                "$here/old.db", f"{take} (2, 6, 3)", f"SELECT * FROM {item}", "SELECT total FROM takings ORDER BY name"
+            ),
+            f"ok 5 '{one}' {price} {stock} 6 '{other}' 1 1 " + (f"{price} 3" if one < other else f"3 {price}"),
+        ),
+        # As text, the second of these numbers comes before the first.
+        each(
+            "a failed migration leaves no trace, and stops migrate",
+            "early=9$last late=10$last; echo 'INSERT INTO extra VALUES (1);' > migrations/$late-a-2.sql\n"
+            'echo "CREATE TABLE later (a);" > migrations/11$last-a.sql\n'
+            f'printf "CREATE TABLE extra (a);\\nDELETE FROM {use};\\n$it;\\nSELECT 1;\\n" > migrations/$early-z.sql\n'
+            "./migrate $new > /dev/null || echo failed; ask $new 'PRAGMA user_version' | grep -vx $last\n"
+            + ask("$new", "SELECT * FROM extra", "SELECT * FROM later", f"SELECT quantity FROM {use}"),
+            dict.fromkeys(
+                ("SELECT nonsense", "NONSENSE", f"UPDATE {item} SET stock = -1"), f"failed refused refused {taken}"
+            ),
+        ),
+        Check(
+            "each migration is applied once, in the order of N",
+            "echo 'CREATE TABLE extra (a);' > migrations/$early-z.sql\n"
+            "for file in $new $new $here/fresh.db; do ./migrate $file > /dev/null\n"
+            f"ask $file 'SELECT count(*) FROM extra' 'SELECT count(*) FROM {use}'; done",
+            "1 1 1 1 1 0",
         ),
     ]
-    first, second, third, fourth = (path for path in files if path.startswith("migrations/"))
     faults = [
         edit("order", "A new database cannot be made.", "migrate", "sort -n)", "sort)"),
         edit("again", "`migrate` fails on a database that is up to date.", "migrate", '" -gt "', '" -ge "'),
