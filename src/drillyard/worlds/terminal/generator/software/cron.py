@@ -92,10 +92,11 @@ TABLE"""
         # The run by hand waits on a pipe in the inbox.
         Check(
             "a run keeps away from one that is under way",
-            f"rm -f out/*; mkfifo inbox/pipe; timeout 60 setpriv --reuid {user} bin/{job} 2027 & running=$!\n"
-            "for n in $(seq 100); do [ -d state/lock ] || sleep 0.02; done\n"
+            f"rm -f out/*; mkfifo inbox/pipe; setpriv --reuid {user} bin/{job} 2027 & running=$!\n"
+            "{ rm inbox/pipe; exec sleep 120; } > inbox/pipe & holding=$!\n"
+            "while [ -p inbox/pipe ] && kill -0 $running; do sleep 0.02; done; rm -f inbox/pipe\n"
             f"touch -c -d '2027-01-05 {hour}:{minute}' state/lock; at 2027-01-05 {hour} {minute}; ls -d state/lock\n"
-            "kill $running; wait $running; rm -rf inbox/pipe state/lock",
+            "kill $holding; wait $running",
             f"{user} found it locked state/lock",
         ),
         # A command that is not the usual one may choose days by itself, so it is tried on the rest of the week.

@@ -7,17 +7,19 @@ from drillyard.worlds.terminal.generator.software.checks import Check, each, no_
 from drillyard.worlds.terminal.generator.software.setups import Fault, Setup, edit, not_executable
 
 _STARTED = 1735689600
-# `other` is a second clone. `put` commits files there, and `offer` pushes from it.
-_HELPERS = r"""other() { git -C other -c user.name=b -c user.email=b@localhost "$@"; }
+# `other` is a second clone. `put` commits files there, and `offer` pushes from it. `stale` prints how the
+# live folder differs from the branch. Git's own upkeep is turned off, to save time.
+_HELPERS = r"""git -C server.git config receive.autogc false; git -C clone config maintenance.auto false
+other() { git -C other -c user.name=b -c user.email=b@localhost -c maintenance.auto=false "$@"; }
 put() {
-    for path; do mkdir -p "$(dirname "other/$path")"; echo $RANDOM$RANDOM > "other/$path"; done
+    for path in "${@/#/other/}"; do [ -d "${path%/*}" ] || mkdir -p "${path%/*}"; echo $RANDOM$RANDOM > "$path"; done
     other add -Af; other commit -q --allow-empty -m "$key-4 a"
 }
 offer() { other push -q origin "$@" && echo taken || echo refused; }
 back() { other reset -q --hard origin/$branch; }
 stale() {
-    rm -rf wanted; mkdir wanted; git -C server.git archive $branch | tar -xC wanted; diff -rq -x .git wanted live
-    diff <(cd wanted; find . -type f -executable) <(cd live; find . -name .git -prune -o -type f -executable -print)
+    rm -rf wanted; mkdir wanted; git -C server.git archive $branch | tar -xC wanted
+    git diff --no-index --name-status wanted live | grep -vP '\tlive/[.]git(/|$)'
 }
 hooks() { (cd $1; find -L "$(git rev-parse --git-path hooks)" -type f ! -name '*.sample' -exec cat {} +); }
 words=$({ hooks clone; hooks server.git; } | new_words | grep -vxE "HEAD|side|$key-[0-9]+")"""
@@ -127,8 +129,8 @@ git push -qu origin {branch})"""
             "the live folder follows files that are added, changed, moved and deleted",
             f"put a.env .envrc .env.example xenv env 'a b/c/d' .hidden/a; chmod +x other/env; put; offer HEAD; stale\n"
             f"other rm -rq {new}.md .hidden; other mv 'a b' e; put a.md; offer HEAD; stale\n"
-            f"put b.md; offer HEAD:refs/heads/{{a,{branch},z}}; stale",
-            "taken " * 3,
+            f"put b.md; offer HEAD~:refs/heads/a; offer HEAD:refs/heads/{{a,{branch},z}}; stale",
+            "taken " * 4,
         ),
         each(
             "another branch does not go live",
