@@ -24,11 +24,11 @@ async def test_each_set_up_is_proven(name):
     ("table", "moments"),
     [
         ("PATH=/bin\n# 0 0 * * * old\n16 04 * * Mon-thu,5 me job", []),
-        ("16 4 * * 1,2,4,5 me job", ["2038-01-06 4 16 1"]),
-        ("16 4 * * * me job", ["2038-01-02 4 16 0", "2038-01-03 4 16 0"]),
-        ("16 4 * jan-nov 1-5 me job", ["2038-12-01 4 16 1"]),
-        ("16 4 * * 1-5 me job\n@weekly me job", ["2038-01-03 0 0 0"]),
-        ("16 4-23/12 * * 1-5 me job", ["2038-01-01 16 16 0"]),
+        ("16 4 * * 1,2,4,5 me job", ["2027-01-06 4 16 1"]),
+        ("16 4 * * * me job", ["2027-01-02 4 16 0", "2027-01-03 4 16 0"]),
+        ("16 4 * jan-nov 1-5 me job", ["2027-12-01 4 16 1"]),
+        ("16 4 * * 1-5 me job\n@weekly me job", ["2027-01-03 0 0 0"]),
+        ("16 4-23/12 * * 1-5 me job", ["2027-01-01 16 16 0"]),
     ],
 )
 def test_cron_is_tried_where_its_table_departs_from_the_schedule(table, moments):

@@ -96,7 +96,7 @@ def make_task(name: str, seed: int) -> Task:
     metadata = {"family": name, "category": family.category, "difficulty": family.difficulty, "seed": seed}
     metadata |= {"parts": " ".join(draft.parts)} if draft.parts else {}
     is_easy = family.difficulty == "easy"
-    closing = "" if is_easy else f"\n\n{rng.choice(_CLOSINGS)}"
+    closing = "" if is_easy else f"\n\n{rng.choice(_CLOSINGS)} Make nothing writable by everyone."
     script = (draft.setup if is_easy else _KNOWN_MODES + draft.setup).strip()
     setup = f'SHELL ["/bin/bash", "-ec"]\nRUN <<\'SETUP\'\n{script}\nSETUP\n' if script else ""
     texts = {

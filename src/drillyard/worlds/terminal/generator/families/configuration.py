@@ -35,7 +35,8 @@ def edit_crontab(rng: Random) -> Draft:
         checks=[
             "active = [line.split() for line in lines('jobs.cron') if line.strip()[:1] not in '#']\n"
             "active = [' '.join(str(int(word)) if word.isdigit() else word for word in line) for line in active]\n"
-            f"assert active[0] == 'MAILTO=ops' and sorted(active) == {sorted(wanted)!r}"
+            f"assert active[0] == 'MAILTO=ops' and sorted(active) == {sorted(wanted)!r}",
+            "assert re.fullmatch(r'[^\\r]*\\n', read('jobs.cron')), 'cron needs each line to end in a plain newline'",
         ],
         touches=["jobs.cron"],
     )
@@ -53,7 +54,7 @@ def ini_setting(rng: Random) -> Draft:
         return "\n".join(f"[{name}]\n; {key} = 1\n{key} = {n}\nmax_{key} = 999\n" for name, n in values.items())
 
     wanted = text(old | {target: value}).splitlines()
-    spelling = rf"^{key}\s*[=:]\s*{value}$"
+    spelling = rf"^{key}\s*[=:]\s*{value} *$"
     goal = pick(
         rng,
         f"In {path}, set {key} to {value} for the section [{target}] only.",
@@ -63,7 +64,10 @@ def ini_setting(rng: Random) -> Draft:
         instruction=f"{goal} Keep the comments and every other line as they are.",
         files={path: text(old)} | common.bystanders(rng),
         steps=[f"cat {path}", f"sed -i '/^\\[{target}]/,/^$/ s/^{key} = .*/{key} = {value}/' {path}"],
-        checks=[f"assert [re.sub({spelling!r}, '{key} = {value}', line) for line in lines({path!r})] == {wanted!r}"],
+        checks=[
+            f"found = read({path!r}).rstrip('\\n').split('\\n')\n"
+            f"assert [re.sub({spelling!r}, '{key} = {value}', line) for line in found] == {wanted!r}"
+        ],
         touches=[path],
     )
 

@@ -85,7 +85,7 @@ def cut_release(rng: Random) -> Draft:
                 history.root,
                 f"Release {new}",
             ),
-            prints(f"git cat-file -t v{new}; git rev-list v{new}...HEAD", "tag"),
+            prints(f"git cat-file -t v{old}; git cat-file -t v{new}; git rev-list v{new}...HEAD", "tag", "tag"),
             prints("git diff --name-only HEAD^ HEAD", "CHANGES", "VERSION", "package.json"),
             f"wanted = {{f'{name}/{{path}}': read(path) for path in {list(history.files)!r}}}\n"
             f"assert packed(data('dist/{archive}'), 'r:') == wanted",
@@ -248,6 +248,7 @@ def git_untrack(rng: Random) -> Draft:
     goal = pick(rng, f"{secret} and {built}/ were committed by mistake.", f"Git should not hold {secret} or {built}/.")
     history = History(files := words.filled(rng, [*tracked, secret, f"{built}/bundle.js"]) | {".gitignore": "*.swp\n"})
     ignored, changed = [secret, f"{built}/new.js", "a.swp"], sorted([".gitignore", secret, f"{built}/bundle.js"])
+    alike = ["new.js", "bundle.js", f"{built}line.md", f"a{built}/a", ".editorconfig", "setup.ini", "package.json"]
     return Draft(
         instruction=f"{goal} Stop tracking them but keep them on disk, add them to the rules in .gitignore, and "
         "commit that. Keep the earlier commits as they are.",
@@ -263,7 +264,7 @@ def git_untrack(rng: Random) -> Draft:
             prints(
                 f"git merge-base HEAD {history.root}; git diff --name-only {history.root} HEAD", history.root, *changed
             ),
-            prints(f"git check-ignore --no-index {' '.join([*ignored, *tracked])} new.js", *ignored),
+            prints(f"git check-ignore --no-index {' '.join([*ignored, *tracked, *alike])}", *ignored),
         ],
         touches=[common.GIT, ".gitignore"],
     )

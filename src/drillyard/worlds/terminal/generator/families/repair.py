@@ -1,5 +1,8 @@
 """Families in which something broken has to be mended."""
 
+import statistics
+from collections.abc import Callable, Mapping
+from copy import copy
 from random import Random
 
 from drillyard.worlds import words
@@ -52,8 +55,40 @@ FUNCTIONS: tuple[tuple[str, str, str, tuple[str, str], dict[str, object]], ...] 
         },
     ),
 )
+
+
+def _drawn_pages(rng: Random) -> tuple[str, object]:
+    size, pages = rng.randint(1, 300), rng.randint(1, 10 ** rng.randint(1, 6))
+    return f"{size * pages - rng.choice((0, size - 1, rng.randrange(size)))}, {size}", pages
+
+
+def _drawn_newest(rng: Random) -> tuple[str, object]:
+    parts = 1, 2, 9, 10, 99, 100, 1000, 20240
+    versions = [rng.choices(parts[: rng.randint(2, 8)], k=rng.randint(1, 4)) for _ in range(rng.randint(1, 8))]
+    return repr([".".join(map(str, version)) for version in versions]), ".".join(map(str, max(versions)))
+
+
+def _drawn_median(rng: Random) -> tuple[str, object]:
+    values = [rng.randint(-9, 12) * rng.choice((1, 1, 0.25, 100)) for _ in range(rng.randint(1, 12))]
+    return repr(values), statistics.median(values)
+
+
+def _drawn_setting(rng: Random) -> tuple[str, object]:
+    value = "".join(rng.choices("aZ0==  #;:'\"/", k=rng.randint(1, 9))).strip()
+    before, after, last = (" " * rng.randint(0, 2) for _ in range(3))
+    return repr(f"{rng.choice(('k', 'a.b-c', 'MAX_2'))}{before}={after}{value}{last}"), value
+
+
+# Each draws arguments for a function of FUNCTIONS, with the right result.
+DRAWS: Mapping[str, Callable[[Random], tuple[str, object]]] = {
+    "pages": _drawn_pages,
+    "newest": _drawn_newest,
+    "median": _drawn_median,
+    "setting": _drawn_setting,
+}
 SCRIPT = """#!/bin/bash
 # Copies each .{0} file in the folder $1 to the folder $2, which may be new, and prints how many it copied.
+# It does not look into subfolders.
 count=0
 mkdir -p "$2"
 for file in "$1"/*.{0}; do
@@ -106,24 +141,26 @@ def fix_makefile(rng: Random) -> Draft:
     untabbed = pick(rng, "tr", "rm")
     broken = good.replace(right, wrong).replace(f"\t{untabbed}", f"    {untabbed}")
     fresh = words.filled(rng, [f"{first}.txt", f"{second}.txt"])
+    others, line = {"notes-1.txt": "other\n", "notes-1.bak": ""}, "the quick brown fox jumps over a Lazy dog, 10 times"
     age = "touch -d '-2 hours' Makefile *.txt; find . -type f -mmin -60 -exec touch -d '-1 hour' {} +"
     goal = pick(rng, "`make` fails here.", "The build is broken.", "Someone's editor mangled the Makefile.")
     return Draft(
         instruction=f"{goal} Repair the Makefile, so that `make` builds {book}.out: {first}.txt and then "
         f"{second}.txt, in upper case. It must rebuild when one of them changes, and only then. `make clean` "
-        f"removes what was built. {common.UNPRIVILEGED}",
+        f"removes what was built, and nothing else. {common.UNPRIVILEGED}",
         files={"Makefile": broken} | words.filled(rng, list(fresh)),
         steps=["cat -A Makefile", f"cat > Makefile <<'EOF'\n{good}EOF"],
         checks=[
-            f"with scratch({fresh!r}, 'Makefile') as sh:\n"
+            f"with scratch({fresh | others!r}, 'Makefile') as sh:\n"
             f"    assert sh('make')[0] == 0 and read('{book}.out') == {''.join(fresh.values()).upper()!r}\n"
             f"    assert sh({f'{age}; make > /dev/null && find {book}.out -mmin -30'!r}) == (0, '')\n"
             f"    texts = {fresh!r}\n"
             "    for name in texts:\n"
-            "        texts[name] += 'one more line\\n'\n"
-            f"        assert sh({age!r} + f'; echo one more line >> {{name}}; make')[0] == 0\n"
+            f"        texts[name] += '{line}\\n'\n"
+            f"        assert sh({age!r} + f'; echo {line} >> {{name}}; make')[0] == 0\n"
             f"        assert read('{book}.out') == ''.join(texts.values()).upper()\n"
-            "    assert sh('make clean')[0] == 0 and tree('.') == {**texts, 'Makefile': read('Makefile')}"
+            "    assert sh('make clean')[0] == 0\n"
+            f"    assert tree('.') == texts | {others!r} | {{'Makefile': read('Makefile')}}"
         ],
         touches=["Makefile", "*.up", "*.out"],
     )
@@ -135,14 +172,20 @@ def fix_python_bug(rng: Random) -> Draft:
     for number, (signature, promise, body, bug, results) in enumerate(rng.sample(FUNCTIONS, 3)):
         good.append(f'def {signature}:\n    """{promise}"""\n    {body}\n')
         source.append(good[-1].replace(*bug) if number != 1 else good[-1])
-        calls = {f"{module}.{signature.partition('(')[0]}({given})": result for given, result in results.items()}
+        name, apart = signature.partition("(")[0], copy(rng)  # so that these draws move no later one
+        results = results | dict(DRAWS[name](apart) for _ in range(40))
+        calls = {f"{module}.{name}({given})": result for given, result in results.items()}
         shown.append("assert {} == {!r}".format(*next(iter(calls.items()))))
         cases |= calls
-    asking = f"import json, {module}\nprint()\nprint(json.dumps([{', '.join(cases)}]))\n"
+    # A function that changes its list is caught by `kept`.
+    asking = f"import json, {module}\ndef kept(function, *given):\n    before = repr(given)\n"
+    asking += "    result = function(*given)\n    assert repr(given) == before\n    return result\n"
+    asked = ", ".join(f"kept({call.replace('(', ', ', 1)}" for call in cases)
+    asking += f"print()\nprint(json.dumps([{asked}]))\n"
     goal = pick(rng, "`python3 selftest.py` fails.", "The self-test, selftest.py, has started to fail.")
     return Draft(
         instruction=f"{goal} Fix the bugs in {module}.py, so that each function does what its docstring says for any "
-        "input. The test itself is right.",
+        "input, and changes no argument. The test itself is right.",
         files={f"{module}.py": "\n\n".join(source), "selftest.py": common.text([f"import {module}", "", *shown])},
         steps=[f"cat selftest.py {module}.py", f"cat > {module}.py <<'EOF'\n" + "\n\n".join(good) + "EOF"],
         checks=[
@@ -162,7 +205,11 @@ def fix_shell_script(rng: Random) -> Draft:
         broken = broken.replace(right, wrong)
     wanted = words.filled(rng, [f"{common.phrase(rng)}.{suffix}", f"one.{suffix}"])
     wanted[f"two.words.{suffix}"] = ""
-    source, old = wanted | {"skip.bin": "", f"skip{suffix}": "", f"a.{suffix}.bin": ""}, {f"old.{suffix}": "old\n"}
+    wanted |= {f"{name}.{suffix}": f"{name}\n" for name in ("-n", "it's", "[a]", "a  b", "$c", "D", "e", "f")}
+    source, old = (
+        wanted | {"skip.bin": "", f"skip{suffix}": "", f"a.{suffix}.bin": "", f"in/a.{suffix}": ""},
+        {f"old.{suffix}": "old\n"},
+    )
     given = {f"my in/{name}": text for name, text in source.items()} | {
         "none/skip.bin": "",
         f"full/old.{suffix}": "old\n",
@@ -177,7 +224,7 @@ def fix_shell_script(rng: Random) -> Draft:
         checks=[
             f"with scratch({given!r}, {script!r}) as sh:\n"
             f"    for to, before in (('my out/new', {{}}), ('full', {old!r})):\n"
-            f"""        assert sh(f"./{script} 'my in' '{{to}}'") == (0, '3\\n')\n"""
+            f"""        assert sh(f"./{script} 'my in' '{{to}}'") == (0, '{len(wanted)}\\n')\n"""
             f"        assert tree(to) == before | {wanted!r} and os.stat(f'{{to}}/one.{suffix}').st_nlink == 1\n"
             f"        assert tree('my in') == {source!r}\n"
             f"    assert sh('./{script} none other') == (0, '0\\n') and not tree('other')"

@@ -41,7 +41,9 @@ def write_column_script(rng: Random) -> Draft:
         noun: [rng.randint(-99, 9999) for _ in rows],
         f"{noun}_down": sorted((rng.randint(5, 999) + 1000 * row for row in rows), reverse=True),
     }
-    hidden = {"my data": columns, "long": long, "short": {noun: [rng.randint(1, 99)]}}
+    # Zeros, repeated values, more digits than awk or 32 bits hold by default, and a tenth column.
+    wide = {f"{noun}{n}": [n * 3_000_000_001, 0, 7 * n, 7 * n] for n in (1, 2, 3, 4, 5, 6, 7, 8, 9, 0, 10)}
+    hidden = {"my data": columns, "long": long, "short": {noun: [rng.randint(1, 99)]}, "wide.txt": wide}
     wanted = {f"'{file}' {name}": work_out(data[name]) for file, data in hidden.items() for name in data}
     return Draft(
         instruction=f"{goal} used as `./{script} FILE COLUMN`, that prints the {what} of the named column. Files are "
@@ -58,7 +60,7 @@ def write_column_script(rng: Random) -> Draft:
             f"    for arguments, value in {wanted!r}.items():\n"
             f"        code, printed = sh(f'./{script} {{arguments}}')\n"
             "        assert code == 0 and float(printed) == value, arguments\n"
-            f"    assert sh('./{script} absent x')[0] == {code}\n"
+            f"    assert sh('./{script} absent x')[0] == sh('./{script} \"long gone\" {noun}')[0] == {code}\n"
             "    assert {name: read(name) for name in files} == files"
         ],
         touches=[script],
@@ -69,16 +71,22 @@ def write_column_script(rng: Random) -> Draft:
 def write_retry_script(rng: Random) -> Draft:
     script, code = pick(rng, "retry.sh", "again.sh", "persist.sh"), rng.randint(3, 40)
     tries, fixed = rng.randint(3, 5), rng.random() < 0.5
-    flaky = '#!/bin/sh\necho "$#:$1" >> calls\necho tried\necho warned >&2\n'
-    flaky += f"n=$(wc -l < calls)\n[ $n -ge $2 ] || exit $(({code} + n))\n"
+    flaky = '#!/bin/sh\necho "$#:$3:$4:$5:$6" >> calls\necho tried\necho warned >&2\n'
+    flaky += "n=$(wc -l < calls)\n[ $n -ge $1 ] || exit $(($2))\n"
     usage, count = ("COMMAND [ARG...]", f"{tries}") if fixed else ("N COMMAND [ARG...]", "N")
-    trials = {
-        f"./{script} {'' if fixed else most} ./flaky 'a  b;' {needed} ''": (
-            0 if needed <= most else code + most,
-            ["3:a  b;"] * min(most, needed),
-        )
+    # The attempts allowed, the attempt that succeeds, the status of the others as a sum over `n`, and that of the last.
+    runs = [
+        (most, needed, f"{code}+n", code + most)
         for most in ((tries,) if fixed else (1, tries, 11))
-        for needed in (1, 2, most, 99)
+        for needed in (1, 2, most, most + 1, 99)
+    ]
+    runs += [(tries, 99, f"{status}", status) for status in (1, 2, 126, 127, 130, 255)]
+    trials = {
+        f"""./{script} {"" if fixed else most} ./flaky {needed} {status} 'a  b;' '' '* $HOME "' -n""": (
+            0 if needed <= most else last,
+            ['6:a  b;::* $HOME ":-n'] * min(most, needed),
+        )
+        for most, needed, status, last in runs
     }
     files = {"flaky": flaky, "bin/sleep": '#!/bin/sh\n[ "$1" = 0 ] || echo paused >> calls\n'}
     body = f'{f"n={tries}" if fixed else "n=$1; shift"}\nwhile ((n--)); do "$@" && exit; code=$?; done\nexit $code\n'

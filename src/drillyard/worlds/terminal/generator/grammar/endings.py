@@ -159,10 +159,12 @@ def _database(rng: Random, shape: Shape, stem: str) -> Ending:
             f'db = sqlite3.connect("file:{path}?mode=ro", uri=True)\n'
             f'columns = [[row[1], row[2].upper()] for row in db.execute("PRAGMA table_info({table})")]\n'
             f'rows = [list(row) for row in db.execute("SELECT * FROM {table}")]\n'
+            "tables = db.execute(\"SELECT name FROM sqlite_master WHERE type = 'table'\").fetchall()\n"
+            'assert len([name for name, in tables if not name.startswith("sqlite_")]) == 1, "it has another table"\n'
             f"compare(columns, {declared}, True)\ncompare(rows, {[list(r.values()) for r in rows]}, False)"
         )
 
-    words = f"Save the result in a new SQLite database, {path}, as the rows of the table `{table} ({schema})`."
+    words = f"Save the result in a new SQLite database, {path}, as the rows of its only table, `{table} ({schema})`."
     python = (
         f'db = sqlite3.connect("{path}")\ndb.execute("create table {table} ({schema.lower()})")\n'
         f'db.executemany("insert into {table} values ({", ".join(f":{name}" for name in names)})", rows)\n'

@@ -121,6 +121,8 @@ for top, mark in (("{folder}", ""), ("{held}", "held:")):
     for path in pathlib.Path(top).rglob("*"):
         if path.is_symlink():
             found[f"{{mark}}{{path.relative_to(top)}}"] = "link"
+        elif path.stat().st_uid or path.stat().st_gid:
+            found[f"{{mark}}{{path.relative_to(top)}}"] = "its owner has changed"
         elif not path.is_dir():
             found[f"{{mark}}{{path.relative_to(top)}}"] = [path.stat().st_mode & 0o7777, digest(path)[:8]]
         elif not mark and path.stat().st_mode & 0o7777 != 0o755:

@@ -42,6 +42,10 @@ _LAST_STEPS, _ENDINGS = 4, 5
 _SPARE_INPUTS, _LARGE_INPUTS = 60, 10
 _FOLDERS = "data", "export", "incoming", "dump", "snapshot"
 _RESULTS = "report", "result", "summary", "digest", "review"
+_NOT_OPEN_TO_ALL = {
+    "nothing_is_writable_by_everyone": f"paths = [pathlib.Path('{WORKDIR}'), *pathlib.Path('{WORKDIR}').rglob('*')]\n"
+    "assert not [path for path in paths if not path.is_symlink() and path.stat().st_mode & 0o002]"
+}
 
 
 class _Ends(Protocol):
@@ -177,7 +181,7 @@ def do(rng: Random, depth: int, hard: bool) -> Callable[[], Blueprint]:
             ),
             files=_relative(given),
             steps=[*_looking(drawn, store, folder), solution(program.codes())],
-            tests=tests_of(checks, given, system.probe if system else ""),
+            tests=tests_of(checks | _NOT_OPEN_TO_ALL, given, system.probe if system else ""),
             metadata=drawn.metadata(),
             wrong=wrong,
             right={"in-python": f"{writing('/tmp/solve.py', other)}\npython3 -S /tmp/solve.py"},
@@ -211,9 +215,8 @@ def _as_script(
         ({name: base64.b64encode(data).decode() for name, data in sample.files.items()}, report.wanted(rows))
         for sample, rows in graded
     ]
-    check = render(
-        __package__, "script_test.py", path=path, cases=json.dumps(cases), layout=report.layout, shape=program.shape
-    )
+    values = {"path": path, "workdir": WORKDIR, "given": sorted(given), "layout": report.layout, "shape": program.shape}
+    check = render(__package__, "script_test.py", cases=json.dumps(cases), **values)
 
     def solution(script: str) -> str:
         return f"{writing(path, script)}\nchmod +x {path}"
@@ -225,7 +228,7 @@ def _as_script(
         instruction="",
         files=_relative(given),
         steps=[solution(_shell_script(program.codes()))],
-        tests=tests_of({"the_script_on_unseen_inputs": check}, given),
+        tests=tests_of({"the_script_on_unseen_inputs": check} | _NOT_OPEN_TO_ALL, given),
         metadata=drawn.metadata(),
         wrong={name: solution(_shell_script(one)) for name, one in codes.items()},
         right={"in-python": solution(other)},
