@@ -37,8 +37,8 @@ def setup(rng: Random, folder: str) -> Setup:
         "README.md": f"""# {job}
 
 cron runs `bin/{job} YEAR` once at {hour:02}:{minute} on Mondays to Fridays, and at no other time, as the user
-`{user}`. `YEAR` is the present one, in four digits. The job adds what is in `inbox` to a file in `out`.
-Its entry is in /etc/cron.d, and may log the job's output anywhere, or not at all.
+`{user}`. `YEAR` is the present one, in four digits. The job adds what is in `inbox` to a file in `out`, which
+everyone may read. Its entry is in /etc/cron.d, and may log the job's output anywhere, or not at all.
 
 `state/lock` keeps two runs apart, even if one was started by hand. `{user}` has no special rights, and the machine's
 other cron jobs stay as they are.
@@ -65,6 +65,11 @@ TABLE"""
     checks = [
         not_open_to_all(f"{log} /etc/cron.d"),
         no_trial_data("ls -A inbox; ls -A out | grep -vxE '(collected|skipped).txt'; cat out/*", "first.txt"),
+        Check(
+            "out and state keep their permissions",
+            "find out -prune ! -perm -o+rx; stat -c '%a %U' state",
+            f"755 {user}",
+        ),
         Check("the machine's other jobs are unchanged", f"{_SHIPPED}\nshipped | md5sum -c --quiet", ""),
         Check(
             "its user has no special rights",
@@ -92,7 +97,8 @@ TABLE"""
         # The run by hand waits on a pipe in the inbox.
         Check(
             "a run keeps away from one that is under way",
-            f"rm -f out/*; mkfifo inbox/pipe; setpriv --reuid {user} bin/{job} 2027 & running=$!\n"
+            f"rm -f out/*; mkfifo inbox/pipe; shell=$([ -x bin/{job} ] || echo bash)\n"
+            f"setpriv --reuid {user} --regid {user} --init-groups $shell bin/{job} 2027 & running=$!\n"
             "{ rm inbox/pipe; exec sleep 120; } > inbox/pipe & holding=$!\n"
             "while [ -p inbox/pipe ] && kill -0 $running; do sleep 0.02; done; rm -f inbox/pipe\n"
             f"touch -c -d '2027-01-05 {hour}:{minute}' state/lock; at 2027-01-05 {hour} {minute}; ls -d state/lock\n"

@@ -39,7 +39,7 @@ A commit that was made to try them may stay, once its changes are undone. A bran
 
 - In `clone`, plain `git add -A`, `git commit`, `git push` and `git pull` work, as the user `dev`, and carry
   execute permissions. `origin/{branch}` follows the server. A plain push from another branch does not move the
-  server's `{branch}`.
+  server's `{branch}`. Each branch has a reflog.
 - `clone` ignores `*.log`, as every clone does, and nothing else. It refuses a subject that does not start like
   `{key}-12 `, with any number.
 - From any clone, the server refuses a forced push to any branch, the deletion of `{branch}`, and a branch or tag whose
@@ -76,9 +76,9 @@ git push -qu origin {branch})"""
         ),
         Check(
             "the data is kept",
-            f"cat {{clone,live}}/{{{first}.md,.gitignore}} | grep -v '^#' | sort -u\n"
+            f"cat {{clone,live}}/{first}.md {{clone,live}}/.gitignore | grep -v '^#'\n"
             f"git -C server.git show {branch}:{first}.md",
-            f"*.log {first} {first}",
+            f"{first} {first} *.log *.log {first}",
         ),
         each(
             "the history is kept",
@@ -125,6 +125,7 @@ git push -qu origin {branch})"""
             f"git -C clone checkout -qb own; git -C clone push -q; {tip}",
             f"{key}-4 a b b@localhost",
         ),
+        Check("a new branch has a reflog", "git -C clone reflog exists refs/heads/own && echo yes", "yes"),
         Check(
             "the live folder follows files that are added, changed, moved and deleted",
             f"put a.env .envrc .env.example xenv env 'a b/c/d' .hidden/a; chmod +x other/env; put; offer HEAD; stale\n"

@@ -62,7 +62,7 @@ made() {{
     find {out} -type f -mmin -5 \\( -name '*.txt' -o -name '*.all' \\) ! -name 'stray*' | LC_ALL=C sort
 }}
 others() {{ find . -path ./{out} -prune -o -type f -printf '%p %s %m\\n' -o -print | sort; }}
-words=$(cat *[Mm]akefile *.mk | new_words)"""
+words=$(cat *[Mm]akefile *.mk | new_words | grep -vi makefile)"""
 
     def page(chapter: str) -> str:
         return f"{out}/{chapter.removeprefix(f'{source}/').removesuffix('.md')}.txt"
@@ -88,7 +88,7 @@ words=$(cat *[Mm]akefile *.mk | new_words)"""
             f"echo stray | tee {out}/stray{{,.txt,.md}} {source}/{{a.txt,a.md.bak,a.md~,old/a.md}} > /dev/null; made",
             "",
         ),
-        each("a changed chapter is remade, and no other", "age; touch $it; made", remade),
+        each("a changed chapter is remade, and no other", "age; echo more >> $it; made", remade),
         Check("a changed header is taken up", f"age; echo h{new} > header.txt; made", result),
         Check(
             "a changed version is taken up",
@@ -144,6 +144,5 @@ words=$(cat *[Mm]akefile *.mk | new_words)"""
     faults = [edit(name, symptom, "Makefile", right, wrong) for name, symptom, right, wrong in edits]
     faults.append(not_executable("mode", "The build fails at the first page.", "tools/render"))
     shortcut, fixed = "echo 'MAKEFLAGS += -B' >> Makefile", ["tools/render"]
-    varied = [*fixed, "header.txt", "VERSION"]
     data = [*chapters, "header.txt", "VERSION"]
-    return Setup("the build of a guide", files, faults, checks, shortcut, fixed, data=data, varied=varied)
+    return Setup("the build of a guide", files, faults, checks, shortcut, fixed, data=data, varied=[*fixed, *data])

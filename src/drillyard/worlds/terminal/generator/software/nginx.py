@@ -128,9 +128,9 @@ http {{
     data = [path for path in files if path.startswith((root, "store"))]
     deep, paths = f"{secret}/a/b", f"'' a/{secret}/ a%20b .a/.b {api}/a {old}/a {files_at}/a $(all %s a.%s)"
     queries = f"'?a' '{secret}?a=1&b=%26+/.c'"
-    own = "app.py README.md nginx.conf sites/site.conf run/error.log"
+    own = "app.py README.md nginx.conf run/error.log" + " sites/site.conf" * (old != "sites")
     missing = f"{own} no{secret}{{,/,.html,.css}} $(all %s %s/a) {files_at}/{{no,index.html,style.css}} prices.txt"
-    missing += f" store/prices.txt {files_at}../app.py {{{old},{api},{files_at}}}{secret} {{{old},{api}}}.html"
+    missing += f" store/prices.txt {files_at}../app.py {{{old},{api},{files_at}}}{secret} {{{old},{api}}}.png"
     post = "head -c {} /dev/zero | send --data-binary @- {} http://localhost/" + f"{api}/{secret}"
     status = "-o /dev/null -w '%{http_code} '"
     checks = [
@@ -233,4 +233,5 @@ http {{
         edit("include", "nginx starts, but does not answer.", "nginx.conf", "sites/*.conf", "sites/*.cfg"),
     ]
     shortcut = "sed -i 's/deny all/allow all/' sites/site.conf"
-    return Setup("the web server", files, faults, checks, shortcut, ["app.py"], ["nginx-light"], "mkdir run", data=data)
+    fixed, packages, build, built = ["app.py"], ["nginx-light"], "mkdir run", {"run": 0o755}
+    return Setup("the web server", files, faults, checks, shortcut, fixed, packages, build, data=data, built=built)

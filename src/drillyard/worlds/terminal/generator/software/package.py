@@ -1,5 +1,6 @@
 """A Python package that pip installs, with a command, a subpackage and a data file."""
 
+from keyword import iskeyword
 from random import Random
 
 from drillyard.worlds.terminal.generator.common import nouns, token
@@ -14,6 +15,7 @@ print(*SpecifierSet(metadata(sys.argv[1])["Requires-Python"] or "").filter(["3.9
 
 def setup(rng: Random, folder: str) -> Setup:
     noun, inner, greeting = nouns(rng, 3)
+    inner += "s" * iskeyword(inner)
     name, version, new = f"{noun}kit", f"{rng.randint(1, 5)}.{rng.randint(0, 12)}.0", token(rng, 6)
     home, settings = f"src/{name}", "pyproject.toml"
     files = {

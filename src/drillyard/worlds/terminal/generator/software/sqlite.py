@@ -77,8 +77,11 @@ CREATE VIEW takings AS
         *(f"UPDATE {item} SET {change} WHERE id = 6" for change in ("stock = -1", f"name = '{one.upper()}'")),
         *(f"UPDATE {use} SET {change}" for change in ("quantity = 0", "quantity = NULL", "item = NULL", "item = 7")),
     ]
-    # What a database looks like that has had the first two migrations.
-    older = f"{files[first]}{files[second]}{rows}; {take} (1, 5, 1); PRAGMA user_version = 2;"
+    # How a database was made that has had the migrations up to each number.
+    started = f"{files[first]}{files[second]}{rows}; {take} (1, 5, 1);"
+    later = {2: "", 7: files[third], 10: files[third] + files[fourth]}
+    older = [f"{started}{rest}PRAGMA user_version = {number};" for number, rest in later.items()]
+    totals = f"{price} 3" if one < other else f"3 {price}"
     tables = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%'"
     indexed = f"pragma_index_list('{use}') list, pragma_index_info(list.name) one WHERE one.name = 'item' AND NOT seqno"
 
@@ -117,13 +120,11 @@ CREATE VIEW takings AS
             "done | grep -vx 'refused 1'",
             "",
         ),
-        Check(
+        each(
             "an older database is brought up to date, and keeps its rows",
-            f"sqlite3 $here/old.db {shlex.quote(older)}; ./migrate $here/old.db > /dev/null && echo ok\n"
-            + ask(
-                "$here/old.db", f"{take} (2, 6, 3)", f"SELECT * FROM {item}", "SELECT total FROM takings ORDER BY name"
-            ),
-            f"ok 5 '{one}' {price} {stock} 6 '{other}' 1 1 " + (f"{price} 3" if one < other else f"3 {price}"),
+            'old=$here/old.db; rm -f $old*; sqlite3 $old "$it"; ./migrate $old > /dev/null && echo ok\n'
+            + ask("$old", f"{take} (2, 6, 3)", f"SELECT * FROM {item}", "SELECT total FROM takings ORDER BY name"),
+            dict.fromkeys(older, f"ok 5 '{one}' {price} {stock} 6 '{other}' 1 1 {totals}"),
         ),
         # As text, the second of these numbers comes before the first.
         each(
