@@ -160,11 +160,13 @@ async def test_check_holds_a_task_to_its_own_proof(name, script, status):
     [
         ("csv", '"a","b"\r\n"x","1"\r\n\r\n', True),
         ("csv", "b,a\n1,x\n", False),
+        ("csv", "a,b\nx,1 \n", False),
         ("csv", "a,b\nx,1\nx,1\n", False),
         ("json", '[{"b": 1, "a": "x"}]', True),
         ("json", '[{"a": "x", "b": "1"}]', False),
         ("json", '[{"a": "x", "b": 1, "c": 2}]', False),
         ("json-lines", '{"a":"x","b":1}', True),
+        ("json-lines", '{"a":"x","b":1} \n \n', True),
     ],
 )
 def test_a_result_may_use_what_its_format_leaves_free_and_no_more(layout, text, fits):

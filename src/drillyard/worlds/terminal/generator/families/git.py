@@ -77,7 +77,7 @@ def cut_release(rng: Random) -> Draft:
         checks=[
             common.holds("VERSION", [new]),
             common.holds_json("package.json", {"name": name, "version": new, "needs": {"core": old}}),
-            f"assert list(filter(None, lines('CHANGES'))) == {entries + changes!r}",
+            f"assert list(filter(str.strip, lines('CHANGES'))) == {entries + changes!r}",
             CLEAN,
             prints(
                 f"git rev-parse HEAD^@ v{old}^{{}}; git log -1 --format=%s",

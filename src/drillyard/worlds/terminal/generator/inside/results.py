@@ -9,7 +9,8 @@ Record = list[object]
 
 def records_in(text: str, layout: str, columns: Sequence[str]) -> list[Record]:
     """The values of each record, in the order of `columns`. A layout that is not named here is a line of text each."""
-    lines = [line.rstrip() for line in text.rstrip().splitlines()]
+    # A space or a tab at the end of a line is kept: it would be part of the last value, or start another.
+    lines = text.rstrip(None if layout == "json-lines" else "\r\n").splitlines()
     if layout == "csv":
         header, *rows = list(csv.reader(lines)) or [[]]
         assert header == list(columns), f"the header is {header}"
