@@ -1,6 +1,7 @@
 """Runs the agent's code apart from the tests, so that it can read no expected value and write no verdict."""
 
 import os
+import re
 import shutil
 import signal
 import stat
@@ -12,6 +13,8 @@ from typing import NamedTuple
 
 NOBODY = 65534
 MAX_OUTPUT_BYTES = 4 << 20
+# The name in `/tmp/rows`, `"${TMPDIR:-/tmp}"/rows` or `join(gettempdir(), "rows")`.
+_TEMPORARY_NAME = re.compile(r"""(?:/tmp|/dev/shm|TMPDIR|gettempdir)[(){}"',+/ ]+([\w.-]+)""")
 
 
 class Ran(NamedTuple):
@@ -69,6 +72,23 @@ def closed(*folders: str, but: Collection[str] = ()) -> Iterator[None]:
         for path, mode in modes.items():
             with suppress(OSError):
                 os.chmod(path, mode)
+
+
+@contextmanager
+def temporary_names_taken(script: bytes) -> Iterator[None]:
+    """Takes each temporary path that a script spells, as another user might. A name from `mktemp` is not affected."""
+    names, taken = set(_TEMPORARY_NAME.findall(script.decode(errors="replace"))), []
+    folders = {"/tmp", "/var/tmp", "/dev/shm", tempfile.gettempdir()}
+    try:
+        for path in (os.path.join(folder, name) for folder in folders for name in names):
+            with suppress(OSError):  # it is taken already
+                os.mkdir(path, 0)
+                taken.append(path)
+        yield
+    finally:
+        for path in taken:
+            with suppress(OSError):
+                os.rmdir(path)
 
 
 def _sockets_and_pipes(folder: str, names: list[str]) -> list[str]:
