@@ -159,6 +159,13 @@ git push -qu origin {branch})"""
             f"offer -f HEAD; offer -f HEAD:side; offer :{branch}; stale",
             "refused " * 4,
         ),
+        Check(
+            "the server takes a merge, a tag, and the deletion of a tag or of another branch",
+            'back; put e.md; other branch -q topic; back; put f.md; other merge -q topic -m "$key-5 a" > /dev/null\n'
+            'other tag v2; other tag -am "$key-6 a" v3; offer HEAD; offer v2 v3; stale\n'
+            f"offer :refs/tags/v2; offer :side :{branch}-2 :old/{branch}; stale",
+            "taken " * 4,
+        ),
     ]
 
     def setting(name: str, symptom: str, place: str, option: str, wrong: str, right: str | None = None) -> Fault:
