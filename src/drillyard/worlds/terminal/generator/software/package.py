@@ -1,9 +1,11 @@
 """A Python package that pip installs, with a command, a subpackage and a data file."""
 
+import shlex
 from keyword import iskeyword
 from random import Random
 
 from drillyard.worlds.terminal.generator.common import nouns, token
+from drillyard.worlds.terminal.generator.inside import source_of
 from drillyard.worlds.terminal.generator.software.checks import Check, each, no_trial_data
 from drillyard.worlds.terminal.generator.software.setups import Setup, edit
 
@@ -125,6 +127,11 @@ ls $target | grep -v '[.]dist-info$'"""
             "the version is that of __init__.py",
             f"python3 -c 'import {name} as p, importlib.metadata as m; print(m.version(p.__name__), p.__version__)'",
             f"19.{version} " * 2,
+        ),
+        Check(
+            "its code needs no Python later than 3.9",
+            f"python3 -c {shlex.quote(source_of('too_new'))} $target/{name} 2>&1",
+            "",
         ),
         Check(
             "it installs on Python 3.9 and later",
