@@ -43,7 +43,8 @@ A commit that was made to try them may stay, once its changes are undone. A bran
 - `clone` ignores `*.log`, as every clone does, and nothing else. It refuses a subject that does not start like
   `{key}-12 `, with any number.
 - From any clone, the server refuses a forced push to any branch, the deletion of `{branch}`, and a branch or tag whose
-  last commit has a file called `.env`. It may look at earlier commits and their subjects too. It takes other pushes.
+  last commit has a file called `.env`. It may look at earlier commits and their subjects too. It takes other pushes,
+  such as a tag or the deletion of another branch.
 - After a push to `{branch}`, the folder `live` holds that branch's files, and no others.
 - A new clone of the server starts on `{branch}`.
 """,
